@@ -1,0 +1,23 @@
+//! Why a hop or a delivery is refused on sight.
+
+/// A breach of the hop format. Messages never quote a value, since it may be a secret.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum HopError {
+    /// A rule of the format is broken.
+    #[error("{0}")]
+    Malformed(String),
+    /// An event value holds a token or a password.
+    #[error("`event.{key}` holds what looks like a credential; record a digest of it")]
+    SensitiveContent {
+        /// The member of the event.
+        key: String,
+    },
+}
+
+impl HopError {
+    #[cold]
+    pub(crate) fn malformed(cause: impl Into<String>) -> Self {
+        Self::Malformed(cause.into())
+    }
+}

@@ -1,0 +1,41 @@
+//! Storage failures, the same for every backend.
+
+use crate::LogId;
+
+/// Why a store couldn't do what was asked.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StoreError {
+    /// A later writer claimed the log.
+    #[error("another writer has claimed log {0}; run one writer at a time")]
+    Fenced(LogId),
+    /// The log isn't as long as the writer believed.
+    #[error("log {log} has {actual} records where this writer expected {expected}; reopen the instance")]
+    Length {
+        /// Which log.
+        log: LogId,
+        /// What the writer stated.
+        expected: u64,
+        /// What the store holds.
+        actual: u64,
+    },
+    /// The call broke the trait's rules.
+    #[error("the store refused a write: {0}")]
+    Invalid(String),
+    /// What is on disk can't be read as a store.
+    #[error("the store at {place} is damaged: {cause}; restore it from a backup")]
+    Damaged {
+        /// The file or folder.
+        place: String,
+        /// What was found.
+        cause: String,
+    },
+    /// The disk or the database failed.
+    #[error("the store at {place} failed: {cause}; check the disk's space and permissions, then reopen it")]
+    Io {
+        /// The file or folder.
+        place: String,
+        /// What the system said.
+        cause: String,
+    },
+}

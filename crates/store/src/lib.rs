@@ -1,0 +1,13 @@
+//! Where Hopseal keeps its logs. A store holds opaque bytes and doesn't know what a hop is.
+//!
+//! Rights are split over three traits, so that the one that ingest holds, [`Store`], can't change a record.
+
+mod error;
+mod keyring;
+mod traits;
+mod types;
+
+pub use error::StoreError;
+pub use keyring::Keyring;
+pub use traits::{Repack, State, Storage, Store};
+pub use types::{Append, Block, Entry, Epoch, Head, IndexWrite, LogId, NodeId};
