@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::HopError;
-use crate::json::Json;
+use crate::json::{Json, Members};
 use crate::sensitive::holds_credential;
 
 /// The largest integer that every JSON parser reads exactly.
@@ -80,7 +80,7 @@ impl Event {
     }
 
     /// Reads an event that passed [`check`].
-    pub(crate) fn from_checked(members: &[(std::borrow::Cow<'_, str>, Json<'_>)]) -> Self {
+    pub(crate) fn from_checked(members: &Members<'_>) -> Self {
         let value = |json: &Json<'_>| match json {
             Json::Text(text) => Some(Value::Text(text.to_string())),
             Json::Integer(number) => Some(Value::Integer(*number)),
@@ -124,7 +124,7 @@ pub(crate) fn check(event: &Json<'_>) -> Result<(), HopError> {
     sensitive.map_or(Ok(()), |key| Err(HopError::SensitiveContent { key: key.to_string() }))
 }
 
-fn is_key(key: &str) -> bool {
+pub(crate) fn is_key(key: &str) -> bool {
     key.len() <= MAX_KEY_BYTES
         && key.starts_with(|first: char| first.is_ascii_lowercase())
         && key.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'.'))

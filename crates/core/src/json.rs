@@ -126,3 +126,8 @@ impl<'de> Visitor<'de> for JsonVisitor {
         Ok(Json::Object(members))
     }
 }
+
+/// Writes one of our own types as JSON.
+pub(crate) fn to_string(value: &impl serde::Serialize) -> String {
+    serde_json::to_string(value).expect("our types have only string keys, and no fallible field")
+}

@@ -1,0 +1,254 @@
+//! A hop: one signed statement, kept as the bytes that were sent.
+
+use std::fmt;
+use std::ops::Range;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use base64_simd::URL_SAFE_NO_PAD as BASE64URL;
+use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
+
+use crate::json::Json;
+use crate::payload::{GENESIS, Header, Payload};
+use crate::{AgentId, Algorithm, Branch, Event, Hash, HopError, KeyId, Tenant, Timestamp, event};
+
+/// The event members that [`Hop::searchable`] has at hand.
+pub const SEARCHABLE: [&str; 7] = ["type", "task_id", "context_id", "traceparent", "principal", "agent", "to"];
+
+/// A well-formed hop, whose signature may or may not hold. Parsed from and shown as a compact JWS; cheap to clone.
+#[derive(Clone)]
+pub struct Hop(Arc<Parsed>);
+
+struct Parsed {
+    /// The decoded header, payload and signature, then the searchable values.
+    bytes: Box<[u8]>,
+    parts: [Range<u32>; 3],
+    searchable: [Range<u32>; SEARCHABLE.len()],
+    hash: Hash,
+    header: Header,
+    payload: Payload,
+}
+
+/// A child branch that a hop opens, and who may extend it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Opening {
+    pub(crate) name: SmolStr,
+    pub(crate) agents: Arc<[AgentId]>,
+}
+
+/// A trail: all of one tenant's hops that descend from one root.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TrailId {
+    /// Who owns it.
+    pub tenant: Tenant,
+    /// The root's content hash.
+    #[serde(rename = "trail")]
+    pub root: Hash,
+}
+
+impl Hop {
+    /// The size limit of a hop, as a compact JWS.
+    pub const MAX_BYTES: usize = 60_000;
+
+    /// Reads a hop from its decoded header, payload and signature.
+    pub fn from_parts(parts: [&[u8]; 3]) -> Result<Self, HopError> {
+        check_size(parts.iter().map(|part| BASE64URL.encoded_length(part.len())).sum::<usize>() + 2)?;
+        let [header_bytes, payload_bytes, _] = parts;
+        let header_json = Json::object(header_bytes, "header")?;
+        let header = Header::read(&header_json)?;
+        let payload_json = Json::object(payload_bytes, "payload")?;
+        let (payload, event) = Payload::read(&payload_json, header.prev.is_none())?;
+        event::check(event)?;
+
+        let prev = header_json.member("prev").and_then(Json::text).unwrap_or(GENESIS);
+        let hash = Hash::of(&[prev.as_bytes(), payload_bytes]);
+        let values = SEARCHABLE.map(|key| event.member(key).and_then(Json::text).unwrap_or_default().as_bytes());
+        let mut bytes = Vec::with_capacity(parts.iter().chain(&values).map(|part| part.len()).sum());
+        let mut keep = |part: &[u8]| {
+            let start = bytes.len() as u32;
+            bytes.extend_from_slice(part);
+            start..bytes.len() as u32
+        };
+        let (parts, searchable) = (parts.map(&mut keep), values.map(&mut keep));
+        Ok(Self(Arc::new(Parsed { bytes: bytes.into(), parts, searchable, hash, header, payload })))
+    }
+
+    /// The decoded header, payload and signature, exactly as signed.
+    pub fn parts(&self) -> [&[u8]; 3] {
+        self.0.parts.each_ref().map(|part| self.bytes(part))
+    }
+
+    /// The content hash. It leaves out the key and the signature, so re-signing doesn't change it.
+    pub fn hash(&self) -> Hash {
+        self.0.hash
+    }
+
+    /// Tells apart copies of one content whose header or signature differs.
+    pub fn fingerprint(&self) -> Hash {
+        let [header, _, signature] = self.parts();
+        Hash::of(&[&self.0.hash.0, &(header.len() as u32).to_le_bytes(), header, signature])
+    }
+
+    /// The predecessor's content hash; `None` on a root.
+    pub fn prev(&self) -> Option<Hash> {
+        self.0.header.prev
+    }
+
+    /// The trail that it names, or starts.
+    pub fn trail(&self) -> TrailId {
+        TrailId { tenant: self.tenant().clone(), root: self.0.payload.trail.unwrap_or(self.0.hash) }
+    }
+
+    /// The tenant that owns the trail.
+    pub fn tenant(&self) -> &Tenant {
+        &self.0.payload.tenant
+    }
+
+    /// Who it says signed it.
+    pub fn author(&self) -> &AgentId {
+        &self.0.payload.author
+    }
+
+    /// Which of the author's keys it names.
+    pub fn kid(&self) -> &KeyId {
+        &self.0.header.kid
+    }
+
+    /// The signature algorithm that it names.
+    pub fn algorithm(&self) -> Algorithm {
+        self.0.header.algorithm
+    }
+
+    /// The author's clock: a claim, never used for ordering.
+    pub fn claimed_time(&self) -> Timestamp {
+        self.0.payload.claimed_time
+    }
+
+    /// The branch that it was signed for, which for a root is `main`; `None` if it is unbound.
+    pub fn bound_to(&self) -> Option<&Branch> {
+        static MAIN: Branch = Branch::MAIN;
+        self.0.payload.branch.as_ref().or(self.prev().is_none().then_some(&MAIN))
+    }
+
+    /// The branches that it opens.
+    pub fn opens(&self) -> &[Opening] {
+        &self.0.payload.opens
+    }
+
+    /// The hops that it builds on beside its predecessor.
+    pub fn joins(&self) -> &[Hash] {
+        &self.0.payload.joins
+    }
+
+    /// Whether it ends its branch.
+    pub fn closes(&self) -> bool {
+        self.0.payload.closes
+    }
+
+    /// What happened. Parsed anew on each call.
+    pub fn event(&self) -> Event {
+        let payload = Json::object(self.parts()[1], "payload").unwrap_or(Json::Other);
+        Event::from_checked(payload.member("event").and_then(Json::members).unwrap_or_default())
+    }
+
+    /// The event's text for each of [`SEARCHABLE`], where it has one that isn't empty.
+    pub fn searchable(&self) -> [Option<&str>; SEARCHABLE.len()] {
+        let text = |range| std::str::from_utf8(self.bytes(range)).ok().filter(|text| !text.is_empty());
+        self.0.searchable.each_ref().map(text)
+    }
+
+    /// Roughly the memory that it takes.
+    pub fn footprint(&self) -> usize {
+        let entitled: usize = self.opens().iter().map(Opening::footprint).sum();
+        size_of::<Parsed>() + self.0.bytes.len() + size_of_val(self.joins()) + entitled + 96
+    }
+
+    /// Writes the signed text. Only canonical base64url is let in, so this is what was sent.
+    pub(crate) fn write_signing_input(&self, out: &mut Vec<u8>) {
+        let [header, payload, _] = self.parts();
+        write_signing_input(header, payload, out);
+    }
+
+    fn bytes(&self, range: &Range<u32>) -> &[u8] {
+        &self.0.bytes[range.start as usize..range.end as usize]
+    }
+}
+
+pub(crate) fn write_signing_input(header: &[u8], payload: &[u8], out: &mut Vec<u8>) {
+    BASE64URL.encode_append(header, out);
+    out.push(b'.');
+    BASE64URL.encode_append(payload, out);
+}
+
+fn check_size(bytes: usize) -> Result<(), HopError> {
+    if bytes > Hop::MAX_BYTES {
+        return Err(HopError::malformed(format!("the hop has {bytes} bytes; the limit is {}", Hop::MAX_BYTES)));
+    }
+    Ok(())
+}
+
+impl FromStr for Hop {
+    type Err = HopError;
+
+    fn from_str(jws: &str) -> Result<Self, HopError> {
+        check_size(jws.len())?;
+        let mut dots = memchr::memchr_iter(b'.', jws.as_bytes());
+        let (Some(first), Some(second), None) = (dots.next(), dots.next(), dots.next()) else {
+            return Err(HopError::malformed("a hop must be a compact JWS: three parts with a dot between them"));
+        };
+        let mut decoded = Vec::with_capacity(jws.len());
+        let mut decode = |text: &str, what| match BASE64URL.decode_append(text, &mut decoded) {
+            Ok(()) => Ok(decoded.len()),
+            Err(_) => Err(HopError::malformed(format!("the {what} isn't canonical base64url without padding"))),
+        };
+        let header_end = decode(&jws[..first], "header")?;
+        let payload_end = decode(&jws[first + 1..second], "payload")?;
+        decode(&jws[second + 1..], "signature")?;
+        Self::from_parts([&decoded[..header_end], &decoded[header_end..payload_end], &decoded[payload_end..]])
+    }
+}
+
+impl fmt::Display for Hop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [header, payload, signature] = self.parts().map(|part| BASE64URL.encode_to_string(part));
+        write!(f, "{header}.{payload}.{signature}")
+    }
+}
+
+impl fmt::Debug for Hop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Hop({} by {})", self.hash().short(), self.author())
+    }
+}
+
+impl PartialEq for Hop {
+    fn eq(&self, other: &Self) -> bool {
+        self.parts() == other.parts()
+    }
+}
+
+impl Eq for Hop {}
+
+impl Opening {
+    /// The child's name, without its parent's path.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The agents that may extend the child.
+    pub fn agents(&self) -> &Arc<[AgentId]> {
+        &self.agents
+    }
+
+    /// Roughly the memory that it takes.
+    pub fn footprint(&self) -> usize {
+        size_of::<Self>() + self.agents.iter().map(|agent| 48 + agent.as_str().len()).sum::<usize>()
+    }
+}
+
+impl fmt::Display for TrailId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} of tenant {}", self.root.short(), self.tenant)
+    }
+}

@@ -1,0 +1,145 @@
+//! Keys as JWKs (RFC 7517, RFC 8037).
+
+use base64_simd::URL_SAFE_NO_PAD as BASE64URL;
+use curve25519_dalek::edwards::CompressedEdwardsY;
+use p256::ecdsa;
+use serde::{Deserialize, Serialize};
+use zeroize::Zeroizing;
+
+use crate::keys::{Public, Secret};
+use crate::{KeyId, PublicKey, SigningKey, TrustedKey};
+
+/// Why a JWK can't be used. Messages never quote key material.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum KeyError {
+    /// Not JSON, or not shaped like a JWK.
+    #[error("not a JWK with `kty` and `kid` (line {line}, column {column})")]
+    Syntax {
+        /// Where, counted from 1.
+        line: usize,
+        /// Where on that line.
+        column: usize,
+    },
+    /// Symmetric, RSA, or on another curve.
+    #[error("only Ed25519 (`kty` OKP) and P-256 (`kty` EC) keys can sign hops")]
+    Unsupported,
+    /// A private key where a public one belongs.
+    #[error("it holds a private key (`d`); list only the public half, and replace the key if this file was shared")]
+    Private,
+    /// A member is missing or wrongly encoded.
+    #[error("`{0}` must be 32 bytes in base64url without padding")]
+    Member(&'static str),
+    /// Not a point of the curve, or one of small order, for which anyone can sign.
+    #[error("it is off the curve or of small order; generate a new key")]
+    Weak,
+    /// The two halves don't belong together.
+    #[error("its public half doesn't belong to `d`")]
+    Mismatch,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Jwk {
+    kty: String,
+    crv: Option<String>,
+    pub(crate) kid: KeyId,
+    x: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    y: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    d: Option<Zeroizing<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    nbf: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    exp: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    revoked: Option<u64>,
+}
+
+impl Jwk {
+    fn parse(text: &str) -> Result<Self, KeyError> {
+        serde_json::from_str(text).map_err(|error| KeyError::Syntax { line: error.line(), column: error.column() })
+    }
+
+    fn public_key(&self) -> Result<PublicKey, KeyError> {
+        let public = match (self.kty.as_str(), self.crv.as_deref()) {
+            ("OKP", Some("Ed25519")) => {
+                let x = *bytes(self.x.as_ref(), "x")?;
+                CompressedEdwardsY(x).decompress().filter(|point| !point.is_small_order()).ok_or(KeyError::Weak)?;
+                Public::Ed25519(x.try_into().map_err(|_| KeyError::Weak)?)
+            }
+            ("EC", Some("P-256")) => {
+                let point = [&[4][..], &*bytes(self.x.as_ref(), "x")?, &*bytes(self.y.as_ref(), "y")?].concat();
+                Public::P256(ecdsa::VerifyingKey::from_sec1_bytes(&point).map_err(|_| KeyError::Weak)?)
+            }
+            _ => return Err(KeyError::Unsupported),
+        };
+        Ok(PublicKey(public))
+    }
+
+    pub(crate) fn trusted(&self) -> Result<TrustedKey, KeyError> {
+        if self.d.is_some() {
+            return Err(KeyError::Private);
+        }
+        let (kid, key) = (self.kid.clone(), self.public_key()?);
+        Ok(TrustedKey { kid, key, not_before: self.nbf, expires: self.exp, revoked: self.revoked })
+    }
+}
+
+fn bytes(text: Option<&String>, name: &'static str) -> Result<Zeroizing<[u8; 32]>, KeyError> {
+    let decoded = text.and_then(|text| BASE64URL.decode_to_vec(text).ok()).map(Zeroizing::new);
+    decoded.and_then(|bytes| bytes[..].try_into().ok()).map(Zeroizing::new).ok_or(KeyError::Member(name))
+}
+
+impl From<&TrustedKey> for Jwk {
+    fn from(trusted: &TrustedKey) -> Self {
+        let text = |bytes: &[u8]| Some(BASE64URL.encode_to_string(bytes));
+        let (kty, crv, x, y) = match &trusted.key.0 {
+            Public::Ed25519(key) => ("OKP", "Ed25519", text(key.as_ref()), None),
+            Public::P256(key) => {
+                let point = key.to_sec1_point(false);
+                ("EC", "P-256", point.x().and_then(|x| text(x)), point.y().and_then(|y| text(y)))
+            }
+        };
+        let (kid, nbf, exp, revoked) = (trusted.kid.clone(), trusted.not_before, trusted.expires, trusted.revoked);
+        Self { kty: kty.into(), crv: Some(crv.into()), kid, x, y, d: None, nbf, exp, revoked }
+    }
+}
+
+impl TrustedKey {
+    /// Reads a public JWK.
+    pub fn from_jwk(text: &str) -> Result<Self, KeyError> {
+        Jwk::parse(text)?.trusted()
+    }
+}
+
+impl Serialize for TrustedKey {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Jwk::from(self).serialize(serializer)
+    }
+}
+
+impl SigningKey {
+    /// Reads a private JWK.
+    pub fn from_jwk(text: &str) -> Result<Self, KeyError> {
+        let jwk = Jwk::parse(text)?;
+        let (public, d) = (jwk.public_key()?, bytes(jwk.d.as_deref(), "d")?);
+        let key = match public.0 {
+            Public::Ed25519(_) => Self::from_seed(&d, jwk.kid),
+            Public::P256(_) => {
+                let secret = ecdsa::SigningKey::from_slice(&*d).map_err(|_| KeyError::Mismatch)?;
+                Self { kid: jwk.kid, secret: Secret::P256(Box::new(secret)) }
+            }
+        };
+        if key.public_key() == public { Ok(key) } else { Err(KeyError::Mismatch) }
+    }
+
+    /// The private JWK. Store it where only its agent can read it.
+    pub fn to_jwk(&self) -> Zeroizing<String> {
+        let d = Zeroizing::new(match &self.secret {
+            Secret::Ed25519(key) => BASE64URL.encode_to_string(key.as_bytes()),
+            Secret::P256(key) => BASE64URL.encode_to_string(key.to_bytes()),
+        });
+        Zeroizing::new(crate::json::to_string(&Jwk { d: Some(d), ..Jwk::from(&TrustedKey::from(self)) }))
+    }
+}

@@ -1,0 +1,93 @@
+//! Puts a decision into a sentence. It looks up names, and decides nothing.
+
+use hopseal_core::{AgentId, Branch, Hash, Hop, Reason};
+
+use crate::Trail;
+use crate::entitlement::Slot;
+use crate::entry::Entry;
+
+pub(crate) fn accepted(author: &AgentId, hash: Hash, branch: &Branch) -> String {
+    format!("{author}'s hop {} is accepted on {branch}", hash.short())
+}
+
+impl Trail {
+    /// `hop` is needed only to name a missing join.
+    pub(crate) fn explain(&self, entry: &Entry, hop: Option<&Hop>) -> String {
+        let Entry { author, branch, kid, .. } = entry;
+        let Some(reason) = entry.decision.reason else { return accepted(author, entry.hash, branch) };
+        // Without a checked signature, anyone could have written the author's name.
+        let subject = if entry.decision.signature_checked {
+            format!("{author}'s hop {}", entry.hash.short())
+        } else {
+            format!("hop {} in the name of {author}", entry.hash.short())
+        };
+        let prev = entry.prev.as_ref().map_or_else(|| "the root".to_owned(), |prev| format!("hop {}", prev.short()));
+        let predecessor = entry.prev.and_then(|prev| self.members.get(&prev));
+        let slots = predecessor.map_or(&[][..], |placed| &placed.slots);
+
+        let rest = match reason {
+            Reason::Duplicate => format!("was already accepted on {branch}; this repeat changes nothing"),
+            Reason::Replay => self.explain_replay(entry),
+            Reason::WrongBranch => {
+                format!(
+                    "was signed for {}, but delivered on {branch}",
+                    entry.bound_to.as_ref().unwrap_or(&Branch::MAIN)
+                )
+            }
+            Reason::MissingPredecessor => format!("waits on {branch} for its predecessor, {prev}"),
+            Reason::BrokenLink => match predecessor.map(|placed| &self.entries[placed.arrival].branch) {
+                Some(home) if home == branch => format!("follows {prev}, which closes {branch}"),
+                Some(home) => format!("is on {branch}, but follows {prev} of {home}, which doesn't open {branch}"),
+                None => format!("is on {branch}, which may not follow {prev}"),
+            },
+            Reason::NotEntitled => {
+                let slot = predecessor.and_then(|placed| placed.slot(branch));
+                let entitled: Vec<_> = slot.iter().flat_map(|slot| slot.entitled.iter()).map(AgentId::as_str).collect();
+                format!("is on {branch}, which only {} may extend", some_of(&entitled))
+            }
+            Reason::UnknownSigner => format!("waits on {branch} for the trust file to list that agent's key {kid}"),
+            Reason::KeyNotValid => {
+                format!("is held on {branch}, since its key {kid} is revoked or wasn't valid at the hop's time")
+            }
+            Reason::OutsideTenant => {
+                format!("waits on {branch} for the trust file to let that agent sign in tenant {}", self.id.tenant)
+            }
+            Reason::MissingJoin => {
+                let missing = hop.iter().flat_map(|hop| hop.joins()).filter(|joined| !self.members.contains(joined));
+                format!(
+                    "waits on {branch} for hop {}, which it joins",
+                    some_of(&missing.map(Hash::short).collect::<Vec<_>>())
+                )
+            }
+            Reason::Fork => format!("forks {branch}, where another hop already follows {prev}; both are kept"),
+            Reason::SiblingUnreconciled => {
+                let is_rival = |slot: &&Slot| slot.branch != *branch && !slot.filled && slot.admits(author);
+                let siblings: Vec<_> = slots.iter().filter(is_rival).map(|slot| slot.branch.as_str()).collect();
+                format!(
+                    "names no branch, and waits on {branch} for the hop of {}, where it could also belong",
+                    some_of(&siblings)
+                )
+            }
+            Reason::BadSignature => format!("was held on {branch}, and its signature doesn't fit key {kid}"),
+            _ => format!("is refused on {branch} as {reason}"),
+        };
+        format!("{subject} {rest}")
+    }
+
+    fn explain_replay(&self, entry: &Entry) -> String {
+        let Some(original) = self.placed_entry(&entry.hash) else { return "is a replay".to_owned() };
+        let how = if original.decision.reason.is_none() { "accepted" } else { "kept as a fork" };
+        let copy = if entry.decision.signature_checked {
+            String::new()
+        } else {
+            format!(", under the unknown key {},", entry.kid)
+        };
+        format!("was already {how} on {}, so this copy on {}{copy} is a replay", original.branch, entry.branch)
+    }
+}
+
+fn some_of(names: &[impl AsRef<str>]) -> String {
+    const SHOWN: usize = 3;
+    let shown = names.iter().take(SHOWN).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
+    if names.len() > SHOWN { format!("{shown} and {} more", names.len() - SHOWN) } else { shown }
+}

@@ -1,0 +1,50 @@
+//! The membership set: which content is placed, and where.
+
+use foldhash::HashMap;
+use hopseal_core::{Branch, Hash};
+
+use crate::entitlement::Slot;
+use crate::entry::Arrival;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Placed {
+    pub(crate) arrival: Arrival,
+    pub(crate) closes: bool,
+    pub(crate) slots: Box<[Slot]>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Membership {
+    in_order: Vec<Placed>,
+    by_hash: HashMap<Hash, usize>,
+}
+
+impl Placed {
+    pub(crate) fn slot(&self, branch: &Branch) -> Option<&Slot> {
+        self.slots.iter().find(|slot| slot.branch == *branch)
+    }
+}
+
+impl Membership {
+    pub(crate) fn get(&self, hash: &Hash) -> Option<&Placed> {
+        self.by_hash.get(hash).map(|&at| &self.in_order[at])
+    }
+
+    pub(crate) fn contains(&self, hash: &Hash) -> bool {
+        self.by_hash.contains_key(hash)
+    }
+
+    pub(crate) fn slot_mut(&mut self, prev: &Hash, branch: &Branch) -> Option<&mut Slot> {
+        self.in_order[*self.by_hash.get(prev)?].slots.iter_mut().find(|slot| slot.branch == *branch)
+    }
+
+    pub(crate) fn insert(&mut self, hash: Hash, placed: Placed) {
+        self.by_hash.insert(hash, self.in_order.len());
+        self.in_order.push(placed);
+    }
+
+    /// In order of placing, so each comes after all that it builds on.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Placed> {
+        self.in_order.iter()
+    }
+}

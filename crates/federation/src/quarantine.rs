@@ -1,0 +1,86 @@
+//! Held deliveries, indexed by what they wait for, so that a change wakes only those that it could move.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::HashMap;
+use hopseal_core::{Branch, Checked, Delivery, Hash, Reason};
+
+use crate::entry::{Arrival, Entry};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Held {
+    pub(crate) delivery: Delivery,
+    /// `None` after a restore: a stored verdict is no proof, so the signature is checked again before it can move.
+    pub(crate) checked: Option<Checked>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Quarantine {
+    pub(crate) held: BTreeMap<Arrival, Held>,
+    /// Who waits for this content to be placed. May list deliveries that have since left.
+    awaiting_hop: HashMap<Hash, Vec<Arrival>>,
+    /// Who waits for a change in the slots that follow this hop.
+    awaiting_slots: HashMap<Hash, BTreeSet<Arrival>>,
+    /// For each slot, the contents that are held for it at row 12 or 14, and by how many deliveries.
+    claims: HashMap<(Hash, Branch), HashMap<Hash, usize>>,
+    /// Who is to be decided again.
+    pub(crate) woken: BTreeSet<Arrival>,
+}
+
+impl Quarantine {
+    pub(crate) fn hold(&mut self, arrival: Arrival, held: Held, is_placed: impl Fn(&Hash) -> bool) {
+        let hop = held.delivery.hop();
+        let awaited = hop.joins().iter().copied().chain(hop.prev()).chain([hop.hash()]);
+        for hash in awaited.filter(|hash| !is_placed(hash)) {
+            self.awaiting_hop.entry(hash).or_default().push(arrival);
+        }
+        self.held.insert(arrival, held);
+    }
+
+    pub(crate) fn hop_placed(&mut self, entry: &Entry) {
+        if !self.awaiting_hop.is_empty() {
+            self.woken.extend(self.awaiting_hop.remove(&entry.hash).unwrap_or_default());
+        }
+    }
+
+    pub(crate) fn slots_changed(&mut self, prev: &Hash) {
+        self.woken.extend(self.awaiting_slots.get(prev).into_iter().flatten());
+    }
+
+    /// Whether content other than `hash` is held for this slot.
+    pub(crate) fn is_claimed_by_another(&self, prev: Hash, branch: &Branch, hash: &Hash) -> bool {
+        self.claims.get(&(prev, branch.clone())).is_some_and(|claims| claims.keys().any(|claim| claim != hash))
+    }
+
+    /// Enters the claim that `entry` makes by its present decision, if it makes one.
+    pub(crate) fn claim(&mut self, arrival: Arrival, entry: &Entry) {
+        let Some(prev) = claimed_prev(entry) else { return };
+        let claims = self.claims.entry((prev, entry.branch.clone())).or_default();
+        let copies = claims.entry(entry.hash).or_default();
+        *copies += 1;
+        // With two contents, every delivery has a rival here, so a third changes nothing for anyone.
+        if *copies == 1 && claims.len() <= 2 {
+            self.slots_changed(&prev);
+        }
+        if entry.decision.reason == Some(Reason::SiblingUnreconciled) {
+            self.awaiting_slots.entry(prev).or_default().insert(arrival);
+        }
+    }
+
+    /// Undoes [`Self::claim`]. Nobody is woken, since fewer claims release no one.
+    pub(crate) fn withdraw_claim(&mut self, arrival: Arrival, entry: &Entry) {
+        let Some(prev) = claimed_prev(entry) else { return };
+        if let Some(waiting) = self.awaiting_slots.get_mut(&prev) {
+            waiting.remove(&arrival);
+        }
+        let Some(claims) = self.claims.get_mut(&(prev, entry.branch.clone())) else { return };
+        match claims.get_mut(&entry.hash) {
+            Some(copies) if *copies > 1 => *copies -= 1,
+            _ => drop(claims.remove(&entry.hash)),
+        }
+    }
+}
+
+fn claimed_prev(entry: &Entry) -> Option<Hash> {
+    entry.prev.filter(|_| matches!(entry.decision.reason, Some(Reason::MissingJoin | Reason::SiblingUnreconciled)))
+}

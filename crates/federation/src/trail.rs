@@ -1,0 +1,310 @@
+//! A trail's state, and the ways in which it changes.
+
+use foldhash::HashMap;
+use hopseal_core::{
+    Branch, Checked, Decision, Delivery, ForgeryRate, Hash, Hop, Reason, Timestamp, TrailId, Trust, Verdict,
+};
+
+use crate::entitlement::{Entitlements, Slot};
+use crate::entry::{Arrival, Entry};
+use crate::membership::{Membership, Placed};
+use crate::quarantine::{Held, Quarantine};
+use crate::{Changes, Dismissal, Outcome, Step, StepError, table};
+
+/// Everything that is known of one trail.
+#[derive(Clone, Debug)]
+pub struct Trail {
+    pub(crate) id: TrailId,
+    pub(crate) entries: Vec<Entry>,
+    pub(crate) members: Membership,
+    pub(crate) entitlements: Entitlements,
+    pub(crate) quarantine: Quarantine,
+    /// The latest entry of each delivery that wasn't placed on arrival. The membership set knows the others.
+    unplaced: HashMap<(Branch, Hash), Arrival>,
+    steps: u64,
+    footprint: usize,
+}
+
+/// The room that hash tables and spare capacity add to each thing that a trail remembers.
+const BOOKKEEPING: usize = 160;
+
+impl Trail {
+    /// A trail of which nothing is known yet.
+    pub fn new(id: TrailId) -> Self {
+        Self {
+            id,
+            entries: Vec::new(),
+            members: Membership::default(),
+            entitlements: Entitlements::default(),
+            quarantine: Quarantine::default(),
+            unplaced: HashMap::default(),
+            steps: 0,
+            footprint: 2 * size_of::<Self>(),
+        }
+    }
+
+    /// Which trail this is.
+    pub fn id(&self) -> &TrailId {
+        &self.id
+    }
+
+    /// How many steps it has taken, which is the number of its next one.
+    pub fn steps(&self) -> u64 {
+        self.steps
+    }
+
+    /// Roughly the memory that it takes.
+    pub fn footprint(&self) -> usize {
+        self.footprint
+    }
+
+    /// Whether any hop is placed in it.
+    pub fn has_placed(&self) -> bool {
+        self.members.iter().next().is_some()
+    }
+
+    /// The deliveries that count as held, in order of arrival.
+    pub fn held(&self) -> impl Iterator<Item = &Delivery> {
+        self.quarantine.held.values().map(|held| &held.delivery)
+    }
+
+    /// Decides a delivery of this trail, and then every held delivery that this could move.
+    ///
+    /// `trust` is the one that it was checked against. A repeat changes nothing.
+    pub fn admit(&mut self, checked: Checked, first_seen: Timestamp, trust: &Trust, changes: &mut Changes) -> Outcome {
+        debug_assert_eq!(checked.delivery().hop().trail(), self.id);
+        let decision = table::decide(self, &checked);
+        let entry = Entry::new(self.steps, checked.delivery(), decision, first_seen);
+        let delivery = checked.delivery().clone();
+        if let Some(number) = self.repeated(&entry) {
+            return self.outcome(&Entry { number, ..entry }, delivery.hop());
+        }
+        let arrival = self.arrive(entry, Held { delivery: delivery.clone(), checked: Some(checked) });
+        let outcome = self.outcome(&self.entries[arrival], delivery.hop());
+        self.record(Step::Delivered { delivery, decision, first_seen }, changes);
+        self.settle(trust, changes);
+        outcome
+    }
+
+    /// Whether [`Trail::admit`] would find nothing new in this delivery.
+    pub fn is_repeat(&self, checked: &Checked) -> bool {
+        let entry = Entry::new(0, checked.delivery(), table::decide(self, checked), Timestamp::default());
+        self.repeated(&entry).is_some()
+    }
+
+    /// Decides again the held deliveries whose authors' entries in the trust file have changed.
+    pub fn reconsider(&mut self, trust: &Trust, changes: &mut Changes) {
+        for (arrival, held) in &mut self.quarantine.held {
+            held.checked.take_if(|checked| checked.author() != trust.agent(held.delivery.hop().author()));
+            if held.checked.is_none() {
+                self.quarantine.woken.insert(*arrival);
+            }
+        }
+        self.settle(trust, changes);
+    }
+
+    /// Takes off the quarantine list what was first seen before `cutoff`.
+    pub fn expire(&mut self, cutoff: Timestamp, changes: &mut Changes) {
+        let due = |arrival: &Arrival| {
+            self.entries[*arrival].dismissed.is_none() && self.entries[*arrival].first_seen < cutoff
+        };
+        for arrival in self.quarantine.held.keys().copied().filter(due).collect::<Vec<_>>() {
+            let step = self.take_off_list(arrival, Dismissal::Expired);
+            self.record(step, changes);
+        }
+    }
+
+    /// Takes the delivery with this number off the quarantine list. Nothing can force an accept.
+    pub fn dismiss(&mut self, number: u64, how: Dismissal, changes: &mut Changes) -> Result<(), StepError> {
+        let arrival = self.held_arrival(number)?;
+        if self.entries[arrival].dismissed.is_some() {
+            return Err(StepError::NotHeld(number));
+        }
+        let step = self.take_off_list(arrival, how);
+        self.record(step, changes);
+        Ok(())
+    }
+
+    /// Repeats a step from our own log, taking its decision as given. Evidence from anywhere else goes through
+    /// [`Trail::admit`].
+    pub fn restore(&mut self, number: u64, step: &Step) -> Result<(), StepError> {
+        if number != self.steps {
+            return Err(StepError::OutOfOrder { expected: self.steps, found: number });
+        }
+        let (arrival, decision) = match step {
+            Step::Delivered { delivery, decision, first_seen } => {
+                let entry = Entry::new(number, delivery, *decision, *first_seen);
+                (self.arrive(entry, Held { delivery: delivery.clone(), checked: None }), Some(decision))
+            }
+            Step::Redecided { of, decision } => {
+                let arrival = self.held_arrival(*of)?;
+                self.redecide(arrival, *decision);
+                (arrival, Some(decision))
+            }
+            Step::Dismissed { of, how, .. } => {
+                let arrival = self.held_arrival(*of)?;
+                self.take_off_list(arrival, *how);
+                (arrival, None)
+            }
+        };
+        if decision.is_some_and(|decision| decision.places()) && !self.members.contains(&self.entries[arrival].hash) {
+            return Err(StepError::NoSlot);
+        }
+        self.quarantine.woken.clear();
+        self.steps += 1;
+        Ok(())
+    }
+
+    pub(crate) fn placed_entry(&self, hash: &Hash) -> Option<&Entry> {
+        self.members.get(hash).map(|placed| &self.entries[placed.arrival])
+    }
+
+    /// The number of the earlier delivery that `entry` adds nothing to.
+    fn repeated(&self, entry: &Entry) -> Option<u64> {
+        if let Some(Reason::Duplicate | Reason::Fork) = entry.decision.reason
+            && let Some(original) = self.placed_entry(&entry.hash)
+        {
+            return Some(original.number);
+        }
+        let earlier = &self.entries[*self.unplaced.get(&(entry.branch.clone(), entry.fingerprint))?];
+        (earlier.decision.verdict() == entry.decision.verdict() && !earlier.is_dropped()).then_some(earlier.number)
+    }
+
+    /// Goes over the woken deliveries in order of arrival, pass after pass, until nothing more moves.
+    fn settle(&mut self, trust: &Trust, changes: &mut Changes) {
+        let mut cursor = 0;
+        loop {
+            let woken = &mut self.quarantine.woken;
+            let Some(arrival) = woken.range(cursor..).next().or(woken.first()).copied() else { return };
+            woken.remove(&arrival);
+            cursor = arrival + 1;
+
+            if self.quarantine.held.get(&arrival).is_some_and(|held| held.checked.is_none()) {
+                self.check_again(trust, changes);
+            }
+            let Some(checked) = self.quarantine.held.get(&arrival).and_then(|held| held.checked.as_ref()) else {
+                continue;
+            };
+            let decision = table::decide(self, checked);
+            if decision != self.entries[arrival].decision {
+                self.report_redecision(arrival, decision, changes);
+            }
+        }
+    }
+
+    /// Row 2 for every held delivery that lacks a current signature check, in one batch.
+    fn check_again(&mut self, trust: &Trust, changes: &mut Changes) {
+        let unchecked = self.quarantine.held.iter().filter(|(_, held)| held.checked.is_none());
+        let (arrivals, deliveries): (Vec<_>, _) =
+            unchecked.map(|(arrival, held)| (*arrival, held.delivery.clone())).unzip();
+        for (arrival, result) in arrivals.into_iter().zip(trust.check_all(deliveries, ForgeryRate::default())) {
+            match (result, self.quarantine.held.get_mut(&arrival)) {
+                (Ok(checked), Some(held)) => held.checked = Some(checked),
+                _ => {
+                    let forged = Decision { reason: Some(Reason::BadSignature), signature_checked: false };
+                    self.report_redecision(arrival, forged, changes);
+                }
+            }
+        }
+    }
+
+    fn report_redecision(&mut self, arrival: Arrival, decision: Decision, changes: &mut Changes) {
+        let Some(hop) = self.redecide(arrival, decision) else { return };
+        changes.redecided.push(self.outcome(&self.entries[arrival], &hop));
+        self.record(Step::Redecided { of: self.entries[arrival].number, decision }, changes);
+    }
+
+    fn record(&mut self, step: Step, changes: &mut Changes) {
+        changes.steps.push((self.steps, step));
+        self.steps += 1;
+    }
+
+    fn arrive(&mut self, entry: Entry, held: Held) -> Arrival {
+        let arrival = self.entries.len();
+        self.footprint += entry.footprint() + BOOKKEEPING;
+        if !entry.decision.places() {
+            self.unplaced.insert((entry.branch.clone(), entry.fingerprint), arrival);
+            self.footprint += BOOKKEEPING;
+        }
+        let decision = entry.decision;
+        self.entries.push(entry);
+        if decision.verdict() == Verdict::Quarantine {
+            self.footprint += held_footprint(&held);
+            self.quarantine.hold(arrival, held, |hash| self.members.contains(hash));
+            self.quarantine.claim(arrival, &self.entries[arrival]);
+        } else if decision.places() {
+            self.place(arrival, held.delivery.hop());
+        }
+        arrival
+    }
+
+    fn redecide(&mut self, arrival: Arrival, decision: Decision) -> Option<Hop> {
+        let hop = self.quarantine.held.get(&arrival)?.delivery.hop().clone();
+        let entry = &mut self.entries[arrival];
+        self.quarantine.withdraw_claim(arrival, entry);
+        entry.decision = decision;
+        entry.ever_checked |= decision.signature_checked;
+        self.quarantine.claim(arrival, entry);
+        if decision.verdict() != Verdict::Quarantine {
+            entry.dismissed = None;
+            self.release(arrival);
+        }
+        if decision.places() {
+            self.place(arrival, &hop);
+        }
+        Some(hop)
+    }
+
+    fn take_off_list(&mut self, arrival: Arrival, how: Dismissal) -> Step {
+        let entry = &mut self.entries[arrival];
+        entry.dismissed = Some(how);
+        let (of, counts) = (entry.number, entry.ever_checked);
+        if !counts {
+            self.release(arrival);
+        }
+        Step::Dismissed { of, how, counts }
+    }
+
+    fn release(&mut self, arrival: Arrival) {
+        self.footprint -= self.quarantine.held.remove(&arrival).as_ref().map_or(0, held_footprint);
+        if self.quarantine.held.is_empty() {
+            self.quarantine = Quarantine::default();
+        }
+    }
+
+    fn place(&mut self, arrival: Arrival, hop: &Hop) {
+        let entry = &self.entries[arrival];
+        // A second copy of a fork's arm is told `fork` again, and placed only once.
+        if self.members.contains(&entry.hash) {
+            return;
+        }
+        let slots = if let Some(prev) = entry.prev {
+            let Some(slot) = self.members.slot_mut(&prev, &entry.branch) else { return };
+            if !std::mem::replace(&mut slot.filled, true) {
+                self.quarantine.slots_changed(&prev);
+            }
+            slot.successors(hop)
+        } else {
+            let main = Slot::of_root(hop);
+            self.entitlements.grant(&main, entry.hash);
+            main.successors(hop)
+        };
+        for opened in slots.iter().filter(|slot| slot.branch != entry.branch) {
+            self.entitlements.grant(opened, entry.hash);
+            self.footprint += BOOKKEEPING + opened.branch.as_str().len();
+        }
+        self.footprint += size_of_val(&*slots) + hop.opens().iter().map(|opening| opening.footprint()).sum::<usize>();
+        self.members.insert(entry.hash, Placed { arrival, closes: hop.closes(), slots });
+        self.quarantine.hop_placed(entry);
+    }
+
+    fn held_arrival(&self, number: u64) -> Result<Arrival, StepError> {
+        let arrival = self.entries.binary_search_by_key(&number, |entry| entry.number).ok();
+        arrival.filter(|arrival| self.quarantine.held.contains_key(arrival)).ok_or(StepError::NotHeld(number))
+    }
+}
+
+fn held_footprint(held: &Held) -> usize {
+    let hop = held.delivery.hop();
+    hop.footprint() + BOOKKEEPING * (2 + hop.joins().len())
+}
