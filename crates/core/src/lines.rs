@@ -98,6 +98,14 @@ impl Line {
         }
     }
 
+    /// How many of its bytes are in memory.
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Bytes(bytes) => bytes.len(),
+            Self::TooLong { .. } => 0,
+        }
+    }
+
     /// The SHA-256 of it, which is all that is kept of a malformed line.
     pub fn digest(&self) -> Hash {
         match self {

@@ -32,6 +32,9 @@ pub struct Outcome {
     /// Whether it is the second arm of a fork, or opens a branch that another hop opens too.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub forks: bool,
+    /// With `branch`, it tells which delivery a later outcome is about. See [`Hop::fingerprint`].
+    #[serde(skip)]
+    pub fingerprint: Hash,
     /// Built only where there is something to explain, since most hops are accepted.
     #[serde(skip)]
     explanation: Option<String>,
@@ -49,6 +52,7 @@ impl Trail {
             author: entry.author.clone(),
             decision: entry.decision,
             number: entry.number,
+            fingerprint: entry.fingerprint,
             original: self.original(entry).cloned(),
             forks: reason == Some(Reason::Fork) || reopened.is_some(),
             explanation: match reopened {

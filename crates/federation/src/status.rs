@@ -1,16 +1,37 @@
-//! Doubts: what is on record that could change a branch's story. Mere noise raises none.
+//! Statuses, and the doubts behind them: what is on record that could change a branch's story. Mere noise raises none.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashSet;
-use hopseal_core::{Branch, Hash, Hop, Reason, Standing, Timestamp, Trust};
+use hopseal_core::{Branch, BranchStatus, Hash, Hop, Reason, Standing, Timestamp, Trust};
 
 use crate::Trail;
 use crate::entry::Entry;
 
 impl Trail {
+    /// The status of its worst branch, without the cost of a whole [`Trail::view`].
+    pub fn status(&self, trust: &Trust) -> BranchStatus {
+        if self.forked_branches().next().is_some() {
+            BranchStatus::Forked
+        } else if !self.doubts(trust).is_empty() {
+            BranchStatus::ProvenanceUnconfirmed
+        } else if self.has_placed() {
+            BranchStatus::Confirmed
+        } else {
+            BranchStatus::Empty
+        }
+    }
+
+    pub(crate) fn forked_branches(&self) -> impl Iterator<Item = &Branch> {
+        let second_arms = self.entries.iter().filter(|entry| entry.decision.reason == Some(Reason::Fork));
+        let opened_twice = self.entitlements.branches().filter(|branch| self.entitlements.grants(branch).len() > 1);
+        second_arms.map(|entry| &entry.branch).chain(opened_twice)
+    }
+
     /// Each doubt as a sentence, with the branch that it concerns.
-    pub(crate) fn doubts(&self, trust: &Trust, closed: &HashSet<&Branch>) -> Vec<(&Branch, String)> {
+    pub(crate) fn doubts(&self, trust: &Trust) -> Vec<(&Branch, String)> {
+        let closing = self.members.iter().filter(|placed| placed.closes);
+        let closed = &closing.map(|placed| &self.entries[placed.arrival].branch).collect();
         let held = self.quarantine.held.iter().map(|(arrival, held)| (&self.entries[*arrival], held.delivery.hop()));
         let held = held
             .filter(|(entry, hop)| self.held_raises_doubt(entry, hop, trust, closed))

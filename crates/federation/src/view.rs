@@ -1,7 +1,7 @@
 //! A trail as people and programs read it.
 
-use foldhash::{HashMap, HashSet};
-use hopseal_core::{AgentId, Branch, BranchStatus, Decision, Hash, KeyId, Reason, Timestamp, TrailId, Trust, Verdict};
+use foldhash::HashMap;
+use hopseal_core::{AgentId, Branch, BranchStatus, Decision, Hash, KeyId, Timestamp, TrailId, Trust, Verdict};
 use serde::{Serialize, Serializer};
 
 use crate::entry::Arrival;
@@ -86,16 +86,12 @@ impl Trail {
         }
         let mut edit = |branch: &Branch, change: &mut dyn FnMut(&mut BranchView)| branches.get_mut(branch).map(change);
 
-        let mut closed = HashSet::default();
         for placed in self.members.iter() {
             let entry = &self.entries[placed.arrival];
-            closed.extend(placed.closes.then_some(&entry.branch));
             edit(&entry.branch, &mut |view| {
                 view.closed |= placed.closes;
-                if entry.decision.reason == Some(Reason::Fork) {
-                    view.status = BranchStatus::Forked;
-                } else {
-                    view.status = view.status.max(BranchStatus::Confirmed);
+                view.status = BranchStatus::Confirmed;
+                if entry.decision.reason.is_none() {
                     view.hops.push(self.delivery_view(placed.arrival));
                 }
             });
@@ -108,11 +104,14 @@ impl Trail {
                 Verdict::Quarantine => view.held.push(self.delivery_view(arrival)),
             });
         }
-        for (branch, mut doubt) in self.doubts(trust, &closed) {
+        for (branch, mut doubt) in self.doubts(trust) {
             edit(branch, &mut |view| {
-                view.status = view.status.max(BranchStatus::ProvenanceUnconfirmed);
+                view.status = BranchStatus::ProvenanceUnconfirmed;
                 view.doubts.push(std::mem::take(&mut doubt));
             });
+        }
+        for branch in self.forked_branches() {
+            edit(branch, &mut |view| view.status = BranchStatus::Forked);
         }
 
         let mut branches: Vec<_> = branches.into_values().collect();
@@ -132,7 +131,7 @@ impl Trail {
         entitled.dedup();
         BranchView {
             branch: branch.clone(),
-            status: if grants.len() > 1 { BranchStatus::Forked } else { BranchStatus::Empty },
+            status: BranchStatus::Empty,
             closed: false,
             opened_by: grants.iter().map(|grant| grant.opener).collect(),
             entitled,

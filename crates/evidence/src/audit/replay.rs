@@ -1,0 +1,210 @@
+//! Decides every delivery again, under the trust recorded at that point, and compares with what the log says.
+
+use std::collections::VecDeque;
+
+use foldhash::{HashMap, HashSet};
+use hopseal_core::{AgentId, Checked, Tenant, TrailId, Trust};
+use hopseal_federation::{Changes, Step, Trail};
+
+use super::{Provenance, apply_trust};
+use crate::{Body, Record};
+
+pub(super) struct Replay {
+    tenant: Option<Tenant>,
+    trust: Trust,
+    final_trust: Trust,
+    /// How many trust records each author has had; 0 for one that was consulted as a stranger.
+    revisions: HashMap<AgentId, u64>,
+    /// Counts the trust changes that could move a held delivery.
+    trust_changes: u64,
+    open: HashMap<TrailId, Box<Open>>,
+    ended: HashMap<TrailId, End>,
+    sealed: HashSet<TrailId>,
+    provenance: Provenance,
+}
+
+struct Open {
+    trail: Trail,
+    /// Steps that the table has made, and the log has yet to show.
+    due: VecDeque<Step>,
+    trust_changes: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum End {
+    Complete,
+    /// Already reported. What follows a wrong record would only repeat the finding.
+    Wrong,
+}
+
+impl Replay {
+    pub(super) fn new(tenant: Option<Tenant>, final_trust: Trust) -> Self {
+        Self {
+            tenant,
+            trust: Trust::default(),
+            final_trust,
+            revisions: HashMap::default(),
+            trust_changes: 0,
+            open: HashMap::default(),
+            ended: HashMap::default(),
+            sealed: HashSet::default(),
+            provenance: Provenance::default(),
+        }
+    }
+
+    pub(super) fn judge(&mut self, record: Record, checked: Option<Checked>, last: bool) -> Result<(), String> {
+        if let (Some(tenant), Some(trail)) = (&self.tenant, record.trail())
+            && trail.tenant != *tenant
+        {
+            return Err("it belongs to another tenant's log".to_owned());
+        }
+        apply_trust(&mut self.trust, &record);
+        match record.body {
+            Body::Step { trail, number, step, .. } => {
+                if self.ended.get(&trail) == Some(&End::Wrong) {
+                    return Ok(());
+                }
+                self.judge_step(&trail, number, step, checked, last).inspect_err(|_| {
+                    self.open.remove(&trail);
+                    self.ended.insert(trail, End::Wrong);
+                })
+            }
+            Body::Trust { id, revision, agent } => {
+                let due = self.revisions.insert(id.clone(), revision.saturating_add(1));
+                self.trust_changes += u64::from(due.is_some());
+                if revision != due.unwrap_or(0) || agent.is_some_and(|agent| *agent.id() != id) {
+                    return Err(format!("a trust record of {id} is missing before this one, or out of place"));
+                }
+                Ok(())
+            }
+            Body::Moved(trail) if self.tenant.is_none() => {
+                self.open.remove(&trail);
+                Ok(())
+            }
+            Body::Removal { trail, sealed, .. } => {
+                self.sealed.extend(sealed.then_some(trail));
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn judge_step(
+        &mut self,
+        id: &TrailId,
+        number: u64,
+        step: Step,
+        checked: Option<Checked>,
+        last: bool,
+    ) -> Result<(), String> {
+        if !self.open.contains_key(id) && (self.ended.contains_key(id) || self.sealed.contains(id)) {
+            return Err(format!("trail {id} goes on after what was given as its last record, or after its removal"));
+        }
+        let trust_changes = self.trust_changes;
+        let open = self.open.entry(id.clone());
+        let open = open
+            .or_insert_with(|| Box::new(Open { trail: Trail::new(id.clone()), due: VecDeque::new(), trust_changes }));
+        let expected = open.trail.steps() - open.due.len() as u64;
+        if number != expected {
+            return Err(format!(
+                "it is record {number} of trail {id}, where record {expected} is due; one was removed or moved"
+            ));
+        }
+        if let Step::Delivered { delivery, .. } = &step
+            && self.trust.agent(delivery.hop().author()).is_none()
+        {
+            self.revisions.entry(delivery.hop().author().clone()).or_default();
+        }
+        if open.due.is_empty() && std::mem::replace(&mut open.trust_changes, trust_changes) != trust_changes {
+            open.reconsider(&self.trust);
+        }
+        if open.due.is_empty() {
+            open.repeat(&step, checked, &self.trust)?;
+        }
+        let due = open.due.pop_front();
+        if due.as_ref() != Some(&step) {
+            let due = due.as_ref().map_or_else(|| "nothing new".to_owned(), describe);
+            return Err(format!(
+                "wrongly decided in trail {id}: the log has {}, where the rules give {due}",
+                describe(&step)
+            ));
+        }
+        if last { self.end(id) } else { Ok(()) }
+    }
+
+    /// With no record to come, a trail must already stand as the final trust would leave it.
+    fn end(&mut self, id: &TrailId) -> Result<(), String> {
+        let Some(mut open) = self.open.remove(id) else { return Ok(()) };
+        self.ended.insert(id.clone(), End::Complete);
+        open.reconsider(&self.final_trust);
+        if let Some(step) = open.due.front() {
+            return Err(format!(
+                "wrongly decided in trail {id}: the rules give {}, which the log lacks",
+                describe(step)
+            ));
+        }
+        self.provenance.count(&open.trail, &self.final_trust);
+        Ok(())
+    }
+
+    pub(super) fn finish(self) -> (Vec<String>, Provenance) {
+        let mut problems: Vec<_> =
+            self.open.keys().map(|id| format!("the last record of trail {id} is missing")).collect();
+        for id in self.revisions.keys() {
+            let claimed = self.final_trust.agent(id).map(|agent| match &self.tenant {
+                Some(tenant) => agent.within(tenant),
+                None => (**agent).clone(),
+            });
+            if claimed.as_ref() != self.trust.agent(id).map(AsRef::as_ref) {
+                problems.push(format!("the trust in force for {id} isn't what the log's last record of it says"));
+            }
+        }
+        problems.sort();
+        (problems, self.provenance)
+    }
+}
+
+impl Open {
+    fn reconsider(&mut self, trust: &Trust) {
+        let mut changes = Changes::default();
+        self.trail.reconsider(trust, &mut changes);
+        self.expect(changes);
+    }
+
+    /// Does to the trail what the log says was done, whatever it says came of that.
+    fn repeat(&mut self, step: &Step, checked: Option<Checked>, trust: &Trust) -> Result<(), String> {
+        let mut changes = Changes::default();
+        match step {
+            Step::Delivered { delivery, first_seen, .. } => {
+                let checked = checked.filter(|checked| checked.author() == trust.agent(delivery.hop().author()));
+                let checked = checked.map_or_else(|| trust.check(delivery.clone()), Ok);
+                let checked = checked.map_err(|forged| format!("hop {}: {forged}", delivery.hop().hash().short()))?;
+                self.trail.admit(checked, *first_seen, trust, &mut changes);
+            }
+            Step::Dismissed { of, how, .. } => {
+                self.trail.dismiss(*of, *how, &mut changes).map_err(|error| error.to_string())?
+            }
+            Step::Redecided { .. } => {}
+        }
+        self.expect(changes);
+        Ok(())
+    }
+
+    fn expect(&mut self, changes: Changes) {
+        self.due.extend(changes.steps.into_iter().map(|(_, step)| step));
+    }
+}
+
+fn describe(step: &Step) -> String {
+    let checked = |checked: bool| if checked { "" } else { ", unchecked" };
+    match step {
+        Step::Delivered { delivery, decision, .. } => {
+            let (hop, checked) = (delivery.hop(), checked(decision.signature_checked));
+            format!("{decision}{checked} for {}'s hop {} on {}", hop.author(), hop.hash().short(), delivery.branch())
+        }
+        Step::Redecided { of, decision } => {
+            format!("{decision}{} for held delivery {of}", checked(decision.signature_checked))
+        }
+        Step::Dismissed { of, how, counts } => format!("{how}{} for held delivery {of}", checked(*counts)),
+    }
+}

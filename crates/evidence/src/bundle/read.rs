@@ -1,0 +1,273 @@
+//! Checks a bundle offline, as a stream.
+
+use std::io::BufRead;
+use std::sync::Arc;
+
+use hopseal_core::{Agent, Hash, Line as RawLine, Lines, Tenant, Trust};
+use rayon::prelude::*;
+use serde::Deserialize;
+
+use super::line::{Gap, Line, meaning_of_record};
+use super::{BundleError, BundleHeader, Digest, Scope, VERSION};
+use crate::audit::{Auditor, Content, Finding, Item, Report, Subject};
+use crate::{Checkpoint, Record, VerifierKey, merkle, note, successors};
+
+/// How many bytes of lines are parsed and checked at a time.
+const WINDOW_BYTES: usize = 16 << 20;
+const WINDOW_LINES: usize = 16_384;
+
+/// What the auditor brings to a bundle.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct BundleCheck {
+    /// The instance's public keys. Keys that one of them endorses are trusted too.
+    pub keys: Vec<VerifierKey>,
+    /// Signed checkpoints, saved earlier, that the bundle's log must extend.
+    pub saved: Vec<String>,
+    /// The auditor's own trust file, for a separate report on provenance.
+    pub own_trust: Option<Trust>,
+}
+
+impl BundleCheck {
+    /// Only the instance's public key.
+    pub fn new(key: VerifierKey) -> Self {
+        Self { keys: vec![key], saved: Vec::new(), own_trust: None }
+    }
+}
+
+/// Checks a bundle's signatures and proofs, and decides every delivery in it again.
+pub fn verify_bundle(bundle: impl BufRead, check: &BundleCheck) -> Result<Report, BundleError> {
+    let mut lines = Lines::new(bundle);
+    let Some((number, first)) = lines.next().transpose()? else {
+        return Ok(Finding::new("line 1", "the bundle is empty").into());
+    };
+    refuse_later_version(&first)?;
+    let mut reader = match Reader::start(&first, check) {
+        Ok(reader) => reader,
+        Err(problem) => return Ok(at_line(number, problem).into()),
+    };
+    reader.number = number;
+    loop {
+        let window = next_window(&mut lines)?;
+        if window.is_empty() {
+            return Ok(reader.finish(Ok(())));
+        }
+        if let Err(finding) = reader.read(window) {
+            return Ok(reader.finish(Err(finding)));
+        }
+    }
+}
+
+impl BundleHeader {
+    /// What a bundle's first line claims, unchecked; `None` if it isn't a header.
+    pub fn claimed_by(bundle: impl BufRead) -> Result<Option<Self>, BundleError> {
+        let Some((_, first)) = Lines::new(bundle).next().transpose()? else { return Ok(None) };
+        refuse_later_version(&first)?;
+        Ok(parse_json(&first).ok().and_then(|line| line.header).map(|header| *header))
+    }
+}
+
+struct Reader {
+    header: BundleHeader,
+    checkpoint: Checkpoint,
+    keys: Vec<VerifierKey>,
+    /// Until the first record or gap, while the trust in force is still being read.
+    subject: Option<Subject>,
+    auditor: Option<Auditor>,
+    digest: Digest,
+    number: u64,
+    next_index: u64,
+    has_manifest: bool,
+}
+
+enum Parsed {
+    Agent(Arc<Agent>),
+    Record { index: u64, leaf: Hash, record: Record, last: bool },
+    Gap(Gap),
+    Manifest(String),
+}
+
+impl Reader {
+    fn start(first: &RawLine, check: &BundleCheck) -> Result<Self, String> {
+        let mut line = parse_json(first)?;
+        let (sum, mut digest) = (line.sum.take(), Digest::START);
+        let is_unchanged = sum == Some(digest.add(line.meaning()));
+        let Line {
+            hopseal_bundle: Some(VERSION),
+            header: Some(header),
+            agent: None,
+            record: None,
+            gap: None,
+            manifest: None,
+            ..
+        } = line
+        else {
+            return Err("a bundle must start with its header".to_owned());
+        };
+        if !is_unchanged {
+            return Err(CHANGED.to_owned());
+        }
+        let keys = successors(&check.keys, &header.endorsements);
+        let open = |signed: &str, which: &str| {
+            let checkpoint =
+                Checkpoint::open(signed, &keys).map_err(|error| format!("{which} can't be trusted: {error}"))?;
+            if !keys.iter().any(|key| Checkpoint::origin(key, Some(&header.tenant)) == checkpoint.origin) {
+                return Err(format!("{which} isn't of tenant {}'s log", header.tenant));
+            }
+            Ok(checkpoint)
+        };
+        let checkpoint = open(&header.checkpoint, "the bundle's checkpoint")?;
+        let subject = Subject {
+            place: "line".to_owned(),
+            tenant: Some(header.tenant.clone()),
+            checkpoint: checkpoint.clone(),
+            saved: check.saved.iter().map(|saved| open(saved, "a saved checkpoint")).collect::<Result<_, _>>()?,
+            trust: Trust::default(),
+            own_trust: check.own_trust.clone(),
+            is_whole: header.scope == Scope::Tenant,
+        };
+        let (header, subject) = (*header, Some(subject));
+        Ok(Self {
+            header,
+            checkpoint,
+            keys,
+            subject,
+            auditor: None,
+            digest,
+            number: 0,
+            next_index: 0,
+            has_manifest: false,
+        })
+    }
+
+    fn read(&mut self, window: Vec<(u64, RawLine)>) -> Result<(), Finding> {
+        let tenant = &self.header.tenant;
+        let parsed: Vec<_> =
+            window.into_par_iter().with_min_len(64).map(|(number, line)| (number, parse(&line, tenant))).collect();
+        let mut items = Vec::with_capacity(parsed.len());
+        let result = parsed.into_iter().try_for_each(|(number, parsed)| {
+            self.number = number;
+            let content = parsed.and_then(|parsed| self.follow(parsed)).map_err(|problem| at_line(number, problem))?;
+            items.extend(content.map(|content| Item { at: number, content }));
+            Ok(())
+        });
+        self.auditor.iter_mut().for_each(|auditor| auditor.feed(std::mem::take(&mut items)));
+        result
+    }
+
+    fn follow(&mut self, (parsed, meaning, sum): (Parsed, Hash, Option<String>)) -> Result<Option<Content>, String> {
+        if self.has_manifest {
+            return Err("it comes after the manifest, which ends a bundle".to_owned());
+        }
+        if !matches!(parsed, Parsed::Manifest(_)) && sum != Some(self.digest.add(meaning)) {
+            return Err(CHANGED.to_owned());
+        }
+        if let Some(subject) = self.subject.take_if(|_| !matches!(parsed, Parsed::Agent(_))) {
+            self.auditor = Some(Auditor::new(subject));
+        }
+        match parsed {
+            Parsed::Agent(agent) => {
+                self.subject.as_mut().ok_or("the trust in force must come before the records")?.trust.insert(agent);
+                Ok(None)
+            }
+            Parsed::Record { index, .. } if index != self.next_index => {
+                Err(format!("it is record {index}, where record {} is due", self.next_index))
+            }
+            Parsed::Record { index, leaf, record, last } => {
+                if let (Scope::Trail(root), Some(trail)) = (&self.header.scope, record.trail())
+                    && trail.root != *root
+                {
+                    return Err(format!("it is of trail {trail}, which isn't the one that the header names"));
+                }
+                self.next_index = index.saturating_add(1);
+                Ok(Some(Content::Record { leaf, record: Ok(record), last }))
+            }
+            Parsed::Gap(Gap { end, hashes }) => {
+                self.next_index = end;
+                Ok(Some(Content::Gap { end, hashes }))
+            }
+            Parsed::Manifest(manifest) => {
+                let text = note::open(&manifest, &self.keys)
+                    .map_err(|error| format!("the manifest can't be trusted: {error}"))?;
+                self.has_manifest = sum.is_none() && text == self.digest.manifest(&self.checkpoint);
+                self.has_manifest
+                    .then_some(None)
+                    .ok_or_else(|| "the manifest is for other lines than those before it".to_owned())
+            }
+        }
+    }
+
+    fn finish(self, result: Result<(), Finding>) -> Report {
+        let cut_short = || at_line(self.number, "the bundle ends here, without its manifest, so it was cut short");
+        let mut report = match (result.err().or_else(|| (!self.has_manifest).then(cut_short)), self.auditor) {
+            (None, Some(auditor)) => auditor.finish("the bundle"),
+            (Some(finding), Some(auditor)) => auditor.abandon(finding),
+            (finding, None) => finding.unwrap_or_else(cut_short).into(),
+        };
+        // Until the manifest holds, the header is anyone's word.
+        report.bundle = self.has_manifest.then_some(self.header);
+        report
+    }
+}
+
+const CHANGED: &str = "it was changed or moved, or a line before it was removed or repeated";
+
+/// A line's content, what the digest takes from it, and the sum that it shows.
+fn parse(raw: &RawLine, tenant: &Tenant) -> Result<(Parsed, Hash, Option<String>), String> {
+    let mut line = parse_json(raw)?;
+    let sum = line.sum.take();
+    let mut meaning = if line.record.is_some() { Hash([0; 32]) } else { line.meaning() };
+    let Line { hopseal_bundle: None, header: None, agent, record, gap, manifest, .. } = line else {
+        return Err("it is a second header".to_owned());
+    };
+    let parsed = match (agent, record, gap, manifest) {
+        (Some(agent), None, None, None) => Parsed::Agent(agent),
+        (None, None, Some(gap), None) => Parsed::Gap(gap),
+        (None, None, None, Some(manifest)) => Parsed::Manifest(manifest),
+        (None, Some(json), None, None) => {
+            let (index, last, record) = (json.index, json.last, json.into_record(tenant)?);
+            let leaf = merkle::leaf_hash(&record.to_leaf().map_err(|error| error.to_string())?);
+            meaning = meaning_of_record(index, leaf, last);
+            Parsed::Record { index, leaf, record, last }
+        }
+        _ => return Err("it must hold exactly one of `agent`, `record`, `gap` and `manifest`".to_owned()),
+    };
+    Ok((parsed, meaning, sum))
+}
+
+fn parse_json(raw: &RawLine) -> Result<Line, String> {
+    match raw {
+        RawLine::Bytes(bytes) => serde_json::from_slice(bytes).map_err(|error| {
+            format!("it isn't a line of a bundle: {}", error.to_string().replace("at line 1 column", "at column"))
+        }),
+        RawLine::TooLong { bytes, .. } => Err(format!("it has {bytes} bytes, more than any line of a bundle")),
+    }
+}
+
+fn refuse_later_version(first: &RawLine) -> Result<(), BundleError> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        hopseal_bundle: u64,
+    }
+    let RawLine::Bytes(bytes) = first else { return Ok(()) };
+    match serde_json::from_slice(bytes) {
+        Ok(Versioned { hopseal_bundle }) if hopseal_bundle > VERSION => Err(BundleError::Version(hopseal_bundle)),
+        _ => Ok(()),
+    }
+}
+
+fn next_window(lines: &mut Lines<impl BufRead>) -> std::io::Result<Vec<(u64, RawLine)>> {
+    let (mut window, mut bytes) = (Vec::new(), 0);
+    while bytes < WINDOW_BYTES
+        && window.len() < WINDOW_LINES
+        && let Some((number, line)) = lines.next().transpose()?
+    {
+        bytes += line.size();
+        window.push((number, line));
+    }
+    Ok(window)
+}
+
+fn at_line(number: u64, problem: impl ToString) -> Finding {
+    Finding::new(format!("line {number}"), problem)
+}

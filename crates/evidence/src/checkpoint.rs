@@ -1,0 +1,57 @@
+//! Signed tree heads, as C2SP `tlog-checkpoint` defines them.
+
+use base64_simd::STANDARD as BASE64;
+use hopseal_core::{Hash, Tenant};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Serialize;
+
+use crate::{NoteError, NoteSigner, VerifierKey, note};
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// An instance's statement of what one of its logs holds.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Checkpoint {
+    /// Which log; see [`Checkpoint::origin`].
+    pub origin: String,
+    /// How many records.
+    pub size: u64,
+    /// The Merkle root over them.
+    pub root: Hash,
+}
+
+impl Checkpoint {
+    /// The origin line of a tenant's log, or of the instance's own.
+    pub fn origin(key: &VerifierKey, tenant: Option<&Tenant>) -> String {
+        match tenant {
+            Some(tenant) => format!("{}/tenant/{}", key.name(), utf8_percent_encode(tenant.as_str(), RESERVED)),
+            None => key.name().to_owned(),
+        }
+    }
+
+    /// The signed note.
+    pub fn sign(&self, signer: &NoteSigner) -> String {
+        signer.sign(&format!("{}\n{}\n{}\n", self.origin, self.size, BASE64.encode_to_string(self.root.0)))
+    }
+
+    /// Reads a signed note, if one of `keys` signed it.
+    pub fn open(signed: &str, keys: &[VerifierKey]) -> Result<Self, NoteError> {
+        Self::from_text(note::open(signed, keys)?)
+    }
+
+    /// What a signed note claims, whoever signed it.
+    pub fn claimed_by(signed: &str) -> Result<Self, NoteError> {
+        Self::from_text(note::split(signed)?.0)
+    }
+
+    fn from_text(text: &str) -> Result<Self, NoteError> {
+        let mut lines = text.split('\n');
+        let mut parse = || {
+            let origin = lines.next().filter(|origin| !origin.is_empty())?.to_owned();
+            let size = lines.next().and_then(|text| text.parse().ok().filter(|size: &u64| size.to_string() == text))?;
+            let root = Hash(BASE64.decode_to_vec(lines.next()?).ok()?.try_into().ok()?);
+            Some(Self { origin, size, root })
+        };
+        parse().ok_or(NoteError::Syntax("it doesn't start with an origin, a size and a root hash"))
+    }
+}
