@@ -1,5 +1,7 @@
 //! Storage failures, the same for every backend.
 
+use std::fmt::Display;
+
 use crate::LogId;
 
 /// Why a store couldn't do what was asked.
@@ -22,6 +24,9 @@ pub enum StoreError {
     /// The call broke the trait's rules.
     #[error("the store refused a write: {0}")]
     Invalid(String),
+    /// An earlier write failed, for the reason given, and may or may not have happened.
+    #[error("the store takes no more writes until it is reopened, because one failed: {0}")]
+    Stopped(String),
     /// What is on disk can't be read as a store.
     #[error("the store at {place} is damaged: {cause}; restore it from a backup")]
     Damaged {
@@ -38,4 +43,16 @@ pub enum StoreError {
         /// What the system said.
         cause: String,
     },
+}
+
+impl StoreError {
+    /// What is stored at `place` can't be read as a store.
+    pub fn damaged(place: impl Display, cause: impl Display) -> Self {
+        Self::Damaged { place: place.to_string(), cause: cause.to_string() }
+    }
+
+    /// The disk or the database at `place` failed.
+    pub fn io(place: impl Display, cause: impl Display) -> Self {
+        Self::Io { place: place.to_string(), cause: cause.to_string() }
+    }
 }

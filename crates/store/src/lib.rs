@@ -4,10 +4,13 @@
 
 mod error;
 mod keyring;
+pub mod kv;
+mod memory;
 mod traits;
 mod types;
 
 pub use error::StoreError;
 pub use keyring::Keyring;
+pub use memory::{MemoryKeyring, MemoryKv};
 pub use traits::{Repack, State, Storage, Store};
-pub use types::{Append, Block, Entry, Epoch, Head, IndexWrite, LogId, NodeId};
+pub use types::{Append, Block, Entry, Epoch, Head, IndexWrite, LogId, MAX_KEY_LEN, MAX_NAME_LEN, NodeId};

@@ -3,6 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 
+/// The longest name of a log or a secret, in bytes.
+pub const MAX_NAME_LEN: usize = 255;
+
+/// The longest key of an index or of [`State`](crate::State), in bytes.
+pub const MAX_KEY_LEN: usize = 2048;
+
 /// The name of a log: any text of up to 255 bytes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LogId(Arc<str>);

@@ -1,0 +1,24 @@
+//! Hopseal's data folder: a database, a keyring and a lock. It doesn't know what is stored.
+//!
+//! The cargo features `redb` (the default), `rocksdb` and `sled` choose which databases are compiled in.
+//!
+//! ```no_run
+//! use hopseal_backends::DataFolder;
+//!
+//! let storage = DataFolder::open_or_create("hopseal-data", None)?.storage();
+//! # Ok::<(), hopseal_backends::FolderError>(())
+//! ```
+
+mod backend;
+mod error;
+mod files;
+mod folder;
+mod guard;
+mod keyring;
+mod mark;
+mod marker;
+mod panics;
+
+pub use backend::{Backend, UnknownBackend};
+pub use error::FolderError;
+pub use folder::DataFolder;
