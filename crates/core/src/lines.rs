@@ -1,6 +1,6 @@
 //! JSON Lines as people save them, read in bounded memory.
 
-use std::io::{self, BufRead, Read};
+use std::io::{self, BufRead, BufReader, Read};
 
 use sha2::{Digest, Sha256};
 
@@ -33,11 +33,6 @@ impl<R: BufRead> Lines<R> {
     /// Reads lines of up to [`Delivery::MAX_LINE_BYTES`].
     pub fn new(reader: R) -> Self {
         Self { reader, limit: Delivery::MAX_LINE_BYTES, number: 0 }
-    }
-
-    /// The reader, for a look at what it has buffered.
-    pub fn reader(&self) -> &R {
-        &self.reader
     }
 
     fn read_some(&mut self, into: &mut Vec<u8>) -> io::Result<bool> {
@@ -79,6 +74,15 @@ impl<R: BufRead> Lines<R> {
     }
 }
 
+impl<R> Lines<BufReader<R>> {
+    /// Whether the next line is whole in the buffer, so that taking it can neither wait nor find the end.
+    pub fn has_line_ready(&self) -> bool {
+        let buffer = self.reader.buffer();
+        let start = buffer.iter().position(|byte| !byte.is_ascii_whitespace() && !BYTE_ORDER_MARK.contains(byte));
+        start.is_some_and(|start| memchr::memchr(b'\n', &buffer[start..]).is_some())
+    }
+}
+
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 impl<R: BufRead> Iterator for Lines<R> {
@@ -98,11 +102,11 @@ impl Line {
         }
     }
 
-    /// How many of its bytes are in memory.
-    pub fn size(&self) -> usize {
+    /// Its bytes, unless it was too long to keep.
+    pub fn bytes(&self) -> Option<&[u8]> {
         match self {
-            Self::Bytes(bytes) => bytes.len(),
-            Self::TooLong { .. } => 0,
+            Self::Bytes(bytes) => Some(bytes),
+            Self::TooLong { .. } => None,
         }
     }
 

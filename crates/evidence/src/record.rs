@@ -51,7 +51,7 @@ pub enum Body {
     },
     /// The re-decisions after a change of trust, or the repacking after a removal, are complete.
     Settled,
-    /// A tenant got its log, whose loss would otherwise go unnoticed.
+    /// A tenant got its log. It starts that log, and stands in the instance's too, so that a lost log is noticed.
     LogOpened(Tenant),
     /// A trail that waited in the instance's own log went to its tenant's.
     Moved(TrailId),

@@ -87,6 +87,7 @@ enum BodyJson {
         indexes: Vec<u64>,
     },
     Settled {},
+    LogOpened(Tenant),
     Note(Event),
 }
 
@@ -139,6 +140,7 @@ impl RecordJson {
             Body::Trust { id, revision, agent } => BodyJson::Trust { id, revision, agent },
             Body::Removal { trail, sealed, indexes } => BodyJson::Removal { trail: trail.root, sealed, indexes },
             Body::Settled => BodyJson::Settled {},
+            Body::LogOpened(tenant) => BodyJson::LogOpened(tenant),
             Body::Note(event) => BodyJson::Note(event),
             _ => return None,
         };
@@ -168,6 +170,7 @@ impl RecordJson {
             BodyJson::Trust { id, revision, agent } => Body::Trust { id, revision, agent },
             BodyJson::Removal { trail, sealed, indexes } => Body::Removal { trail: id(trail), sealed, indexes },
             BodyJson::Settled {} => Body::Settled,
+            BodyJson::LogOpened(tenant) => Body::LogOpened(tenant),
             BodyJson::Note(event) => Body::Note(event),
         };
         Ok(Record { observed: self.observed, submitter: self.submitter, body })

@@ -262,7 +262,7 @@ fn next_window(lines: &mut Lines<impl BufRead>) -> std::io::Result<Vec<(u64, Raw
         && window.len() < WINDOW_LINES
         && let Some((number, line)) = lines.next().transpose()?
     {
-        bytes += line.size();
+        bytes += line.bytes().map_or(0, <[u8]>::len);
         window.push((number, line));
     }
     Ok(window)

@@ -1,0 +1,201 @@
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::{Context as _, Result};
+use hopseal::{Agent, AgentId, Field, KeyError, KeyId, Query, Tenant, Tenants, Timestamp, Trust, TrustedKey};
+
+use self::file::TrustFile;
+use super::reconcile::tally::Tally;
+use crate::context::Context;
+use crate::out::{self, Out, count};
+use crate::{Exit, files};
+
+mod file;
+
+/// Edit, list or apply the trust file
+#[derive(clap::Args)]
+#[command(after_help = "\
+The editing commands change the file named by --trust (default: trust.json). `apply` records it in a data folder.
+
+Examples:
+  hopseal trust add --agent https://b.example --tenant acme --key b.pub
+  hopseal trust revoke --agent https://b.example --kid b-1 --since 2027-01-30T12:00:00Z
+  hopseal trust apply
+  hopseal trust exposed --agent https://b.example --kid b-1")]
+pub(crate) struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Add an agent, or more keys and tenants to one
+    Add {
+        /// The agent's id
+        #[arg(long, value_name = "ID")]
+        agent: AgentId,
+        /// A tenant where it may sign, or '*' for all
+        #[arg(long, required_unless_present = "key")]
+        tenant: Vec<Tenant>,
+        /// A JWK. Of a private one, only the public half is taken
+        #[arg(long, value_name = "FILE")]
+        key: Vec<PathBuf>,
+    },
+    /// Give an agent a new key, and let its others expire. Hops that they signed before still pass
+    Rotate {
+        /// The agent's id
+        #[arg(long, value_name = "ID")]
+        agent: AgentId,
+        /// The new JWK
+        #[arg(long, value_name = "FILE")]
+        key: PathBuf,
+        /// When the agent stops signing with the old keys [default: now]
+        #[arg(long, value_name = "TIME")]
+        at: Option<Timestamp>,
+    },
+    /// Mark a key as in other hands. Nothing new is accepted from it
+    Revoke {
+        #[command(flatten)]
+        key: KeyName,
+        /// Since when it may have been. What was first seen since then is in doubt
+        #[arg(long, value_name = "TIME")]
+        since: Timestamp,
+    },
+    /// Remove an agent, or with --tenant only its right to sign there. Its accepted hops stand
+    Remove {
+        /// The agent's id
+        #[arg(long, value_name = "ID")]
+        agent: AgentId,
+        /// A tenant to take it out of
+        #[arg(long)]
+        tenant: Vec<Tenant>,
+    },
+    /// List the keys in the file named by --trust, or else those that the data folder has recorded
+    List,
+    /// Record the trust file in the data folder, and decide held deliveries again
+    Apply,
+    /// List the placed hops that a key signed since some time, and the branches built on them. Exits 1 if there are any
+    Exposed {
+        #[command(flatten)]
+        key: KeyName,
+        /// By the instance's clock [default: the key's revocation time]
+        #[arg(long, value_name = "TIME")]
+        since: Option<Timestamp>,
+    },
+}
+
+#[derive(clap::Args)]
+struct KeyName {
+    /// The agent's id
+    #[arg(long, value_name = "ID")]
+    agent: AgentId,
+    /// The key's id
+    #[arg(long)]
+    kid: KeyId,
+}
+
+pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
+    let path = context.trust.as_deref().unwrap_or(Path::new("trust.json"));
+    let edit = |change: &dyn Fn(&mut TrustFile) -> Result<()>| {
+        let mut file = TrustFile::read(path)?;
+        change(&mut file)?;
+        file.save()?;
+        out::notice(format_args!("Saved {0}. It takes effect with `hopseal trust apply --trust {0}`.", path.display()));
+        Ok(Exit::Done)
+    };
+    match arguments.action {
+        Action::Add { agent, tenant, key } => {
+            let keys = key.iter().map(|path| read_public_key(path)).collect::<Result<Vec<_>>>()?;
+            edit(&|file| file.add(&agent, &tenant, &keys))
+        }
+        Action::Rotate { agent, key, at } => {
+            // Rounded up, so that a hop signed earlier in this second still passes.
+            let (key, at) =
+                (read_public_key(&key)?, at.unwrap_or_else(|| SystemTime::now().into()).millis().div_ceil(1000));
+            edit(&|file| file.rotate(&agent, &key, at))
+        }
+        Action::Revoke { key, since } => edit(&|file| file.revoke(&key.agent, &key.kid, since.seconds())),
+        Action::Remove { agent, tenant } => edit(&|file| file.remove(&agent, &tenant)),
+        Action::List => match context.trust_file()? {
+            Some(trust) => list(&trust, out),
+            None => list(&context.open().await?.trust(), out),
+        },
+        Action::Apply => apply(files::read_trust(path)?, context, out).await,
+        Action::Exposed { key, since } => exposed(&key, since, context, out).await,
+    }
+}
+
+fn read_public_key(path: &Path) -> Result<TrustedKey> {
+    let text = files::read_text(path)?;
+    let key = match TrustedKey::from_jwk(&text) {
+        Err(KeyError::Private) => hopseal::SigningKey::from_jwk(&text).map(|private| (&private).into()),
+        other => other,
+    };
+    key.with_context(|| format!("the key in {} can't be used", files::name(path)))
+}
+
+fn list(trust: &Trust, out: &mut Out) -> Result<Exit> {
+    if out.json {
+        return trust.agents().iter().try_for_each(|agent| out.object(agent)).map(|()| Exit::Done);
+    }
+    let rows = trust.agents().into_iter().flat_map(|agent| agent.keys().iter().map(move |key| row(agent, key)));
+    out.table(["AGENT", "TENANTS", "KEY", "FROM", "UNTIL", "REVOKED"], rows).map(|()| Exit::Done)
+}
+
+fn row(agent: &Agent, key: &TrustedKey) -> [String; 6] {
+    let time = |seconds: Option<u64>| {
+        seconds.map_or_else(|| "-".to_owned(), |seconds| Timestamp::from_seconds(seconds).to_string())
+    };
+    let tenants = match agent.tenants() {
+        Tenants::All => "*".to_owned(),
+        Tenants::Only(tenants) => tenants.iter().map(Tenant::as_str).collect::<Vec<_>>().join(", "),
+    };
+    [agent.id().to_string(), tenants, key.kid.to_string(), time(key.not_before), time(key.expires), time(key.revoked)]
+}
+
+async fn apply(trust: Trust, context: &Context, out: &mut Out) -> Result<Exit> {
+    let (instance, agents) = (context.open_or_create(context.config()).await?, trust.agents().len());
+    let redecided = instance.set_trust(&context.submitter, trust).await?;
+    instance.close().await?;
+    let mut tally = Tally::new(out, Vec::new(), true);
+    redecided.iter().try_for_each(|outcome| tally.redecided(outcome))?;
+    tally.flush()?;
+    let decided = count(redecided.len(), "new decision", "new decisions");
+    out::notice(format_args!("Recorded {}; {decided} on held deliveries.", count(agents, "agent", "agents")));
+    Ok(Exit::Done)
+}
+
+async fn exposed(
+    KeyName { agent, kid }: &KeyName,
+    since: Option<Timestamp>,
+    context: &Context,
+    out: &mut Out,
+) -> Result<Exit> {
+    let instance = context.open().await?;
+    let revoked = instance.trust().agent(agent).and_then(|agent| agent.key(kid)?.revoked).map(Timestamp::from_seconds);
+    let since = since.or(revoked).with_context(|| {
+        format!("the recorded trust doesn't revoke key {kid} of {agent}; apply the trust file, or give --since")
+    })?;
+    let (mut trails, mut hops) = (instance.trails(Query::default().with(Field::Agent, agent.as_str())), 0);
+    while let Some(history) = trails.next().await? {
+        let Some(exposure) = history.exposure(agent, kid, since) else { continue };
+        hops += exposure.hops.len();
+        if out.json {
+            out.object(&exposure)?;
+            continue;
+        }
+        out.line(format_args!("trail {}", exposure.trail))?;
+        for hop in &exposure.hops {
+            out.line(format_args!("  hop {} on {}, first seen {}", hop.hash.short(), hop.branch, hop.first_seen))?;
+        }
+        for branch in &exposure.built_on {
+            out.line(format_args!("  built on in {branch}"))?;
+        }
+    }
+    out.flush()?;
+    out::notice(format_args!(
+        "Key {kid} of {agent} signed {} since {since}.",
+        count(hops, "placed hop", "placed hops")
+    ));
+    Ok(Exit::finding_if(hops > 0))
+}

@@ -1,0 +1,81 @@
+//! The options that every command takes, and the instance that they name.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use hopseal::{Backend, Config, DataFolder, Instance, Submitter, Tenant, TrailId, Trust};
+
+use crate::files;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Common options")]
+pub(crate) struct Context {
+    /// The data folder, created on first write [default: ./hopseal-data]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub(crate) data: Option<PathBuf>,
+    /// The database of a new data folder: redb, rocksdb or sled
+    #[arg(long, global = true)]
+    pub(crate) backend: Option<Backend>,
+    /// The trust file. It is recorded in the log, so later commands don't need it
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) trust: Option<PathBuf>,
+    /// The name under which what you submit or change is recorded
+    #[arg(long, global = true, value_name = "NAME", default_value = "local")]
+    pub(crate) submitter: Submitter,
+    /// How long a delivery stays on the quarantine list [default: 7days]
+    #[arg(long, global = true, value_name = "DURATION")]
+    pub(crate) window: Option<humantime::Duration>,
+    /// Print one JSON object a line
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+}
+
+impl Context {
+    pub(crate) fn data(&self) -> &Path {
+        self.data.as_deref().unwrap_or(Path::new("hopseal-data"))
+    }
+
+    pub(crate) fn trust_file(&self) -> Result<Option<Trust>> {
+        self.trust.as_deref().map(files::read_trust).transpose()
+    }
+
+    /// The settings, without the trust file.
+    pub(crate) fn config(&self) -> Config {
+        let mut config = Config::default();
+        config.observation_window = self.window.map_or(config.observation_window, Into::into);
+        config
+    }
+
+    /// The instance of a data folder that exists, with any trust file recorded.
+    pub(crate) async fn open(&self) -> Result<Instance> {
+        let mut config = self.config();
+        config.trust = self.trust_file()?;
+        Ok(Instance::open(DataFolder::open(self.data())?, config).await?)
+    }
+
+    /// For a command that writes. The caller records any trust file, and so learns what that releases.
+    pub(crate) async fn open_or_create(&self, config: Config) -> Result<Instance> {
+        Ok(Instance::open(DataFolder::open_or_create(self.data(), self.backend)?, config).await?)
+    }
+}
+
+/// The trails whose id starts with `digits`: one, or the same root under several tenants.
+pub(crate) async fn find_trails(instance: &Instance, digits: &str, tenant: Option<&Tenant>) -> Result<Vec<TrailId>> {
+    let mut found = instance.trails_starting_with(digits).await?;
+    found.retain(|id| tenant.is_none_or(|tenant| id.tenant == *tenant));
+    let Some(first) = found.first() else {
+        let within = tenant.map(|tenant| format!(" of tenant {tenant}")).unwrap_or_default();
+        bail!("no trail{within} has an id that starts with {digits:?}; `hopseal show --all` lists them");
+    };
+    if found.iter().any(|id| id.root != first.root) {
+        bail!("{} trails have an id that starts with {digits:?}; give more of its digits", found.len());
+    }
+    Ok(found)
+}
+
+pub(crate) async fn find_trail(instance: &Instance, digits: &str, tenant: Option<&Tenant>) -> Result<TrailId> {
+    match <[_; 1]>::try_from(find_trails(instance, digits, tenant).await?) {
+        Ok([id]) => Ok(id),
+        Err(found) => bail!("{} tenants have a trail {digits}; choose one with --tenant", found.len()),
+    }
+}

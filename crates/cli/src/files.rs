@@ -1,0 +1,113 @@
+//! Reading the user's files, and writing files that are whole or absent.
+
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use hopseal::Trust;
+use indicatif::ProgressBar;
+use tempfile::NamedTempFile;
+
+const BUFFER_BYTES: usize = 1 << 20;
+/// Room for a trust file of several hundred thousand agents.
+const MAX_TEXT_BYTES: u64 = 256 << 20;
+
+pub(crate) type Reader = BufReader<Box<dyn Read + Send>>;
+
+pub(crate) fn is_stdin(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+/// How a message names a file.
+pub(crate) fn name(path: &Path) -> String {
+    if is_stdin(path) { "stdin".to_owned() } else { path.display().to_string() }
+}
+
+/// The size of a file that can be read; `None` for a stream.
+pub(crate) fn size(path: &Path) -> Result<Option<u64>> {
+    if is_stdin(path) {
+        return Ok(None);
+    }
+    let metadata = path.metadata().with_context(|| cannot_read(path))?;
+    ensure!(!metadata.is_dir(), "{} is a folder; name the files in it", name(path));
+    Ok(metadata.is_file().then_some(metadata.len()))
+}
+
+/// Opens a file, or `-` for standard input, as UTF-8: a byte order mark is honoured and dropped.
+pub(crate) fn open(path: &Path, progress: &ProgressBar) -> Result<Reader> {
+    let raw: Box<dyn Read + Send> = if is_stdin(path) {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(path).with_context(|| cannot_read(path))?)
+    };
+    let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(progress.wrap_read(raw));
+    Ok(BufReader::with_capacity(BUFFER_BYTES, Box::new(text)))
+}
+
+pub(crate) fn read_text(path: &Path) -> Result<String> {
+    let text = io::read_to_string(open(path, &ProgressBar::hidden())?.take(MAX_TEXT_BYTES + 1))
+        .with_context(|| cannot_read(path))?;
+    ensure!(text.len() as u64 <= MAX_TEXT_BYTES, "{} is over the limit of {} MiB", name(path), MAX_TEXT_BYTES >> 20);
+    Ok(text)
+}
+
+pub(crate) fn read_trust(path: &Path) -> Result<Trust> {
+    Trust::from_json(&read_text(path)?).with_context(|| format!("the trust file {} can't be used", name(path)))
+}
+
+pub(crate) fn cannot_read(path: &Path) -> String {
+    format!("can't read {}", name(path))
+}
+
+/// A file that is private to its owner, and takes its name only once it is whole and on disk.
+pub(crate) struct NewFile {
+    path: PathBuf,
+    draft: NamedTempFile,
+}
+
+impl NewFile {
+    pub(crate) fn create(path: &Path) -> Result<(Self, BufWriter<File>)> {
+        let draft = NamedTempFile::new_in(folder_of(path)).with_context(|| cannot_write(path))?;
+        let writer = BufWriter::with_capacity(BUFFER_BYTES, draft.as_file().try_clone()?);
+        Ok((Self { path: path.to_owned(), draft }, writer))
+    }
+
+    /// Takes the place of any file of that name, with that file's permissions.
+    pub(crate) fn replace(self, writer: BufWriter<File>) -> Result<()> {
+        if let Ok(old) = self.path.metadata() {
+            ensure!(old.is_file(), "{} isn't a plain file, so it wasn't replaced", self.path.display());
+            self.draft.as_file().set_permissions(old.permissions())?;
+        }
+        // Through a symbolic link, it is the target that the user means.
+        let path = self.path.canonicalize().unwrap_or_else(|_| self.path.clone());
+        self.finish(writer, |draft, _| draft.persist(path))
+    }
+
+    /// Fails if the name is taken.
+    pub(crate) fn keep(self, writer: BufWriter<File>) -> Result<()> {
+        self.finish(writer, |draft, path| draft.persist_noclobber(path))
+    }
+
+    fn finish(
+        self,
+        writer: BufWriter<File>,
+        name: impl FnOnce(NamedTempFile, &Path) -> Result<File, tempfile::PersistError>,
+    ) -> Result<()> {
+        let finish = || -> io::Result<()> {
+            writer.into_inner()?.sync_all()?;
+            name(self.draft, &self.path)?;
+            File::open(folder_of(&self.path))?.sync_all()
+        };
+        finish().with_context(|| cannot_write(&self.path))
+    }
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("can't write {}", path.display())
+}

@@ -1,0 +1,77 @@
+//! The `hopseal` binary: arguments and printing.
+
+mod commands;
+mod context;
+mod files;
+mod out;
+mod tree;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
+
+use crate::commands::Command;
+use crate::context::Context;
+use crate::out::{ClosedPipe, Out};
+
+/// Hops are allocated on one thread and freed on another, which the system's allocator does slowly.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// An audit trail for federations of A2A agents that proves who was entitled to extend which branch.
+#[derive(Parser)]
+#[command(
+    name = "hopseal",
+    version,
+    after_help = "\
+Exit codes: 0 done; 1 a finding; 2 bad usage, or a file or store that can't be used; 3 deliveries are still held.
+Set HOPSEAL_LOG=debug for logs on standard error."
+)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    context: Context,
+}
+
+/// How a command that ran to its end came out.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Exit {
+    Done = 0,
+    Finding = 1,
+    StillHeld = 3,
+    /// As if by SIGPIPE: the reader went away, and input may be left.
+    Interrupted = 141,
+}
+
+const UNUSABLE: u8 = 2;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let Arguments { command, context } = Arguments::parse();
+    let filter = std::env::var("HOPSEAL_LOG").ok().and_then(|filter| filter.parse().ok());
+    let logs = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
+    tracing_subscriber::registry()
+        .with(logs)
+        .with(filter.unwrap_or(Targets::new().with_target("hopseal", LevelFilter::WARN)))
+        .init();
+
+    let mut out = Out::new(context.json);
+    let result = command.run(&context, &mut out).await;
+    match (result, out.flush()) {
+        (Err(error), _) | (Ok(_), Err(error)) if !error.is::<ClosedPipe>() => {
+            out::notice(format_args!("error: {error:#}"));
+            ExitCode::from(UNUSABLE)
+        }
+        (Ok(exit), _) => ExitCode::from(exit as u8),
+        (Err(_), _) => ExitCode::SUCCESS,
+    }
+}
+
+impl Exit {
+    fn finding_if(found: bool) -> Self {
+        if found { Self::Finding } else { Self::Done }
+    }
+}

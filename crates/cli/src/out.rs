@@ -1,0 +1,118 @@
+//! Results go to standard output and the rest to standard error. Others' text stays text on a terminal.
+
+use std::fmt::{self, Display};
+use std::io::{self, BufWriter, Stdout, Write};
+
+use anyhow::Result;
+use comfy_table::{Table, presets};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
+
+pub(crate) struct Out {
+    pub(crate) json: bool,
+    stdout: BufWriter<Stdout>,
+}
+
+/// Whoever read our output has stopped, which ends a command quietly.
+#[derive(Debug)]
+pub(crate) struct ClosedPipe;
+
+impl Out {
+    pub(crate) fn new(json: bool) -> Self {
+        Self { json, stdout: BufWriter::with_capacity(1 << 16, io::stdout()) }
+    }
+
+    /// One result: `json` with `--json`, and otherwise `line`.
+    pub(crate) fn result(&mut self, json: &impl Serialize, line: impl Display) -> Result<()> {
+        if self.json { self.object(json) } else { self.line(line) }
+    }
+
+    pub(crate) fn object(&mut self, value: &impl Serialize) -> Result<()> {
+        written(
+            serde_json::to_writer(&mut self.stdout, value)
+                .map_err(io::Error::from)
+                .and_then(|()| self.stdout.write_all(b"\n")),
+        )
+    }
+
+    pub(crate) fn line(&mut self, line: impl Display) -> Result<()> {
+        self.verbatim(format_args!("{}\n", plain(line)))
+    }
+
+    /// Text that is ours, or whose parts have been through [`plain`].
+    pub(crate) fn verbatim(&mut self, text: impl Display) -> Result<()> {
+        written(write!(self.stdout, "{text}"))
+    }
+
+    pub(crate) fn table<const N: usize>(
+        &mut self,
+        header: [&str; N],
+        rows: impl IntoIterator<Item = [String; N]>,
+    ) -> Result<()> {
+        let mut table = Table::new();
+        table.load_style(presets::NOTHING).set_header(header).add_rows(rows.into_iter().map(|row| row.map(plain)));
+        table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+        self.verbatim(format_args!("{}\n", table.trim_fmt()))
+    }
+
+    pub(crate) fn flush(&mut self) -> Result<()> {
+        written(self.stdout.flush())
+    }
+}
+
+fn written(result: io::Result<()>) -> Result<()> {
+    result.map_err(|error| match error.kind() {
+        io::ErrorKind::BrokenPipe => ClosedPipe.into(),
+        _ => anyhow::Error::new(error).context("can't write to standard output"),
+    })
+}
+
+/// A line for the person, beside the results.
+pub(crate) fn notice(line: impl Display) {
+    // With standard error gone, there is nobody to tell.
+    let _ = writeln!(io::stderr(), "{}", plain(line));
+}
+
+/// Spells out what would move the cursor, start a line or reorder one.
+pub(crate) fn plain(text: impl Display) -> String {
+    let is_active = |c: char| {
+        c.is_control()
+            || matches!(c, '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    let text = text.to_string();
+    if !text.contains(is_active) {
+        return text;
+    }
+    text.chars().map(|c| if is_active(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// `1 trail`, `2 trails`.
+pub(crate) fn count(number: impl Display, one: &str, many: &str) -> String {
+    let number = number.to_string();
+    format!("{number} {}", if number == "1" { one } else { many })
+}
+
+/// A bar over this many bytes, or over a stream. It shows only on a terminal, and leaves nothing behind.
+pub(crate) fn progress(message: &'static str, bytes: Option<u64>) -> ProgressBar {
+    let (bar, template) = match bytes {
+        Some(total) => (ProgressBar::new(total), "{msg} {wide_bar} {percent}% {eta}"),
+        None => (ProgressBar::no_length(), "{spinner} {msg} {bytes}"),
+    };
+    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    bar.with_style(style).with_message(message).with_finish(ProgressFinish::AndClear)
+}
+
+/// For work whose size isn't known.
+pub(crate) fn spinner(message: &'static str) -> ProgressBar {
+    let spinner = ProgressBar::new_spinner().with_message(message).with_finish(ProgressFinish::AndClear);
+    spinner.enable_steady_tick(std::time::Duration::from_millis(100));
+    spinner
+}
+
+impl Display for ClosedPipe {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("standard output was closed")
+    }
+}
+
+impl std::error::Error for ClosedPipe {}

@@ -1,0 +1,176 @@
+//! A log whose leaves are read as records: one tenant's, or the instance's own.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use hopseal_core::{AgentId, Tenant, Timestamp, Trust};
+use hopseal_evidence::{Body, LeafError, Record};
+use hopseal_log::{Appender, Log, LogError, Packed, Stored};
+use hopseal_store::LogId;
+use rayon::prelude::*;
+use roaring::RoaringTreemap;
+
+use crate::Error;
+use crate::index::{self, Held, Keys};
+
+const INSTANCE_LOG: &str = "instance";
+const TENANT_LOG: &str = "tenant/";
+/// How many records a pass over a whole log takes at a time.
+pub(crate) const PAGE: u64 = 8192;
+/// Fewer blocks than this aren't worth waking other threads for.
+const PARALLEL_BLOCKS: usize = 16;
+
+pub(crate) struct Book {
+    pub(crate) tenant: Option<Tenant>,
+    pub(crate) log: Arc<Log>,
+}
+
+impl Book {
+    pub(crate) fn log_id(tenant: Option<&Tenant>) -> LogId {
+        LogId::new(&tenant.map_or_else(|| INSTANCE_LOG.to_owned(), |tenant| format!("{TENANT_LOG}{tenant}")))
+    }
+
+    pub(crate) fn of(log: Log) -> Result<Self, Error> {
+        let tenant = log.id().as_str().strip_prefix(TENANT_LOG).and_then(|tenant| tenant.parse().ok());
+        let book = Self { tenant, log: Arc::new(log) };
+        if *book.log.id() == Self::log_id(book.tenant.as_ref()) {
+            Ok(book)
+        } else {
+            Err(book.damaged("no instance names a log so"))
+        }
+    }
+
+    pub(crate) fn keys(&self) -> Keys<'_> {
+        Keys(self.tenant.as_ref())
+    }
+
+    pub(crate) fn damaged(&self, cause: impl ToString) -> Error {
+        LogError::Damaged { log: self.log.id().clone(), cause: cause.to_string() }.into()
+    }
+
+    /// The records at these ascending indexes, but for those that retention removed.
+    pub(crate) async fn records(&self, indexes: &[u64]) -> Result<Vec<(u64, Record)>, Error> {
+        let blocks = self.log.blocks_with(indexes).await?;
+        self.decode(&blocks, |index| indexes.binary_search(&index).is_ok())
+    }
+
+    /// The records that the index lists under one key.
+    pub(crate) async fn listed(&self, key: &[u8]) -> Result<Vec<(u64, Record)>, Error> {
+        self.records(&self.log.lists(&[key.to_vec()]).await?.concat()).await
+    }
+
+    /// How many trust records each agent has here before `size`, and where the last is.
+    pub(crate) async fn trust_records(&self, size: u64) -> Result<Vec<(AgentId, u64, u64)>, Error> {
+        let mut found = Vec::new();
+        let note = |key: &[u8], mut list: Vec<u64>| {
+            list.retain(|index| *index < size);
+            found.extend(index::agent_in(key).zip(list.last()).map(|(id, last)| (id, list.len() as u64, *last)));
+        };
+        self.log.each_list(index::AGENT, note).await?;
+        Ok(found)
+    }
+
+    /// The trust that the first `size` records leave in force.
+    pub(crate) async fn trust_at(&self, size: u64) -> Result<Trust, Error> {
+        let mut latest: Vec<_> = self.trust_records(size).await?.into_iter().map(|(.., last)| last).collect();
+        latest.sort_unstable();
+        let mut trust = Trust::default();
+        for (_, record) in self.records(&latest).await? {
+            if let Body::Trust { agent: Some(agent), .. } = record.body {
+                trust.insert(agent);
+            }
+        }
+        Ok(trust)
+    }
+
+    /// Where each trail's last record before `size` is.
+    pub(crate) async fn last_records(&self, size: u64) -> Result<RoaringTreemap, Error> {
+        let mut last = RoaringTreemap::new();
+        self.log.each_list(index::TRAIL, |_, list| last.extend(list.into_iter().rfind(|index| *index < size))).await?;
+        Ok(last)
+    }
+
+    pub(crate) async fn each_held(&self, mut each: impl FnMut(Held)) -> Result<(), Error> {
+        let keys = self.keys();
+        Ok(self
+            .log
+            .each_value(index::HELD, |key, value| keys.held_in(key, value).into_iter().for_each(&mut each))
+            .await?)
+    }
+
+    pub(crate) async fn is_unsettled(&self) -> Result<bool, Error> {
+        let mut is_marked = false;
+        self.log.each_value(index::UNSETTLED, |_, _| is_marked = true).await?;
+        Ok(is_marked)
+    }
+
+    /// A range that holds every record observed in this time, even if the clock was ever set back.
+    pub(crate) async fn span(&self, since: Option<Timestamp>, until: Option<Timestamp>) -> Result<Range<u64>, Error> {
+        let size = self.log.size();
+        if since.or(until).is_none() {
+            return Ok(0..size);
+        }
+        let hours = since.map_or(0, index::hour_of)..=until.map_or(u64::MAX, index::hour_of);
+        let (mut inside, mut outside) = (RoaringTreemap::new(), RoaringTreemap::new());
+        let sort = |key: &[u8], starts: Vec<u64>| {
+            if index::hour_in(key).is_some_and(|hour| hours.contains(&hour)) { &mut inside } else { &mut outside }
+                .extend(starts);
+        };
+        self.log.each_list(index::HOUR, sort).await?;
+        let Some((first, last)) = inside.min().zip(inside.max()) else { return Ok(0..0) };
+        Ok(first..outside.select(outside.rank(last)).unwrap_or(size).min(size))
+    }
+
+    /// Tells the index of the records that it lacks.
+    pub(crate) async fn catch_up(&self, appender: &mut Appender) -> Result<(), Error> {
+        let unindexed = self.log.unindexed();
+        if unindexed.start > unindexed.end {
+            return Err(
+                self.damaged(format!("it was cut back from at least {} records to {}", unindexed.start, unindexed.end))
+            );
+        }
+        for start in unindexed.clone().step_by(PAGE as usize) {
+            let end = unindexed.end.min(start + PAGE);
+            let records = self.records(&(start..end).collect::<Vec<_>>()).await?;
+            let bytes = records
+                .iter()
+                .filter_map(|(_, record)| record.delivery())
+                .map(|delivery| delivery.hop().footprint())
+                .sum();
+            appender.index(
+                &self.log,
+                self.keys().changes(records.iter().map(|(index, record)| (*index, record))),
+                end,
+                bytes,
+            );
+            appender.flush_if_due().await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn reindex(&self, appender: &mut Appender) -> Result<(), Error> {
+        appender.clear_index(&self.log).await?;
+        self.catch_up(appender).await?;
+        Ok(appender.flush().await?)
+    }
+
+    fn decode(&self, blocks: &[Packed], wanted: impl Fn(u64) -> bool + Sync) -> Result<Vec<(u64, Record)>, Error> {
+        let record = |(index, stored)| match stored {
+            Stored::Removed(_) => None,
+            Stored::Leaf(leaf) => {
+                Some(Record::from_leaf(&leaf).map(|record| (index, record)).map_err(|error| match error {
+                    LeafError::Version(_) => error.into(),
+                    _ => self.damaged(format!("record {index}: {error}")),
+                }))
+            }
+        };
+        let unpack =
+            |packed: &Packed| packed.unpack(&wanted)?.into_iter().filter_map(record).collect::<Result<Vec<_>, Error>>();
+        let blocks: Result<Vec<_>, _> = if blocks.len() < PARALLEL_BLOCKS {
+            blocks.iter().map(unpack).collect()
+        } else {
+            blocks.par_iter().map(unpack).collect()
+        };
+        Ok(blocks?.into_iter().flatten().collect())
+    }
+}

@@ -1,0 +1,82 @@
+//! The last stage: everything that was decided meanwhile goes into one durable commit, and only then is answered.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hopseal_evidence::{Checkpoint, Record};
+use hopseal_log::Batch;
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+
+use crate::Error;
+use crate::book::Book;
+use crate::shared::Shared;
+
+/// After this much quiet, an index that lags by more than a few records is stored.
+const IDLE: Duration = Duration::from_secs(2);
+const IDLE_LAG: u64 = 1024;
+
+pub(crate) type Acknowledge = Box<dyn FnOnce(Result<(), Error>) + Send>;
+
+#[derive(Default)]
+pub(crate) struct Commit {
+    pub(crate) records: Vec<(Arc<Book>, Vec<Record>)>,
+    pub(crate) acknowledge: Vec<Acknowledge>,
+}
+
+pub(crate) async fn run(shared: Arc<Shared>, mut commits: mpsc::UnboundedReceiver<Commit>) {
+    let mut waiting = Vec::new();
+    loop {
+        let received = timeout(IDLE, commits.recv_many(&mut waiting, usize::MAX)).await;
+        let (records, acknowledge): (Vec<_>, Vec<_>) =
+            waiting.drain(..).map(|commit| (commit.records, commit.acknowledge)).unzip();
+        // The lock is held past the answers, so that a writer that drained finds the appender at rest.
+        let mut appender = shared.appender.lock().await;
+        if shared.running().is_ok()
+            && let Err(error) = append(&shared, &mut appender, records.into_iter().flatten()).await
+        {
+            shared.stop(error);
+        }
+        acknowledge.into_iter().flatten().for_each(|acknowledge| acknowledge(shared.running()));
+
+        let is_closing = received == Ok(0);
+        let flushed = match shared.running() {
+            Ok(()) if is_closing || (received.is_err() && appender.lag() > IDLE_LAG) => appender.flush().await,
+            Ok(()) => appender.flush_if_due().await,
+            Err(_) => Ok(()),
+        };
+        if let Err(error) = flushed {
+            shared.stop(error.into());
+        }
+        if is_closing {
+            return;
+        }
+    }
+}
+
+async fn append(
+    shared: &Shared,
+    appender: &mut hopseal_log::Appender,
+    records: impl Iterator<Item = (Arc<Book>, Vec<Record>)>,
+) -> Result<(), Error> {
+    let mut batches = BTreeMap::new();
+    for (book, records) in records {
+        let batch = batches.entry(book.tenant.clone());
+        let batch = batch.or_insert_with(|| Batch { log: book.log.clone(), leaves: Vec::new(), index: Vec::new() });
+        let first = book.log.size() + batch.leaves.len() as u64;
+        batch.index.append(&mut book.keys().changes((first..).zip(&records)));
+        for record in records {
+            batch.leaves.push(record.to_leaf()?);
+        }
+    }
+    if batches.is_empty() {
+        return Ok(());
+    }
+    let identity = shared.identity();
+    let (tenants, batches): (Vec<_>, _) = batches.into_iter().unzip();
+    let sign = |at: usize, size, root| {
+        Checkpoint { origin: identity.origin(tenants[at].as_ref()), size, root }.sign(&identity.notes)
+    };
+    Ok(appender.append(batches, sign).await?)
+}

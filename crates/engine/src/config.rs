@@ -1,0 +1,41 @@
+//! What an embedding service can set.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use hopseal_core::{Timestamp, Trust};
+
+/// An instance's settings. The defaults are those of the format.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Config {
+    /// Replaces the trust on record when the instance opens. `None` keeps it.
+    pub trust: Option<Trust>,
+    /// How long a delivery stays on the quarantine list. Default: 7 days.
+    pub observation_window: Duration,
+    /// How many unverifiable deliveries one submitter may have stored each UTC day. Default: 100,000.
+    pub quota: u64,
+    /// Roughly how much memory hot trails may take. Default: 160 MiB.
+    pub cache_bytes: usize,
+    /// The instance's clock. Default: the system's.
+    pub clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            trust: None,
+            observation_window: Duration::from_secs(7 * 24 * 3600),
+            quota: 100_000,
+            cache_bytes: 160 << 20,
+            clock: Arc::new(|| SystemTime::now().into()),
+        }
+    }
+}
+
+impl Config {
+    /// The defaults, with this trust file.
+    pub fn trusting(trust: Trust) -> Self {
+        Self { trust: Some(trust), ..Self::default() }
+    }
+}

@@ -1,0 +1,70 @@
+//! Why an instance couldn't do what was asked. Quarantine and rejection are results, not errors.
+
+use std::sync::Arc;
+
+use hopseal_core::{Tenant, TrailId};
+use hopseal_evidence::{BundleError, LeafError};
+use hopseal_log::LogError;
+use hopseal_store::StoreError;
+
+/// A failure of an [`Instance`](crate::Instance).
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The store failed, or a log is damaged.
+    #[error(transparent)]
+    Log(#[from] LogError),
+    /// A write failed, so the instance can't know what is stored. Nothing more is acknowledged.
+    #[error("{0}. Nothing more is acknowledged until the instance is reopened")]
+    Stopped(Arc<Error>),
+    /// The instance was closed.
+    #[error("the instance is closed; open it again")]
+    Closed,
+    /// The keyring isn't the one that belongs to these logs.
+    #[error("the keyring and the logs don't belong together; restore both from the same backup")]
+    WrongKeyring,
+    /// A record can't be stored, or was written by a later release.
+    #[error(transparent)]
+    Record(#[from] LeafError),
+    /// A bundle can't be written.
+    #[error(transparent)]
+    Bundle(#[from] BundleError),
+    /// The tenant has no log.
+    #[error("tenant {0} has no records here; check its spelling")]
+    NoSuchTenant(Tenant),
+    /// Nothing is recorded of the trail.
+    #[error("trail {0} has no records here; check its id and its tenant")]
+    NoSuchTrail(TrailId),
+    /// A checkpoint that was given isn't one of this log as it now stands.
+    #[error("the checkpoint doesn't fit this instance's log: {0}")]
+    ForeignCheckpoint(String),
+    /// What was asked doesn't apply.
+    #[error("{0}")]
+    Request(String),
+    /// The instance's threads couldn't be started.
+    #[error("the instance can't start its threads: {0}; check the process's limits")]
+    Threads(std::io::Error),
+}
+
+impl Error {
+    /// Whether what is stored isn't what was written, as opposed to being out of reach.
+    pub fn is_damage(&self) -> bool {
+        match self {
+            Self::Log(error) => {
+                matches!(
+                    error,
+                    LogError::Damaged { .. } | LogError::Index(_) | LogError::Store(StoreError::Damaged { .. })
+                )
+            }
+            Self::Stopped(cause) => cause.is_damage(),
+            Self::WrongKeyring => true,
+            _ => false,
+        }
+    }
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        Self::Log(error.into())
+    }
+}

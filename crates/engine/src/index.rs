@@ -1,0 +1,210 @@
+//! What the index holds. It is a pure function of the records, so it can always be rebuilt.
+
+use hopseal_core::{AgentId, Hash, Hop, SEARCHABLE, Submitter, Tenant, Timestamp, TrailId, Verdict};
+use hopseal_evidence::{Body, Record};
+use hopseal_federation::Step;
+use hopseal_log::IndexChange::{self, List, Set, Term};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+/// Lists: a trail's records, an agent's trust records, and where each hour's records start.
+pub(crate) const TRAIL: &[u8] = b"T";
+pub(crate) const AGENT: &[u8] = b"A";
+pub(crate) const HOUR: &[u8] = b"C";
+/// Lists of all records of one kind.
+pub(crate) const INSTANCE_KEYS: &[u8] = b"K";
+pub(crate) const NOTES: &[u8] = b"N";
+pub(crate) const SETTLED: &[u8] = b"S";
+pub(crate) const REMOVALS: &[u8] = b"R";
+/// Values: each delivery that counts as held, and a mark while announced work is unfinished.
+pub(crate) const HELD: &[u8] = b"H";
+pub(crate) const UNSETTLED: &[u8] = b"U";
+
+const HOUR_SECONDS: u64 = 3600;
+const DAY_SECONDS: u64 = 24 * HOUR_SECONDS;
+const TENANT_SEED: u64 = 100;
+const QUOTA_SEED: u64 = 1 << 32;
+
+/// What trails can be searched by. The numbers are part of the stored index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Field {
+    /// An event's `type`.
+    Type = 0,
+    /// An event's `task_id`.
+    Task = 1,
+    /// An event's `context_id`.
+    Context = 2,
+    /// The trace id in an event's `traceparent`. A search may give the id or a whole `traceparent`.
+    Trace = 3,
+    /// An event's `principal`.
+    Principal = 4,
+    /// A hop's author, or the `agent` that its event names.
+    Agent = 5,
+    /// An event's `to`.
+    State = 6,
+}
+
+impl Field {
+    /// In the order of [`SEARCHABLE`].
+    const ALL: [Self; SEARCHABLE.len()] =
+        [Self::Type, Self::Task, Self::Context, Self::Trace, Self::Principal, Self::Agent, Self::State];
+
+    /// Whether `hop` has this value in this field.
+    pub fn matches(self, hop: &Hop, value: &str) -> bool {
+        Self::values(hop).any(|(field, other)| field == self && self.essence(other) == self.essence(value))
+    }
+
+    pub(crate) fn term(self, value: &str) -> u64 {
+        xxh3_64_with_seed(self.essence(value).as_bytes(), self as u64)
+    }
+
+    fn values(hop: &Hop) -> impl Iterator<Item = (Self, &str)> {
+        let of_event = Self::ALL.into_iter().zip(hop.searchable()).filter_map(|(field, value)| Some((field, value?)));
+        of_event.chain([(Self::Agent, hop.author().as_str())])
+    }
+
+    fn essence(self, value: &str) -> &str {
+        let trace_id = || value.get(3..35).filter(|_| value.get(2..3) == Some("-") && value.get(35..36) == Some("-"));
+        if self == Self::Trace { trace_id().unwrap_or(value) } else { value }
+    }
+}
+
+/// A delivery that counts as held.
+pub(crate) struct Held {
+    pub(crate) trail: TrailId,
+    /// When it was first seen, and [`author_mark`] of its author; `None` once it is off the list.
+    pub(crate) listed: Option<(Timestamp, u64)>,
+}
+
+/// The keys of one log's index. In the instance's own log, a trail's key also names its tenant.
+#[derive(Clone, Copy)]
+pub(crate) struct Keys<'a>(pub(crate) Option<&'a Tenant>);
+
+impl Keys<'_> {
+    pub(crate) fn trail(self, trail: &TrailId) -> Vec<u8> {
+        self.of_trail(TRAIL, trail)
+    }
+
+    /// The trail that a key of [`TRAIL`] or [`HELD`] is about.
+    pub(crate) fn trail_in(self, key: &[u8]) -> Option<TrailId> {
+        let (root, rest) = key.get(1..)?.split_first_chunk()?;
+        let tenant = self.0.cloned().or_else(|| text_in(rest)?.parse().ok())?;
+        Some(TrailId { tenant, root: Hash(*root) })
+    }
+
+    pub(crate) fn held_in(self, key: &[u8], value: &[u8]) -> Option<Held> {
+        let listed = value.split_first_chunk().and_then(|(first_seen, author)| {
+            Some((Timestamp::from_millis(u64::from_be_bytes(*first_seen)), u64::from_be_bytes(author.try_into().ok()?)))
+        });
+        Some(Held { trail: self.trail_in(key)?, listed })
+    }
+
+    /// What these records, given with their indexes, add to the index.
+    pub(crate) fn changes<'r>(self, records: impl IntoIterator<Item = (u64, &'r Record)>) -> Vec<(u64, IndexChange)> {
+        let (mut changes, mut last_hour) = (Vec::new(), None);
+        for (index, record) in records {
+            let mut add = |change| changes.push((index, change));
+            let hour = hour_of(record.observed);
+            if last_hour.replace(hour) != Some(hour) {
+                add(List([HOUR, &hour.to_be_bytes()].concat()));
+            }
+            if counts_against_quota(record) {
+                add(Term { term: quota_term(&record.submitter, record.observed), group: index });
+            }
+            record.trail().into_iter().for_each(|trail| add(List(self.trail(trail))));
+            match &record.body {
+                Body::Step { trail, number, step, .. } => self.of_step(trail, *number, step, &mut add),
+                Body::Trust { id, .. } => {
+                    add(List(agent_key(id)));
+                    if self.0.is_none() {
+                        add(Set(UNSETTLED.into(), Some(Vec::new())));
+                    }
+                }
+                Body::Removal { .. } => {
+                    [List(REMOVALS.into()), Set(UNSETTLED.into(), Some(Vec::new()))].into_iter().for_each(add)
+                }
+                Body::Settled => [List(SETTLED.into()), Set(UNSETTLED.into(), None)].into_iter().for_each(add),
+                Body::InstanceKey { .. } => add(List(INSTANCE_KEYS.into())),
+                Body::Note(_) => add(List(NOTES.into())),
+                _ => {}
+            }
+        }
+        changes
+    }
+
+    fn of_step(self, trail: &TrailId, number: u64, step: &Step, add: &mut impl FnMut(IndexChange)) {
+        let held = |number: u64, value| Set([&self.of_trail(HELD, trail)[..], &number.to_be_bytes()].concat(), value);
+        match step {
+            Step::Delivered { delivery, decision, first_seen } => {
+                let group = xxh3_64_with_seed(&trail.root.0, tenant_term(&trail.tenant));
+                Field::values(delivery.hop()).for_each(|(field, value)| add(Term { term: field.term(value), group }));
+                if self.0.is_none() {
+                    add(Term { term: tenant_term(&trail.tenant), group });
+                }
+                if decision.verdict() == Verdict::Quarantine {
+                    let listed = [first_seen.millis(), author_mark(delivery.hop().author())];
+                    add(held(number, Some(listed.map(u64::to_be_bytes).concat())));
+                }
+            }
+            Step::Redecided { of, decision } if decision.verdict() != Verdict::Quarantine => add(held(*of, None)),
+            Step::Redecided { .. } => {}
+            Step::Dismissed { of, counts, .. } => add(held(*of, counts.then(Vec::new))),
+        }
+    }
+
+    fn of_trail(self, kind: &[u8], trail: &TrailId) -> Vec<u8> {
+        match self.0 {
+            Some(_) => [kind, &trail.root.0].concat(),
+            None => [kind, &trail.root.0, trail.tenant.as_str().as_bytes(), &[0]].concat(),
+        }
+    }
+}
+
+/// An id holds no zero byte, so with one at its end no key is the start of another.
+pub(crate) fn agent_key(id: &AgentId) -> Vec<u8> {
+    [AGENT, id.as_str().as_bytes(), &[0]].concat()
+}
+
+pub(crate) fn agent_in(key: &[u8]) -> Option<AgentId> {
+    text_in(key.get(1..)?)?.parse().ok()
+}
+
+fn text_in(bytes: &[u8]) -> Option<&str> {
+    std::str::from_utf8(bytes.split(|byte| *byte == 0).next()?).ok()
+}
+
+pub(crate) fn author_mark(author: &AgentId) -> u64 {
+    xxh3_64(author.as_str().as_bytes())
+}
+
+pub(crate) fn hour_of(time: Timestamp) -> u64 {
+    time.seconds() / HOUR_SECONDS
+}
+
+pub(crate) fn hour_in(key: &[u8]) -> Option<u64> {
+    Some(u64::from_be_bytes(key.get(1..)?.try_into().ok()?))
+}
+
+pub(crate) fn day_of(time: Timestamp) -> u64 {
+    time.seconds() / DAY_SECONDS
+}
+
+/// Finds the trails that wait in the instance's log for this tenant to get its own.
+pub(crate) fn tenant_term(tenant: &Tenant) -> u64 {
+    xxh3_64_with_seed(tenant.as_str().as_bytes(), TENANT_SEED)
+}
+
+pub(crate) fn quota_term(submitter: &Submitter, time: Timestamp) -> u64 {
+    xxh3_64_with_seed(submitter.as_str().as_bytes(), QUOTA_SEED + day_of(time))
+}
+
+/// A delivery that only moved between logs was counted when it first came.
+fn counts_against_quota(record: &Record) -> bool {
+    match &record.body {
+        Body::Refusal { .. } => true,
+        Body::Step { step: Step::Delivered { decision, first_seen, .. }, .. } => {
+            !decision.signature_checked && *first_seen == record.observed
+        }
+        _ => false,
+    }
+}

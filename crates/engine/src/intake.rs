@@ -1,0 +1,208 @@
+//! The first stage: parsing and signature checks, on all cores. What queues up meanwhile shares the next batch.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use hopseal_core::{Checked, Delivery, Forged, ForgeryRate, Line, Reason, Submitter, Trust};
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
+
+use crate::shared::Shared;
+use crate::writer::{Task, Work};
+use crate::{Error, Receipt, Refusal};
+
+/// Larger batches save little more per signature.
+pub(crate) const BATCH: usize = 2048;
+
+/// A delivery to submit: parsed already, or a line for the instance to parse on its own threads.
+#[derive(Clone, Debug)]
+pub struct Input(Form);
+
+#[derive(Clone, Debug)]
+enum Form {
+    Line(Line),
+    Parsed(Delivery),
+}
+
+pub(crate) enum Job {
+    Submit(Submission<Input>),
+    Task(Task),
+}
+
+pub(crate) struct Submission<T> {
+    pub(crate) submitter: Submitter,
+    pub(crate) items: Vec<T>,
+    pub(crate) reply: Reply,
+}
+
+pub(crate) struct Reply {
+    pub(crate) receipts: oneshot::Sender<Result<Vec<Receipt>, Error>>,
+    /// Its share of the bound on everything in flight.
+    pub(crate) _room: OwnedSemaphorePermit,
+}
+
+impl Reply {
+    pub(crate) fn send(self, receipts: Result<Vec<Receipt>, Error>) {
+        // A submitter that stopped waiting changes nothing.
+        let _ = self.receipts.send(receipts);
+    }
+}
+
+pub(crate) type Screened = Result<Checked, Box<Refusal>>;
+
+/// Submissions that have been through rows 1 and 2 under `trust`.
+pub(crate) struct CheckedBatch {
+    pub(crate) trust: Arc<Trust>,
+    pub(crate) submissions: Vec<Submission<Screened>>,
+}
+
+pub(crate) struct Intake {
+    shared: Arc<Shared>,
+    /// Both ends under one lock, so that batches reach the writer in the order in which they were taken.
+    queues: Mutex<(mpsc::UnboundedReceiver<Job>, Option<mpsc::UnboundedSender<Work>>)>,
+    /// The submitters whose signatures have failed lately.
+    suspects: Mutex<HashMap<Submitter, ForgeryRate>>,
+}
+
+impl Intake {
+    pub(crate) fn new(
+        shared: Arc<Shared>,
+        jobs: mpsc::UnboundedReceiver<Job>,
+        work: mpsc::UnboundedSender<Work>,
+    ) -> Self {
+        Self { shared, queues: Mutex::new((jobs, Some(work))), suspects: Mutex::default() }
+    }
+
+    pub(crate) fn run(&self) {
+        while let Some((submissions, done)) = self.take() {
+            let trust = self.shared.trust();
+            let submissions = self.screen(submissions, &trust);
+            // If the writer is gone, dropping the replies tells the submitters.
+            let _ = done.send(CheckedBatch { trust, submissions });
+        }
+    }
+
+    fn take(&self) -> Option<(Vec<Submission<Input>>, oneshot::Sender<CheckedBatch>)> {
+        let (jobs, work) = &mut *self.queues.lock();
+        let (mut submissions, mut size, mut task) = (Vec::new(), 0, None);
+        while submissions.is_empty() {
+            let Some(first) = jobs.blocking_recv() else {
+                *work = None;
+                return None;
+            };
+            for job in [first].into_iter().chain(std::iter::from_fn(|| jobs.try_recv().ok())) {
+                match job {
+                    Job::Task(next) if submissions.is_empty() => work.as_ref()?.send(Work::Task(next)).ok()?,
+                    Job::Task(next) => task = Some(next),
+                    Job::Submit(submission) => {
+                        size += submission.items.len();
+                        submissions.push(submission);
+                    }
+                }
+                if size >= BATCH || task.is_some() {
+                    break;
+                }
+            }
+        }
+        let (done, batch) = oneshot::channel();
+        [Work::Batch(batch)]
+            .into_iter()
+            .chain(task.map(Work::Task))
+            .try_for_each(|next| work.as_ref()?.send(next).ok())?;
+        Some((submissions, done))
+    }
+
+    /// Clean submitters share one batch. A suspect's signatures are checked apart, so that it slows only itself.
+    fn screen(&self, submissions: Vec<Submission<Input>>, trust: &Trust) -> Vec<Submission<Screened>> {
+        let mut groups: HashMap<Option<Submitter>, (ForgeryRate, Vec<Delivery>)> = HashMap::default();
+        let mut parsed = Vec::with_capacity(submissions.len());
+        for Submission { submitter, items, reply } in submissions {
+            let rate = self.suspects.lock().get(&submitter).copied();
+            let group = rate.map(|_| submitter.clone());
+            let (_, deliveries) = groups.entry(group.clone()).or_insert_with(|| (rate.unwrap_or_default(), Vec::new()));
+            let items: Vec<_> =
+                items.into_iter().map(|input| input.parse().map(|delivery| deliveries.push(delivery))).collect();
+            parsed.push((group, Submission { submitter, items, reply }));
+        }
+        let mut results: HashMap<_, _> = groups
+            .into_iter()
+            .map(|(group, (rate, deliveries))| (group, trust.check_all(deliveries, rate).into_iter()))
+            .collect();
+
+        let screen = |(group, Submission { submitter, items, reply }): (_, Submission<Result<(), _>>)| {
+            let mut suspects = self.suspects.lock();
+            let mut rate = suspects.remove(&submitter).unwrap_or_default();
+            let mut results =
+                results.get_mut(&group).into_iter().flatten().inspect(|result| rate.observe(result.is_err()));
+            let screened =
+                |item: Result<(), _>| item.map_or_else(|refusal| Some(Err(refusal)), |()| results.next().map(screened));
+            let items = items.into_iter().filter_map(screened).collect();
+            if !rate.is_clean() {
+                suspects.insert(submitter.clone(), rate);
+            }
+            Submission { submitter, items, reply }
+        };
+        parsed.into_iter().map(screen).collect()
+    }
+}
+
+pub(crate) fn screened(result: Result<Checked, Forged>) -> Screened {
+    result.map_err(|forged| {
+        let cause = forged.to_string();
+        Box::new(Refusal::of(forged.0, Reason::BadSignature, cause))
+    })
+}
+
+impl Input {
+    /// Roughly the memory that it takes on its way through the instance.
+    pub(crate) fn weight(&self) -> usize {
+        512 + match &self.0 {
+            Form::Line(line) => line.bytes().map_or(0, <[u8]>::len),
+            Form::Parsed(delivery) => delivery.hop().footprint(),
+        }
+    }
+
+    fn parse(self) -> Result<Delivery, Box<Refusal>> {
+        match self.0 {
+            Form::Parsed(delivery) => Ok(delivery),
+            Form::Line(line) => line.parse().map_err(|error| {
+                Box::new(Refusal {
+                    reason: error.reason(),
+                    cause: error.to_string(),
+                    digest: line.digest(),
+                    delivery: None,
+                })
+            }),
+        }
+    }
+}
+
+impl From<Delivery> for Input {
+    fn from(delivery: Delivery) -> Self {
+        Self(Form::Parsed(delivery))
+    }
+}
+
+impl From<&Delivery> for Input {
+    fn from(delivery: &Delivery) -> Self {
+        delivery.clone().into()
+    }
+}
+
+impl From<Line> for Input {
+    fn from(line: Line) -> Self {
+        Self(Form::Line(line))
+    }
+}
+
+impl From<Vec<u8>> for Input {
+    fn from(line: Vec<u8>) -> Self {
+        Line::Bytes(line).into()
+    }
+}
+
+impl From<&str> for Input {
+    fn from(line: &str) -> Self {
+        line.as_bytes().to_vec().into()
+    }
+}

@@ -1,0 +1,39 @@
+//! A running Hopseal instance. It knows neither HTTP nor which backend it stores in.
+//!
+//! A submission passes three stages, each on threads of its own: `intake` parses and checks signatures on all cores,
+//! the `writer` decides in order, and the `committer` makes many decisions durable at once and only then answers.
+//! Queries read the durable logs, and never wait for those stages.
+
+mod book;
+mod committer;
+mod config;
+mod error;
+mod export;
+mod exposure;
+mod history;
+mod identity;
+mod index;
+mod instance;
+mod intake;
+mod proofs;
+mod query;
+mod receipt;
+mod retention;
+mod shared;
+mod staleness;
+mod verify;
+mod writer;
+
+pub use config::Config;
+pub use error::Error;
+pub use exposure::{ExposedHop, Exposure};
+pub use history::History;
+pub use identity::{InstanceKey, Rotation};
+pub use index::Field;
+pub use instance::{Instance, Pending};
+pub use intake::Input;
+pub use query::{Query, Trails};
+pub use receipt::{Receipt, Refusal};
+pub use retention::{Expired, ExpiredTrail, Hold, Retention};
+pub use staleness::TrailChange;
+pub use verify::FolderCheck;

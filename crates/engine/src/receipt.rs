@@ -1,0 +1,130 @@
+//! The answer to one submitted delivery.
+
+use std::fmt;
+
+use hopseal_core::{Branch, Decision, Delivery, Hash, Reason, Verdict};
+use hopseal_federation::Outcome;
+use serde::{Serialize, Serializer};
+
+/// What became of a delivery. By the time that it is returned, all that it tells of is on disk.
+///
+/// It displays as a sentence, and serialises with `hash`, `trail`, `branch`, `verdict` and `reason`.
+#[derive(Clone, Debug)]
+pub enum Receipt {
+    /// It was judged in its trail.
+    Decided {
+        /// The decision.
+        outcome: Outcome,
+        /// New decisions on held deliveries that it moved.
+        redecided: Vec<Outcome>,
+    },
+    /// It was refused on sight, and none of its content was stored.
+    Refused(Refusal),
+}
+
+/// A delivery that never reached its trail.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Refusal {
+    /// Why.
+    pub reason: Reason,
+    /// The cause, in words.
+    pub cause: String,
+    /// The SHA-256 of its line, or of its JWS if that could be read. It is all that the log keeps.
+    pub digest: Hash,
+    /// What it claimed to be, if it could be read.
+    pub delivery: Option<Delivery>,
+}
+
+impl Receipt {
+    /// The verdict with its reason.
+    pub fn decision(&self) -> Decision {
+        match self {
+            Self::Decided { outcome, .. } => outcome.decision,
+            Self::Refused(refusal) => refusal.decision(),
+        }
+    }
+
+    /// Accept, quarantine or reject.
+    pub fn verdict(&self) -> Verdict {
+        self.decision().verdict()
+    }
+
+    /// Why it wasn't plainly accepted.
+    pub fn reason(&self) -> Option<Reason> {
+        self.decision().reason
+    }
+
+    /// The decision in its trail, unless it was refused on sight.
+    pub fn outcome(&self) -> Option<&Outcome> {
+        match self {
+            Self::Decided { outcome, .. } => Some(outcome),
+            Self::Refused(_) => None,
+        }
+    }
+
+    /// New decisions on held deliveries that it moved.
+    pub fn redecided(&self) -> &[Outcome] {
+        match self {
+            Self::Decided { redecided, .. } => redecided,
+            Self::Refused(_) => &[],
+        }
+    }
+
+    /// Takes over the new decisions in its own tenant that came just before it.
+    pub(crate) fn after(mut self, earlier: &mut Vec<Outcome>) -> Self {
+        if let Self::Decided { outcome, redecided } = &mut self
+            && !earlier.is_empty()
+        {
+            redecided.splice(..0, earlier.extract_if(.., |other| other.trail.tenant == outcome.trail.tenant));
+        }
+        self
+    }
+}
+
+impl Refusal {
+    pub(crate) fn of(delivery: Delivery, reason: Reason, cause: String) -> Self {
+        Self { reason, cause, digest: Hash::of(&[delivery.hop().to_string().as_bytes()]), delivery: Some(delivery) }
+    }
+
+    /// A refusal blames nobody: whoever the hop names may never have seen it.
+    fn decision(&self) -> Decision {
+        Decision { reason: Some(self.reason), signature_checked: false }
+    }
+}
+
+impl fmt::Display for Receipt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Decided { outcome, .. } => outcome.fmt(f),
+            Self::Refused(Refusal { cause, delivery: None, .. }) => f.write_str(cause),
+            Self::Refused(Refusal { cause, delivery: Some(delivery), .. }) => {
+                write!(f, "hop {} on {}: {cause}", delivery.hop().hash().short(), delivery.branch())
+            }
+        }
+    }
+}
+
+impl Serialize for Receipt {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Refused<'a> {
+            hash: Option<Hash>,
+            trail: Option<Hash>,
+            branch: Option<&'a Branch>,
+            #[serde(flatten)]
+            decision: Decision,
+            digest: Hash,
+        }
+        match self {
+            Self::Decided { outcome, .. } => outcome.serialize(serializer),
+            Self::Refused(refusal) => {
+                let (delivery, decision) = (refusal.delivery.as_ref(), refusal.decision());
+                let (hash, trail) =
+                    delivery.map(|delivery| (delivery.hop().hash(), delivery.hop().trail().root)).unzip();
+                Refused { hash, trail, branch: delivery.map(Delivery::branch), decision, digest: refusal.digest }
+                    .serialize(serializer)
+            }
+        }
+    }
+}

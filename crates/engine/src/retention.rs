@@ -1,0 +1,248 @@
+//! Retention: whole trails go, their leaf hashes stay, and the removal is itself a record.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::time::Duration;
+
+use hopseal_core::{BranchStatus, Event, Hash, Submitter, Tenant, Timestamp, TrailId, Value};
+use hopseal_evidence::{Body, Record, Scope};
+use roaring::RoaringTreemap;
+use serde::Serialize;
+
+use crate::book::{Book, PAGE};
+use crate::instance::remark;
+use crate::writer::{SWEEP, Writer};
+use crate::{Error, Instance, Query, index};
+
+const POLICY: &str = "retention";
+const HOLD: &str = "hold";
+const RELEASE: &str = "release";
+
+/// A tenant's retention policy and legal holds. By default everything is kept.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Retention {
+    /// How long a trail is kept after its last record; `None` for ever.
+    pub keep: Option<Duration>,
+    /// The holds in force.
+    pub holds: Vec<Hold>,
+}
+
+/// A legal hold. While any covers a trail, retention leaves it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Hold {
+    /// The matter that it is for, by which it is released.
+    pub name: String,
+    /// The root of the trail that it covers; `None` for the whole tenant.
+    pub trail: Option<Hash>,
+    /// When it was placed.
+    pub since: Timestamp,
+}
+
+/// What retention would remove from one tenant. Making it changes nothing.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Expired {
+    /// Whose trails.
+    pub tenant: Tenant,
+    /// The trails that would go.
+    pub trails: Vec<ExpiredTrail>,
+    /// How many more are old enough, and under a hold.
+    pub held: u64,
+}
+
+/// One trail of [`Expired`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ExpiredTrail {
+    /// Which trail.
+    #[serde(flatten)]
+    pub trail: TrailId,
+    /// How it stands.
+    pub status: BranchStatus,
+    /// How many records it has.
+    pub records: u64,
+    /// When the last of them was written.
+    pub last_observed: Timestamp,
+}
+
+impl Retention {
+    /// The policy that a log's notes leave in force.
+    async fn of(book: &Book) -> Result<Self, Error> {
+        let (mut keep, mut holds) = (None, BTreeMap::new());
+        for (_, Record { observed, body, .. }) in book.listed(index::NOTES).await? {
+            let Body::Note(note) = body else { continue };
+            let (name, trail) = (
+                note.text("name").unwrap_or_default().to_owned(),
+                note.text("trail").and_then(|root| root.parse().ok()),
+            );
+            match (note.kind(), note.get("keep_seconds")) {
+                (POLICY, Some(Value::Integer(seconds))) => keep = Some(Duration::from_secs(seconds.unsigned_abs())),
+                (POLICY, _) => keep = None,
+                (HOLD, _) => drop(holds.entry((name, trail)).or_insert(observed)),
+                (RELEASE, _) => holds.retain(|(held, _), _| *held != name),
+                _ => {}
+            }
+        }
+        Ok(Self { keep, holds: holds.into_iter().map(|((name, trail), since)| Hold { name, trail, since }).collect() })
+    }
+
+    fn has_expired(&self, last_observed: Timestamp, now: Timestamp) -> bool {
+        self.keep.is_some_and(|keep| last_observed.after(keep) <= now)
+    }
+
+    fn is_held(&self, trail: &TrailId) -> bool {
+        self.holds.iter().any(|hold| hold.trail.is_none_or(|root| root == trail.root))
+    }
+}
+
+impl Instance {
+    /// A tenant's policy and holds.
+    pub async fn retention(&self, tenant: &Tenant) -> Result<Retention, Error> {
+        let _reading = self.shared().maintenance.read().await;
+        Retention::of(&*self.shared().book(tenant)?).await
+    }
+
+    /// Sets how long a tenant's trails are kept after their last record. Only [`Instance::remove`] acts on it.
+    pub async fn set_retention(
+        &self,
+        submitter: &Submitter,
+        tenant: &Tenant,
+        keep: Option<Duration>,
+    ) -> Result<(), Error> {
+        self.shared().book(tenant)?;
+        let seconds = keep.map(|keep| i64::from(u32::try_from(keep.as_secs()).unwrap_or(u32::MAX)));
+        self.note(
+            submitter,
+            tenant,
+            seconds.into_iter().fold(Event::new(POLICY), |note, seconds| note.with("keep_seconds", seconds)),
+        )
+        .await
+    }
+
+    /// Places a legal hold on one trail, or with `None` on the whole tenant. One name may cover several trails.
+    pub async fn hold(
+        &self,
+        submitter: &Submitter,
+        tenant: &Tenant,
+        name: &str,
+        trail: Option<Hash>,
+    ) -> Result<(), Error> {
+        self.shared().book(tenant)?;
+        let mut note = Event::new(HOLD).with("name", remark(name)?);
+        if let Some(root) = trail {
+            // A hold on a mistyped id would protect nothing.
+            let id = TrailId { tenant: tenant.clone(), root };
+            self.trail(&id).await?.filter(|history| history.removed.is_none()).ok_or(Error::NoSuchTrail(id))?;
+            note = note.with("trail", root.to_string());
+        }
+        self.note(submitter, tenant, note).await
+    }
+
+    /// Releases every hold of this name.
+    pub async fn release(&self, submitter: &Submitter, tenant: &Tenant, name: &str) -> Result<(), Error> {
+        if !self.retention(tenant).await?.holds.iter().any(|hold| hold.name == name) {
+            return Err(Error::Request(format!(
+                "tenant {tenant} has no hold named {name:?}; list the holds to see their names"
+            )));
+        }
+        self.note(submitter, tenant, Event::new(RELEASE).with("name", name)).await
+    }
+
+    /// The dry run: which trails the tenant's policy would remove now.
+    pub async fn expired(&self, tenant: &Tenant) -> Result<Expired, Error> {
+        let (retention, now) = (self.retention(tenant).await?, self.now());
+        let mut expired = Expired { tenant: tenant.clone(), trails: Vec::new(), held: 0 };
+        let Some(keep) = retention.keep else { return Ok(expired) };
+        let until = Timestamp::from_millis((now.millis() + 1).saturating_sub(keep.as_millis() as u64));
+        let mut old = self.trails(Query::default().tenant(tenant.clone()).observed(None, Some(until)));
+        while let Some(history) = old.next().await? {
+            let last_observed = history.records.iter().map(|(_, record)| record.observed).max().unwrap_or(now);
+            let (trail, status, records) = (history.view.id, history.view.status, history.records.len() as u64);
+            match (retention.has_expired(last_observed, now), retention.is_held(&trail)) {
+                (true, false) => expired.trails.push(ExpiredTrail { trail, status, records, last_observed }),
+                (true, true) => expired.held += 1,
+                (false, _) => {}
+            }
+        }
+        Ok(expired)
+    }
+
+    /// Streams a bundle of the expired trails to `out`. Put it on disk before calling [`Instance::remove`].
+    pub async fn archive<W: Write + Send + 'static>(&self, expired: &Expired, out: W) -> Result<W, Error> {
+        let trails = expired.trails.iter().map(|expired| expired.trail.clone()).collect();
+        Ok(self.export_trails(expired.tenant.clone(), Scope::Archive, Some(trails), out).await?.0)
+    }
+
+    /// Removes the expired trails, and returns those that went: one that has since gained a record or a hold stays.
+    /// Ingest and queries wait meanwhile.
+    pub async fn remove(&self, submitter: &Submitter, expired: Expired) -> Result<Vec<ExpiredTrail>, Error> {
+        self.shared().book(&expired.tenant)?;
+        let submitter = submitter.clone();
+        self.with_writer_alone(move |writer| Box::pin(writer.remove(submitter, expired))).await
+    }
+}
+
+impl Writer {
+    async fn remove(&mut self, submitter: Submitter, expired: Expired) -> Result<Vec<ExpiredTrail>, Error> {
+        let (book, tail) = (self.shared.book(&expired.tenant)?, self.open_log(&expired.tenant, &mut |_| {}).await?);
+        let (retention, mut removed) = (Retention::of(&book).await?, Vec::new());
+        for trails in expired.trails.chunks(2 * SWEEP) {
+            let ids: Vec<_> = trails.iter().map(|expired| expired.trail.clone()).collect();
+            for (expired, loaded) in trails.iter().zip(book.load(&ids, u64::MAX).await?) {
+                let is_due = loaded.records.iter().all(|(_, record)| retention.has_expired(record.observed, self.now));
+                if !is_due || loaded.records.len() as u64 != expired.records || retention.is_held(&expired.trail) {
+                    continue;
+                }
+                // With nothing placed, only held copies were here, and they mustn't shut out the real trail.
+                let sealed = loaded.trail.has_placed();
+                for records in loaded.records.chunks(Record::MAX_REMOVED) {
+                    let indexes = records.iter().map(|(index, _)| *index).collect();
+                    self.record(tail, &submitter, Body::Removal { trail: expired.trail.clone(), sealed, indexes });
+                }
+                self.forget(&expired.trail);
+                removed.push(expired.clone());
+            }
+            self.drain().await?;
+        }
+        if !removed.is_empty() {
+            self.finish_removal(&expired.tenant).await?;
+        }
+        Ok(removed)
+    }
+
+    /// Takes out of the blocks what the log's removal records list. It is safe to repeat after a crash.
+    pub(crate) async fn finish_removal(&mut self, tenant: &Tenant) -> Result<(), Error> {
+        let (shared, book) = (self.shared.clone(), self.shared.book(tenant)?);
+        let (mut removals, mut doomed) =
+            (book.log.lists(&[index::REMOVALS.to_vec()]).await?.concat(), RoaringTreemap::new());
+        let settled = book.log.lists(&[index::SETTLED.to_vec()]).await?.concat().pop();
+        removals.retain(|index| Some(*index) > settled);
+        for indexes in removals.chunks(PAGE as usize) {
+            for (_, record) in book.records(indexes).await? {
+                if let Body::Removal { indexes, .. } = record.body {
+                    doomed.extend(indexes);
+                }
+            }
+        }
+        {
+            let (mut appender, mut doomed) = (shared.appender.lock().await, doomed.into_iter().peekable());
+            while doomed.peek().is_some() {
+                appender
+                    .remove(
+                        &*shared.storage.repack,
+                        &book.log,
+                        &doomed.by_ref().take(PAGE as usize).collect::<Vec<_>>(),
+                    )
+                    .await?;
+            }
+            // The index still holds the removed trails' search terms.
+            book.reindex(&mut appender).await?;
+            shared.storage.repack.reclaim().await?;
+        }
+        let tail = self.open_log(tenant, &mut |_| {}).await?;
+        self.record(tail, &Submitter::INSTANCE, Body::Settled);
+        self.drain().await
+    }
+}

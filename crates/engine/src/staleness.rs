@@ -1,0 +1,76 @@
+//! What has happened to a bundle's trails since it was made.
+
+use hopseal_core::{BranchStatus, TrailId};
+use hopseal_evidence::{BundleHeader, Scope};
+use serde::Serialize;
+
+use crate::shared::Head;
+use crate::writer::SWEEP;
+use crate::{Error, Instance};
+
+/// A trail that no longer stands as a bundle shows it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct TrailChange {
+    /// Which trail.
+    #[serde(flatten)]
+    pub trail: TrailId,
+    /// Its status in the bundle; `None` if retention has removed it since.
+    pub then: Option<BranchStatus>,
+    /// Its status now; `None` likewise.
+    pub now: Option<BranchStatus>,
+    /// How many records it has gained.
+    pub new_records: u64,
+}
+
+impl TrailChange {
+    /// Whether the bundle gives another status than the instance now does.
+    pub fn status_differs(&self) -> bool {
+        self.then != self.now || self.now.is_none()
+    }
+}
+
+impl Instance {
+    /// The trails in a bundle's scope that have gained records or changed their status since it was made.
+    /// A revocation can change a status with no new record.
+    pub async fn changes_since(&self, bundle: &BundleHeader) -> Result<Vec<TrailChange>, Error> {
+        let _reading = self.shared().maintenance.read().await;
+        let snapshot = self.snapshot().await?;
+        let (Head { book, size, .. }, then) = snapshot.extending(&bundle.checkpoint).await?;
+        if book.tenant.as_ref() != Some(&bundle.tenant) {
+            return Err(Error::ForeignCheckpoint(format!("it isn't of tenant {}", bundle.tenant)));
+        }
+        let (prefix, period) = match &bundle.scope {
+            Scope::Trail(root) => {
+                (book.keys().trail(&TrailId { tenant: bundle.tenant.clone(), root: *root }), (None, None))
+            }
+            Scope::Period { since, until } => (crate::index::TRAIL.to_vec(), (*since, *until)),
+            Scope::Tenant => (crate::index::TRAIL.to_vec(), (None, None)),
+            _ => return Err(Error::Request("an archive's trails were removed, so they can't have changed".to_owned())),
+        };
+        let mut trails = Vec::new();
+        book.log
+            .each_list(&prefix, |key, list| trails.extend(list.first().copied().zip(book.keys().trail_in(key))))
+            .await?;
+        // Neighbours in the log share blocks.
+        trails.sort_unstable();
+        let ids: Vec<_> = trails.into_iter().map(|(_, id)| id).collect();
+
+        let (period, old_trust) =
+            (crate::Query::default().observed(period.0, period.1), book.trust_at(then.size).await?);
+        let mut changes = Vec::new();
+        for ids in ids.chunks(2 * SWEEP) {
+            for (old, new) in book.load(ids, then.size).await?.into_iter().zip(book.load(ids, *size).await?) {
+                let trail = new.trail.id().clone();
+                if new.removals.last().is_some_and(|(index, _)| *index >= then.size) {
+                    changes.push(TrailChange { trail, then: None, now: None, new_records: 0 });
+                } else if old.records.iter().any(|(_, record)| period.is_in_time(record.observed)) {
+                    let (then, now) = (Some(old.trail.status(&old_trust)), Some(new.trail.status(&snapshot.trust)));
+                    let change = TrailChange { trail, then, now, new_records: new.trail.steps() - old.trail.steps() };
+                    changes.extend((change.status_differs() || change.new_records > 0).then_some(change));
+                }
+            }
+        }
+        Ok(changes)
+    }
+}

@@ -1,0 +1,156 @@
+//! Checking an instance's own logs, with the auditor that also checks bundles.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use hopseal_core::{Hash, Tenant, Trust};
+use hopseal_evidence::audit::{Auditor, Content, Item, Subject};
+use hopseal_evidence::merkle::{Frontier, Subtree};
+use hopseal_evidence::{Body, Checkpoint, Finding, Record, Report};
+use hopseal_log::{Packed, STORED_HEIGHT, Stored};
+use rayon::prelude::*;
+use roaring::RoaringTreemap;
+
+use crate::book::PAGE;
+use crate::instance::off_runtime;
+use crate::shared::{Head, Snapshot};
+use crate::{Error, Instance};
+
+/// What to hold an instance's logs against, beside their own checkpoints.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct FolderCheck {
+    /// Signed checkpoints, saved earlier, that the logs must extend. Only they expose a log that was cut back.
+    pub saved: Vec<String>,
+    /// The auditor's own trust file, for a separate report on provenance.
+    pub own_trust: Option<Trust>,
+    /// Told how many records are done, and how many there are.
+    pub progress: Option<Arc<dyn Fn(u64, u64) + Send + Sync>>,
+}
+
+impl Instance {
+    /// Checks every signature, decision and tree hash of every log. Damage is a finding, not an error.
+    pub async fn verify(&self, check: FolderCheck) -> Result<Report, Error> {
+        let reading = self.shared().maintenance.clone().read_owned().await;
+        let snapshot = self.snapshot().await?;
+        off_runtime(async move {
+            let _reading = reading;
+            Verifier { snapshot: &snapshot, check: &check, done: 0, opened: BTreeSet::new() }.run().await
+        })
+        .await
+    }
+}
+
+struct Verifier<'a> {
+    snapshot: &'a Snapshot,
+    check: &'a FolderCheck,
+    done: u64,
+    /// The tenants that were given a log.
+    opened: BTreeSet<Tenant>,
+}
+
+impl Verifier<'_> {
+    async fn run(mut self) -> Result<Report, Error> {
+        let (mut report, mut saved) = (Report::default(), Vec::new());
+        for signed in &self.check.saved {
+            match self.snapshot.locate(signed) {
+                Ok((_, checkpoint)) => saved.push(checkpoint),
+                Err(problem) => report.add(Finding::new("a saved checkpoint", problem)),
+            }
+        }
+        for head in &self.snapshot.heads {
+            let name = name_of(head.book.tenant.as_ref());
+            report.merge(match self.log(head, &name, &saved).await {
+                Err(error) if error.is_damage() => Finding::new(name, error).into(),
+                other => other?,
+            });
+        }
+        for tenant in self.opened.iter().filter(|tenant| self.snapshot.head(Some(tenant)).is_err()) {
+            report.add(Finding::new(name_of(Some(tenant)), "it is gone, though the instance's own log records it"));
+        }
+        Ok(report)
+    }
+
+    async fn log(&mut self, head: &Head, name: &str, saved: &[Checkpoint]) -> Result<Report, Error> {
+        let Head { book, size, checkpoint } = head;
+        let checkpoint =
+            Checkpoint::open(checkpoint, &self.snapshot.identity.all_keys()).map_err(|error| book.damaged(error))?;
+        let mut auditor = Auditor::new(Subject {
+            place: format!("{name}, record"),
+            tenant: book.tenant.clone(),
+            saved: saved.iter().filter(|saved| saved.origin == checkpoint.origin).cloned().collect(),
+            checkpoint,
+            trust: (*self.snapshot.trust).clone(),
+            own_trust: self.check.own_trust.clone(),
+            is_whole: true,
+        });
+        let last = book.last_records(*size).await?;
+        let (mut frontier, mut wrong_node) = (Frontier::default(), None);
+        while frontier.size() < *size {
+            let range = frontier.size()..(*size).min(frontier.size() + 2 * PAGE);
+            let read = async {
+                let blocks = book.log.blocks(range.clone()).await?;
+                let unpack = |packed: &Packed| {
+                    Ok(packed
+                        .unpack(|index| range.contains(&index))?
+                        .into_iter()
+                        .map(|entry| item(entry, &last))
+                        .collect())
+                };
+                blocks.par_iter().map(unpack).collect::<Result<Vec<Vec<_>>, Error>>()
+            };
+            let (hashes, items): (Vec<_>, Vec<_>) = match read.await {
+                Err(error) if error.is_damage() => return Ok(auditor.abandon(Finding::new(name, error))),
+                other => other?.into_iter().flatten().unzip(),
+            };
+            let mut nodes: (Vec<Subtree>, Vec<Hash>) = Default::default();
+            for hash in hashes {
+                frontier.push(hash, |subtree, hash| {
+                    nodes.extend((subtree.height >= STORED_HEIGHT).then_some((subtree, hash)))
+                });
+            }
+            let stored = book.log.subtree_hashes(&nodes.0).await?;
+            wrong_node = wrong_node.or(stored
+                .iter()
+                .zip(nodes.1)
+                .position(|(stored, due)| *stored != due)
+                .map(|at| nodes.0[at]));
+
+            self.opened.extend(items.iter().filter_map(|item| match &item.record()?.body {
+                Body::LogOpened(tenant) => Some(tenant.clone()),
+                _ => None,
+            }));
+            self.done += items.len() as u64;
+            auditor.feed(items);
+            self.check
+                .progress
+                .iter()
+                .for_each(|tell| tell(self.done, self.snapshot.heads.iter().map(|head| head.size).sum()));
+        }
+        let mut report = auditor.finish(name);
+        if let Some(leaves) = wrong_node.map(Subtree::leaves) {
+            report.add(Finding::new(
+                format!("{name}, records {} to {}", leaves.start, leaves.end - 1),
+                "they don't hash to their stored tree node",
+            ));
+        }
+        Ok(report)
+    }
+}
+
+fn item((index, stored): (u64, Stored), last: &RoaringTreemap) -> (Hash, Item) {
+    let leaf = stored.hash();
+    let content = match stored {
+        Stored::Removed(_) => Content::Gap { end: index + 1, hashes: vec![leaf] },
+        Stored::Leaf(bytes) => Content::Record {
+            leaf,
+            record: Record::from_leaf(&bytes).map_err(|error| error.to_string()),
+            last: last.contains(index),
+        },
+    };
+    (leaf, Item { at: index, content })
+}
+
+fn name_of(tenant: Option<&Tenant>) -> String {
+    tenant.map_or_else(|| "the instance's log".to_owned(), |tenant| format!("tenant {tenant}'s log"))
+}

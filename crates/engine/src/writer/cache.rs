@@ -1,0 +1,105 @@
+//! Hot trails, bounded by bytes. A trail leaves only once its records are durable, so a cold one loads whole.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hashlink::LruCache;
+use hopseal_core::{Submitter, TrailId, Trust};
+use hopseal_federation::{Changes, Outcome, Trail};
+
+use super::{TailId, Writer};
+use crate::Error;
+
+pub(super) struct Cache {
+    trails: LruCache<TrailId, Box<Hot>, foldhash::fast::RandomState>,
+    budget: usize,
+    bytes: usize,
+    /// Counts trims. What was used since the last one stays, or a trail larger than the budget would thrash.
+    round: u64,
+}
+
+pub(super) struct Hot {
+    pub(super) trail: Trail,
+    pub(super) is_sealed: bool,
+    tail: TailId,
+    /// The size that its log must reach for all of it to be durable.
+    durable_at: u64,
+    round: u64,
+}
+
+impl Cache {
+    pub(super) fn new(budget: usize) -> Self {
+        Self { trails: LruCache::with_hasher(usize::MAX, Default::default()), budget, bytes: 0, round: 0 }
+    }
+
+    pub(super) fn peek(&self, id: &TrailId) -> Option<&Hot> {
+        self.trails.peek(id).map(Box::as_ref)
+    }
+}
+
+impl Writer {
+    /// Makes these trails hot until the next trim, with one look-up for each log.
+    pub(super) async fn warm(&mut self, ids: impl IntoIterator<Item = TrailId>) -> Result<(), Error> {
+        let mut cold: BTreeMap<TailId, BTreeSet<TrailId>> = BTreeMap::new();
+        for id in ids {
+            let home = self.home(&id.tenant);
+            match self.cache.trails.get_mut(&id) {
+                Some(hot) if hot.tail == home => hot.round = self.cache.round,
+                // Also a trail that was cached before its tenant got a log.
+                _ => {
+                    self.forget(&id);
+                    cold.entry(home).or_default().insert(id);
+                }
+            }
+        }
+        for (tail, ids) in cold {
+            self.read_revisions(tail).await?;
+            for loaded in self.book(tail).load(&Vec::from_iter(ids), u64::MAX).await? {
+                let hot = Hot {
+                    is_sealed: loaded.is_sealed(),
+                    trail: loaded.trail,
+                    tail,
+                    durable_at: 0,
+                    round: self.cache.round,
+                };
+                self.cache.bytes += hot.trail.footprint();
+                self.cache.trails.insert(hot.trail.id().clone(), Box::new(hot));
+            }
+        }
+        Ok(())
+    }
+
+    /// Changes a hot trail and records the steps. Returns what `change` does, and the new decisions on held deliveries.
+    pub(super) fn change<T>(
+        &mut self,
+        id: &TrailId,
+        (submitter, remark): (&Submitter, &str),
+        change: impl FnOnce(&mut Trail, &Trust, &mut Changes) -> T,
+    ) -> (T, Vec<Outcome>) {
+        let hot = self.cache.trails.peek_mut(id).expect("a trail is warmed before it is changed");
+        let (mut changes, before) = (Changes::default(), hot.trail.footprint());
+        let result = change(&mut hot.trail, &self.trust, &mut changes);
+        self.cache.bytes = self.cache.bytes + hot.trail.footprint() - before;
+        let tail = hot.tail;
+        if !changes.steps.is_empty() {
+            hot.durable_at = self.tails[tail.0].size + changes.steps.len() as u64;
+        }
+        self.record_steps(tail, id, submitter, &mut changes.steps, remark);
+        (result, changes.redecided)
+    }
+
+    /// Drops a trail whose records no longer add up to its cached state. The caller drains before it is used again.
+    pub(crate) fn forget(&mut self, id: &TrailId) {
+        self.cache.bytes -= self.cache.trails.remove(id).map_or(0, |hot| hot.trail.footprint());
+    }
+
+    pub(super) fn trim_cache(&mut self) {
+        while self.cache.bytes > self.cache.budget
+            && let Some((id, hot)) = self.cache.trails.iter().next()
+            && hot.round < self.cache.round
+            && hot.durable_at <= self.tails[hot.tail.0].book.log.size()
+        {
+            self.forget(&id.clone());
+        }
+        self.cache.round += 1;
+    }
+}

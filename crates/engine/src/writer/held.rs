@@ -1,0 +1,81 @@
+//! Taking deliveries off the quarantine list, by time or by hand.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use hopseal_core::{Submitter, Timestamp, TrailId, Verdict};
+use hopseal_federation::{Dismissal, Step};
+
+use super::{SWEEP, TailId, Writer};
+use crate::Error;
+use crate::index::Held;
+
+/// A steady trickle of expiries would otherwise have each batch scan the quarantine.
+const EXPIRY_PAUSE: Duration = Duration::from_secs(60);
+
+impl Writer {
+    pub(super) async fn expire_if_due(&mut self) -> Result<(), Error> {
+        let window = self.shared.config.observation_window;
+        let is_due = self.oldest_listed.is_some_and(|oldest| oldest.after(window) < self.now);
+        if !is_due || self.now < self.last_expiry.after(EXPIRY_PAUSE) {
+            return Ok(());
+        }
+        self.drain().await?;
+        let cutoff = Timestamp::from_millis(self.now.millis().saturating_sub(window.as_millis() as u64));
+        let mut oldest = None;
+        for tail in self.tail_ids() {
+            let is_expired = |held: &Held| match held.listed {
+                Some((first_seen, _)) if first_seen >= cutoff => {
+                    oldest = Some(oldest.map_or(first_seen, |oldest: Timestamp| oldest.min(first_seen)));
+                    false
+                }
+                listed => listed.is_some(),
+            };
+            for ids in self.trails_holding(tail, is_expired).await?.chunks(SWEEP) {
+                self.warm(ids.to_vec()).await?;
+                for id in ids {
+                    self.change(id, (&Submitter::INSTANCE, ""), |trail, _, changes| trail.expire(cutoff, changes));
+                }
+                self.drain().await?;
+            }
+        }
+        (self.oldest_listed, self.last_expiry) = (oldest, self.now);
+        Ok(())
+    }
+
+    pub(crate) async fn discard(
+        &mut self,
+        submitter: Submitter,
+        id: TrailId,
+        number: u64,
+        remark: String,
+    ) -> Result<(), Error> {
+        self.warm([id.clone()]).await?;
+        let (result, _) = self.change(&id, (&submitter, &remark), |trail, _, changes| {
+            trail.dismiss(number, Dismissal::Discarded, changes)
+        });
+        result.map_err(|error| Error::Request(format!("nothing was discarded from trail {id}: {error}")))
+    }
+
+    pub(super) fn note_listed(&mut self, step: &Step) {
+        if let Step::Delivered { decision, first_seen, .. } = step
+            && decision.verdict() == Verdict::Quarantine
+        {
+            self.oldest_listed = Some(self.oldest_listed.map_or(*first_seen, |oldest| oldest.min(*first_seen)));
+        }
+    }
+
+    /// The trails of a log with a durably held delivery that `which` picks.
+    pub(super) async fn trails_holding(
+        &self,
+        tail: TailId,
+        mut which: impl FnMut(&Held) -> bool,
+    ) -> Result<Vec<TrailId>, Error> {
+        let mut ids = BTreeSet::new();
+        // The instance's own index goes on listing what has since moved to a tenant's log.
+        let pick =
+            |held: Held| ids.extend((self.home(&held.trail.tenant) == tail && which(&held)).then_some(held.trail));
+        self.book(tail).each_held(pick).await?;
+        Ok(Vec::from_iter(ids))
+    }
+}

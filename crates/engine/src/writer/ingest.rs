@@ -1,0 +1,127 @@
+//! Deciding a batch of submissions.
+
+use std::sync::Arc;
+
+use hopseal_core::{Checked, ForgeryRate, Reason, Standing, Submitter, Timestamp};
+use hopseal_evidence::Body;
+use hopseal_federation::Outcome;
+
+use super::Writer;
+use crate::committer::Acknowledge;
+use crate::intake::{CheckedBatch, Screened, Submission, screened};
+use crate::{Error, Receipt, Refusal};
+
+impl Writer {
+    pub(super) async fn ingest(&mut self, mut batch: CheckedBatch) {
+        self.now = self.shared.now();
+        if !Arc::ptr_eq(&batch.trust, &self.trust) {
+            batch.submissions.iter_mut().for_each(|submission| self.check_again(&mut submission.items));
+        }
+        let mut moved = self.prepare(&batch.submissions).await.map_err(|error| self.shared.stop(error));
+        let mut acknowledge: Vec<Acknowledge> = Vec::new();
+        for Submission { submitter, items, reply } in batch.submissions {
+            // Once the instance has stopped, the committer answers with the cause.
+            let mut receipts = Vec::with_capacity(items.len());
+            if let Ok(moved) = &mut moved {
+                receipts.extend(items.into_iter().map(|item| self.decide(&submitter, item).after(moved)));
+            }
+            acknowledge.push(Box::new(move |durable| reply.send(durable.map(|()| receipts))));
+        }
+        self.hand_over(acknowledge);
+        self.trim_cache();
+    }
+
+    /// The trust changed while these were being checked.
+    fn check_again(&self, items: &mut [Screened]) {
+        let delivery = |item: &Screened| match item {
+            Ok(checked) => Some(checked.delivery().clone()),
+            Err(refusal) => refusal.delivery.clone(),
+        };
+        let results = self.trust.check_all(items.iter().filter_map(delivery).collect(), ForgeryRate::default());
+        for (item, result) in items.iter_mut().filter(|item| delivery(item).is_some()).zip(results) {
+            *item = screened(result);
+        }
+    }
+
+    /// Does all the reading that the batch needs, so that deciding it can't fail halfway.
+    ///
+    /// Returns the new decisions on held deliveries that moved into a tenant's new log.
+    async fn prepare(&mut self, submissions: &[Submission<Screened>]) -> Result<Vec<Outcome>, Error> {
+        self.shared.running()?;
+        self.expire_if_due().await?;
+        let all_checked = || submissions.iter().flat_map(|submission| submission.items.iter().flatten());
+        let mut moved = Vec::new();
+        for checked in all_checked() {
+            if self.needs_log(checked) {
+                self.open_log(checked.delivery().hop().tenant(), &mut |outcome| moved.push(outcome)).await?;
+            }
+        }
+        self.warm(all_checked().map(|checked| checked.delivery().hop().trail()).collect::<Vec<_>>()).await?;
+        for submission in submissions {
+            if submission
+                .items
+                .iter()
+                .any(|item| item.as_ref().is_ok_and(|checked| self.may_count(checked)) || item.is_err())
+            {
+                self.read_quota(&submission.submitter).await?;
+            }
+        }
+        Ok(moved)
+    }
+
+    fn may_count(&self, checked: &Checked) -> bool {
+        checked.standing() == Standing::UnknownKey || self.is_sealed(checked)
+    }
+
+    fn is_sealed(&self, checked: &Checked) -> bool {
+        self.cache.peek(&checked.delivery().hop().trail()).is_some_and(|hot| hot.is_sealed)
+    }
+
+    fn decide(&mut self, submitter: &Submitter, item: Screened) -> Receipt {
+        let checked = match item {
+            Ok(checked) => checked,
+            Err(refusal) => return self.refuse(submitter, *refusal),
+        };
+        if self.is_sealed(&checked) {
+            let cause = format!(
+                "retention has removed trail {}, and it can't be written again",
+                checked.delivery().hop().trail()
+            );
+            return self.refuse(submitter, Refusal::of(checked.delivery().clone(), Reason::TrailRemoved, cause));
+        }
+        let is_repeat =
+            || self.cache.peek(&checked.delivery().hop().trail()).is_some_and(|hot| hot.trail.is_repeat(&checked));
+        if checked.standing() == Standing::UnknownKey && !is_repeat() && !self.spend_quota(submitter) {
+            let refusal =
+                Refusal::of(checked.delivery().clone(), Reason::UnknownSigner, "its key isn't known".to_owned());
+            return self.over_quota(submitter, refusal);
+        }
+        self.admit(submitter, checked, self.now)
+    }
+
+    /// Decides a delivery whose trail is hot, after recording the trust that this consults.
+    pub(super) fn admit(&mut self, submitter: &Submitter, checked: Checked, first_seen: Timestamp) -> Receipt {
+        let hop = checked.delivery().hop();
+        let id = hop.trail();
+        self.record_author(self.home(&id.tenant), hop.author());
+        let (outcome, redecided) =
+            self.change(&id, (submitter, ""), |trail, trust, changes| trail.admit(checked, first_seen, trust, changes));
+        Receipt::Decided { outcome, redecided }
+    }
+
+    fn refuse(&mut self, submitter: &Submitter, refusal: Refusal) -> Receipt {
+        if !self.spend_quota(submitter) {
+            return self.over_quota(submitter, refusal);
+        }
+        self.record_own(submitter, Body::Refusal { digest: refusal.digest, reason: refusal.reason });
+        Receipt::Refused(refusal)
+    }
+
+    fn over_quota(&self, submitter: &Submitter, refusal: Refusal) -> Receipt {
+        let (cause, quota) = (refusal.cause, self.shared.config.quota);
+        let cause = format!(
+            "{cause}; it wasn't stored, since {submitter} is past today's {quota} deliveries that can't be verified"
+        );
+        Receipt::Refused(Refusal { reason: Reason::QuotaExceeded, cause, ..refusal })
+    }
+}

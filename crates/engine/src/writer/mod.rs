@@ -1,0 +1,218 @@
+//! The middle stage, and the only one that changes trails. It decides in order, and hands records to the committer.
+
+mod cache;
+mod held;
+mod ingest;
+mod quota;
+mod tenants;
+mod trust;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use futures_util::future::BoxFuture;
+use hopseal_core::{AgentId, Submitter, Tenant, Timestamp, TrailId, Trust};
+use hopseal_evidence::{Body, Record};
+use hopseal_federation::Step;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
+
+use self::cache::Cache;
+use self::quota::Quota;
+use crate::Error;
+use crate::book::Book;
+use crate::committer::{Acknowledge, Commit};
+use crate::intake::CheckedBatch;
+use crate::shared::Shared;
+
+/// How often an idle writer looks at the clock.
+const TICK: Duration = Duration::from_secs(10);
+/// How many trails a sweep loads and commits at a time.
+pub(crate) const SWEEP: usize = 512;
+
+/// Anything but ingest. It runs alone, with all earlier work durable.
+pub(crate) type Task = Box<dyn for<'w> FnOnce(&'w mut Writer) -> BoxFuture<'w, ()> + Send>;
+
+pub(crate) enum Work {
+    Batch(oneshot::Receiver<CheckedBatch>),
+    Task(Task),
+}
+
+/// A log, by its place in [`Writer::tails`].
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct TailId(usize);
+
+const OWN: TailId = TailId(0);
+
+/// The end of a log, with the records that aren't durable yet.
+struct Tail {
+    book: Arc<Book>,
+    size: u64,
+    pending: Option<Vec<Record>>,
+    /// How many trust records each agent has in this log; read on first use.
+    revisions: Option<HashMap<AgentId, u64>>,
+}
+
+pub(crate) struct Writer {
+    pub(crate) shared: Arc<Shared>,
+    /// The observation time of what is being recorded.
+    pub(crate) now: Timestamp,
+    trust: Arc<Trust>,
+    /// The tenants that the trust file names.
+    named: foldhash::HashSet<Tenant>,
+    tails: Vec<Tail>,
+    by_tenant: HashMap<Tenant, TailId>,
+    touched: Vec<TailId>,
+    /// The size that the instance's own log must reach for every trail that waits there to be in its index.
+    waiting_at: u64,
+    cache: Cache,
+    quota: Quota,
+    /// No listed delivery was first seen before this.
+    oldest_listed: Option<Timestamp>,
+    last_expiry: Timestamp,
+    commits: mpsc::UnboundedSender<Commit>,
+}
+
+impl Writer {
+    pub(crate) fn new(shared: Arc<Shared>, commits: mpsc::UnboundedSender<Commit>) -> Self {
+        let trust = shared.trust();
+        let mut writer = Self {
+            now: shared.now(),
+            named: trust::named_tenants(&trust),
+            trust,
+            tails: Vec::new(),
+            by_tenant: HashMap::default(),
+            touched: Vec::new(),
+            waiting_at: 0,
+            cache: Cache::new(shared.config.cache_bytes),
+            quota: Quota::default(),
+            oldest_listed: Some(Timestamp::default()),
+            last_expiry: Timestamp::default(),
+            commits,
+            shared,
+        };
+        for book in writer.shared.books() {
+            writer.add_tail(book);
+        }
+        writer
+    }
+
+    pub(crate) async fn run(mut self, mut work: mpsc::UnboundedReceiver<Work>) {
+        loop {
+            match timeout(TICK, work.recv()).await {
+                Ok(None) => return,
+                Ok(Some(Work::Task(task))) => task(&mut self).await,
+                Ok(Some(Work::Batch(batch))) => match batch.await {
+                    Ok(batch) => self.ingest(batch).await,
+                    Err(_) => drop(self.shared.stop(Error::Closed)),
+                },
+                Err(_idle) => {
+                    self.now = self.shared.now();
+                    if let Err(error) = self.expire_if_due().await {
+                        self.shared.stop(error);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Starts a new store, or finishes what a crash interrupted; then applies the configured trust.
+    pub(crate) async fn start(&mut self) -> Result<(), Error> {
+        if self.shared.own.log.size() == 0 {
+            self.record_own(&Submitter::INSTANCE, self.shared.identity().announcement());
+        }
+        for book in self.shared.books() {
+            match (book.is_unsettled().await?, &book.tenant) {
+                (false, _) => {}
+                (true, None) => self.reconsider_held(&Submitter::INSTANCE, None, &mut |_| {}).await?,
+                (true, Some(tenant)) => self.finish_removal(tenant).await?,
+            }
+        }
+        let trust = self.shared.config.trust.clone().unwrap_or_else(|| (*self.trust).clone());
+        self.change_trust(Submitter::INSTANCE, trust, &mut |_| {}).await?;
+        self.expire_if_due().await
+    }
+
+    /// Adds a record to the instance's own log.
+    pub(crate) fn record_own(&mut self, submitter: &Submitter, body: Body) {
+        self.record(OWN, submitter, body);
+    }
+
+    /// Adds a record to a log. It is durable after the next [`Writer::drain`].
+    pub(crate) fn record(&mut self, tail: TailId, submitter: &Submitter, body: Body) {
+        let record = Record { observed: self.now, submitter: submitter.clone(), body };
+        self.touch(tail).push(record);
+        self.tails[tail.0].size += 1;
+    }
+
+    /// Has every log's checkpoint signed anew with the next commit.
+    pub(crate) fn touch_every_log(&mut self) {
+        for tail in self.tail_ids() {
+            self.touch(tail);
+        }
+    }
+
+    /// Waits until everything recorded so far is durable.
+    pub(crate) async fn drain(&mut self) -> Result<(), Error> {
+        let (done, durable) = oneshot::channel();
+        self.hand_over(vec![Box::new(|result| drop(done.send(result)))]);
+        durable.await.map_err(|_| Error::Closed)??;
+        self.trim_cache();
+        Ok(())
+    }
+
+    fn record_steps(
+        &mut self,
+        tail: TailId,
+        trail: &TrailId,
+        submitter: &Submitter,
+        steps: &mut Vec<(u64, Step)>,
+        remark: &str,
+    ) {
+        for (number, step) in steps.drain(..) {
+            self.note_listed(&step);
+            self.record(tail, submitter, Body::Step { trail: trail.clone(), number, step, remark: remark.to_owned() });
+            if tail == OWN {
+                self.waiting_at = self.tails[OWN.0].size;
+            }
+        }
+    }
+
+    fn hand_over(&mut self, acknowledge: Vec<Acknowledge>) {
+        let take = |tail: TailId| {
+            let tail = &mut self.tails[tail.0];
+            (tail.book.clone(), tail.pending.take().unwrap_or_default())
+        };
+        let records = self.touched.drain(..).map(take).collect();
+        // If the committer is gone, dropping the acknowledgements tells those who wait.
+        let _ = self.commits.send(Commit { records, acknowledge });
+    }
+
+    fn touch(&mut self, tail: TailId) -> &mut Vec<Record> {
+        self.tails[tail.0].pending.get_or_insert_with(|| {
+            self.touched.push(tail);
+            Vec::new()
+        })
+    }
+
+    fn add_tail(&mut self, book: Arc<Book>) -> TailId {
+        let id = TailId(self.tails.len());
+        self.by_tenant.extend(book.tenant.clone().map(|tenant| (tenant, id)));
+        self.tails.push(Tail { size: book.log.size(), book, pending: None, revisions: None });
+        id
+    }
+
+    fn tail_ids(&self) -> impl Iterator<Item = TailId> + use<> {
+        (0..self.tails.len()).map(TailId)
+    }
+
+    fn book(&self, tail: TailId) -> Arc<Book> {
+        self.tails[tail.0].book.clone()
+    }
+
+    /// The log where this tenant's trails are.
+    fn home(&self, tenant: &Tenant) -> TailId {
+        self.by_tenant.get(tenant).copied().unwrap_or(OWN)
+    }
+}

@@ -1,0 +1,147 @@
+//! Recording trust where it is used, and deciding held deliveries again when it changes.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use hopseal_core::{Agent, AgentId, Standing, Submitter, Tenant, Tenants, TrailId, Trust};
+use hopseal_evidence::Body;
+
+use super::tenants::Report;
+use super::{OWN, SWEEP, TailId, Writer};
+use crate::{Error, index};
+
+pub(super) fn named_tenants(trust: &Trust) -> HashSet<Tenant> {
+    let named = trust.agents().into_iter().filter_map(|agent| match agent.tenants() {
+        Tenants::Only(tenants) => Some(tenants),
+        Tenants::All => None,
+    });
+    named.flatten().cloned().collect()
+}
+
+impl Writer {
+    /// Replaces the trust. The instance itself stays a member.
+    pub(crate) async fn change_trust(
+        &mut self,
+        submitter: Submitter,
+        mut trust: Trust,
+        report: Report<'_>,
+    ) -> Result<(), Error> {
+        trust.insert(self.shared.identity().member(&self.trust)?);
+        let (old, new) = (self.trust.clone(), Arc::new(trust));
+        let ids = old.agents().into_iter().chain(new.agents()).map(|agent| agent.id());
+        let changed: BTreeSet<_> = ids.filter(|id| old.agent(id) != new.agent(id)).collect();
+        if changed.is_empty() {
+            return Ok(());
+        }
+        tracing::info!(agents = changed.len(), "the trust changes");
+        for tail in self.tail_ids() {
+            self.read_revisions(tail).await?;
+        }
+        (self.named, self.trust) = (named_tenants(&new), new.clone());
+        self.shared.set_trust(new.clone());
+        // One commit holds every log's share, so a crash can interrupt only the re-decisions.
+        for tail in self.tail_ids() {
+            for id in &changed {
+                if tail == OWN
+                    || (self.has_recorded(tail, id)
+                        && self.as_seen_by(tail, &old, id) != self.as_seen_by(tail, &new, id))
+                {
+                    self.record_trust(tail, &submitter, id);
+                }
+            }
+        }
+        self.drain().await?;
+        self.reconsider_held(&submitter, Some(changed.into_iter().map(index::author_mark).collect()), report).await
+    }
+
+    /// Decides again what is held from these authors, or from anyone, and marks the change of trust as settled.
+    pub(super) async fn reconsider_held(
+        &mut self,
+        submitter: &Submitter,
+        authors: Option<HashSet<u64>>,
+        report: Report<'_>,
+    ) -> Result<(), Error> {
+        for tail in self.tail_ids() {
+            let is_affected = |held: &index::Held| {
+                authors.as_ref().zip(held.listed).is_none_or(|(authors, (_, author))| authors.contains(&author))
+            };
+            for ids in self.trails_holding(tail, is_affected).await?.chunks(SWEEP) {
+                if tail == OWN {
+                    self.open_vouched_logs(ids, report).await?;
+                }
+                self.warm(ids.to_vec()).await?;
+                ids.iter().for_each(|id| self.reconsider(submitter, id, report));
+                self.drain().await?;
+            }
+        }
+        self.record_own(submitter, Body::Settled);
+        self.drain().await
+    }
+
+    fn reconsider(&mut self, submitter: &Submitter, id: &TrailId, report: Report<'_>) {
+        let held = self.cache.peek(id).into_iter().flat_map(|hot| hot.trail.held());
+        for author in held.map(|delivery| delivery.hop().author().clone()).collect::<BTreeSet<_>>() {
+            self.record_author(self.home(&id.tenant), &author);
+        }
+        self.change(id, (submitter, ""), |trail, trust, changes| trail.reconsider(trust, changes))
+            .1
+            .into_iter()
+            .for_each(report);
+    }
+
+    /// Nothing may be placed in the instance's own log, so tenants that the new trust vouches for get theirs first.
+    async fn open_vouched_logs(&mut self, ids: &[TrailId], report: Report<'_>) -> Result<(), Error> {
+        self.warm(ids.to_vec()).await?;
+        let held = ids.iter().filter_map(|id| self.cache.peek(id)).flat_map(|hot| hot.trail.held());
+        let hopeful = held.filter(|delivery| {
+            self.named.contains(delivery.hop().tenant()) || self.trust.standing(delivery.hop()) == Standing::Good
+        });
+        for delivery in hopeful.cloned().collect::<Vec<_>>() {
+            let tenant = delivery.hop().tenant().clone();
+            if !self.by_tenant.contains_key(&tenant)
+                && self.trust.check(delivery).is_ok_and(|checked| self.needs_log(&checked))
+            {
+                self.open_log(&tenant, report).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives a log an agent's entry before the first decision there that consults it.
+    pub(super) fn record_author(&mut self, tail: TailId, author: &AgentId) {
+        if !self.has_recorded(tail, author) && self.trust.agent(author).is_some() {
+            self.record_trust(tail, &Submitter::INSTANCE, author);
+        }
+    }
+
+    pub(super) async fn read_revisions(&mut self, tail: TailId) -> Result<(), Error> {
+        if self.tails[tail.0].revisions.is_none() {
+            let records = self.book(tail).trust_records(u64::MAX).await?;
+            self.tails[tail.0].revisions = Some(records.into_iter().map(|(id, count, _)| (id, count)).collect());
+        }
+        Ok(())
+    }
+
+    fn has_recorded(&self, tail: TailId, id: &AgentId) -> bool {
+        self.tails[tail.0].revisions.as_ref().is_some_and(|revisions| revisions.contains_key(id))
+    }
+
+    fn record_trust(&mut self, tail: TailId, submitter: &Submitter, id: &AgentId) {
+        let agent = self.as_seen_by(tail, &self.trust, id);
+        let count = self.tails[tail.0].revisions.get_or_insert_default().entry(id.clone()).or_default();
+        let revision = std::mem::replace(count, *count + 1);
+        self.record(tail, submitter, Body::Trust { id: id.clone(), revision, agent });
+    }
+
+    fn as_seen_by(&self, tail: TailId, trust: &Trust, id: &AgentId) -> Option<Arc<Agent>> {
+        let agent = trust.agent(id)?;
+        Some(
+            self.tails[tail.0]
+                .book
+                .tenant
+                .as_ref()
+                .map_or_else(|| agent.clone(), |tenant| Arc::new(agent.within(tenant))),
+        )
+    }
+}

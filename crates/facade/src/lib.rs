@@ -1,0 +1,36 @@
+//! An audit trail for federations of A2A agents that proves who was entitled to extend which branch.
+//!
+//! This crate only re-exports. A service that just signs hops needs `hopseal-core` alone, and an auditor's tool
+//! `hopseal-evidence`. The features `redb` (default), `rocksdb` and `sled` choose what a [`DataFolder`] can hold.
+//!
+//! ```
+//! use hopseal::{Algorithm, Config, Delivery, Event, Instance, Reason, Signer, SigningKey, Storage, Tenants, Trust};
+//! use std::time::SystemTime;
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let a = Signer::new("https://a.example".parse()?, SigningKey::generate(Algorithm::Ed25519, "a-1".parse()?));
+//! let b = Signer::new("https://b.example".parse()?, SigningKey::generate(Algorithm::Ed25519, "b-1".parse()?));
+//! let trust: Trust = [a.member(Tenants::All)?, b.member(Tenants::All)?].into_iter().collect();
+//!
+//! // On disk, this is `DataFolder::open_or_create("hopseal-data", None)?`.
+//! let instance = Instance::open(Storage::memory(), Config::trusting(trust)).await?;
+//!
+//! let request = a.start(&"acme".parse()?, Event::new("request")).open("b", [b.id()]).sign(SystemTime::now())?;
+//! let result = b.enter(&request, "b", Event::new("result")).close().sign(SystemTime::now())?;
+//! let misplaced = Delivery::new("main/c".parse()?, result.hop().clone())?;
+//!
+//! let receipts = instance.submit_all(&"queue".parse()?, [request, result, misplaced]).await?;
+//! assert_eq!(receipts[2].reason(), Some(Reason::Replay));
+//! instance.close().await?;
+//! # Ok(())
+//! # }
+//! ```
+
+pub use hopseal_backends::*;
+pub use hopseal_core::*;
+pub use hopseal_engine::*;
+pub use hopseal_evidence as evidence;
+pub use hopseal_federation::{BranchView, DeliveryView, Dismissal, Outcome, Step, TrailView};
+pub use hopseal_store as store;
+pub use hopseal_store::Storage;

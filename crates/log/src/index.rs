@@ -1,0 +1,126 @@
+//! Reading a log's index. Memory is read before the store, so a flush in between can repeat an entry but not hide it.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use hopseal_store::Entry;
+
+use crate::lagging::{LIST, VALUE, decode_indexes, split_key, split_term};
+use crate::{Log, LogError};
+
+const PAGE: usize = 16_384;
+
+impl Log {
+    /// For each key, the records listed under it, in ascending order.
+    pub async fn lists(&self, keys: &[Vec<u8>]) -> Result<Vec<Vec<u64>>, LogError> {
+        let (mut lists, is_stored): (Vec<_>, _) = {
+            let lagging = &self.durable.read().lagging;
+            (
+                keys.iter().map(|key| lagging.lists.get(key).cloned().unwrap_or_default()).collect(),
+                lagging.records.start > 0,
+            )
+        };
+        if is_stored && !keys.is_empty() {
+            let ranges = keys.iter().map(|key| starting_with(&[&[LIST], &key[..]].concat())).collect();
+            for (list, entries) in lists.iter_mut().zip(self.store.index_scan(&self.id, ranges, usize::MAX).await?) {
+                for (key, value) in entries {
+                    self.sound(split_key(&key).and_then(|(_, base)| decode_indexes(base, &value, list)))?;
+                }
+                tidy(list);
+            }
+        }
+        Ok(lists)
+    }
+
+    /// Calls `each` once for every key that starts with `prefix`, with the records listed under it.
+    pub async fn each_list(&self, prefix: &[u8], mut each: impl FnMut(&[u8], Vec<u64>)) -> Result<(), LogError> {
+        let mut lagging = copy_prefixed(&self.durable.read().lagging.lists, prefix);
+        let mut emit = |(key, mut list): (Vec<u8>, Vec<u64>)| {
+            list.extend(lagging.remove(&key).unwrap_or_default());
+            tidy(&mut list);
+            each(&key, list);
+        };
+        let mut current: Option<(Vec<u8>, Vec<u64>)> = None;
+        self.each_stored(&[&[LIST], prefix].concat(), |(stored, value)| {
+            let (key, base) = split_key(&stored)?;
+            current.take_if(|(listed, _)| listed != key).map(&mut emit);
+            decode_indexes(base, &value, &mut current.get_or_insert_with(|| (key.to_vec(), Vec::new())).1)
+        })
+        .await?;
+        current.map(&mut emit);
+        lagging.into_iter().for_each(|(key, list)| each(&key, list));
+        Ok(())
+    }
+
+    /// Ascending records with this term: at least one of each group that has it, and very rarely one that doesn't.
+    pub async fn search(&self, term: u64) -> Result<Vec<u64>, LogError> {
+        let mut found: Vec<_> = {
+            let lagging = &self.durable.read().lagging;
+            lagging.terms.iter().filter(|(other, ..)| *other == term).map(|(.., index)| *index).collect()
+        };
+        let (bucket, check) = split_term(term);
+        self.each_stored(&bucket, |(key, value)| {
+            let (base, terms) = (split_key(&key)?.1, postcard::from_bytes::<Vec<([u8; 4], &[u8])>>(&value).ok()?);
+            terms
+                .iter()
+                .filter(|(other, _)| *other == check)
+                .try_for_each(|(_, bytes)| decode_indexes(base, bytes, &mut found))
+        })
+        .await?;
+        tidy(&mut found);
+        Ok(found)
+    }
+
+    /// Calls `each` for every value whose key starts with `prefix`.
+    pub async fn each_value(&self, prefix: &[u8], mut each: impl FnMut(&[u8], &[u8])) -> Result<(), LogError> {
+        let lagging = copy_prefixed(&self.durable.read().lagging.values, prefix);
+        self.each_stored(&[&[VALUE], prefix].concat(), |(key, value)| {
+            let key = key.get(1..)?;
+            if !lagging.contains_key(key) {
+                each(key, &value);
+            }
+            Some(())
+        })
+        .await?;
+        lagging
+            .iter()
+            .filter_map(|(key, value)| Some((key, value.as_ref()?)))
+            .for_each(|(key, value)| each(key, value));
+        Ok(())
+    }
+
+    /// `each` gives `None` for an entry that it can't read.
+    async fn each_stored(&self, prefix: &[u8], mut each: impl FnMut(Entry) -> Option<()>) -> Result<(), LogError> {
+        let mut range = starting_with(prefix);
+        while self.durable.read().lagging.records.start > 0 {
+            let page = self.store.index_scan(&self.id, vec![range.clone()], PAGE).await?.pop().unwrap_or_default();
+            let next = page.get(PAGE - 1).map(|(key, _)| [&key[..], &[0]].concat());
+            self.sound(page.into_iter().try_for_each(&mut each))?;
+            let Some(next) = next else { break };
+            range.start = next;
+        }
+        Ok(())
+    }
+
+    fn sound(&self, read: Option<()>) -> Result<(), LogError> {
+        read.ok_or_else(|| LogError::Index(self.id.clone()))
+    }
+}
+
+fn tidy(indexes: &mut Vec<u64>) {
+    indexes.sort_unstable();
+    indexes.dedup();
+}
+
+fn copy_prefixed<V: Clone>(map: &BTreeMap<Vec<u8>, V>, prefix: &[u8]) -> BTreeMap<Vec<u8>, V> {
+    let entries = map.range(prefix.to_vec()..).take_while(|(key, _)| key.starts_with(prefix));
+    entries.map(|(key, value)| (key.clone(), value.clone())).collect()
+}
+
+/// Our prefixes start with a letter, so there is always a byte to raise.
+fn starting_with(prefix: &[u8]) -> Range<Vec<u8>> {
+    let mut end = prefix.to_vec();
+    while end.pop_if(|last| *last == u8::MAX).is_some() {}
+    end.last_mut().into_iter().for_each(|last| *last += 1);
+    prefix.to_vec()..end
+}

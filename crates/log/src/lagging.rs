@@ -1,0 +1,114 @@
+//! The part of an index that is still in memory, and its stored form.
+//!
+//! A random key per record would cost more than checking its signature. So changes gather here and are written
+//! sorted, many at once; a crash loses only what can be read again from the log's tail.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+pub(crate) const LIST: u8 = b'l';
+pub(crate) const TERM: u8 = b't';
+pub(crate) const VALUE: u8 = b'v';
+/// Terms share this many stored keys per flush, so that a flush writes few keys and a search reads a thousandth.
+const BUCKET_BITS: u32 = 10;
+
+/// What one record adds to its log's index.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum IndexChange {
+    /// Lists the record under this key. No such key may be the start of another.
+    List(Vec<u8>),
+    /// Makes the record findable by a well-mixed hash. Of a group's records with one term, only some are kept.
+    Term {
+        /// What is searched for.
+        term: u64,
+        /// What the record is part of.
+        group: u64,
+    },
+    /// Sets or removes a value.
+    Set(Vec<u8>, Option<Vec<u8>>),
+}
+
+#[derive(Default)]
+pub(crate) struct Lagging {
+    /// The records that it covers. The stored index covers those before.
+    pub(crate) records: Range<u64>,
+    pub(crate) lists: BTreeMap<Vec<u8>, Vec<u64>>,
+    /// Term, group and record.
+    pub(crate) terms: Vec<(u64, u64, u64)>,
+    pub(crate) values: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
+}
+
+/// The leading bits of a term: its bucket, and 32 more that tell it from the others there.
+pub(crate) fn split_term(term: u64) -> ([u8; 3], [u8; 4]) {
+    let [high, low] = ((term >> (64 - BUCKET_BITS)) as u16).to_be_bytes();
+    ([TERM, high, low], ((term >> (32 - BUCKET_BITS)) as u32).to_be_bytes())
+}
+
+impl Lagging {
+    pub(crate) fn after(indexed: u64) -> Self {
+        Self { records: indexed..indexed, ..Self::default() }
+    }
+
+    pub(crate) fn absorb(&mut self, changes: Vec<(u64, IndexChange)>, upto: u64) {
+        for (index, change) in changes {
+            match change {
+                IndexChange::List(key) => self.lists.entry(key).or_default().push(index),
+                IndexChange::Term { term, group } => self.terms.push((term, group, index)),
+                IndexChange::Set(key, value) => drop(self.values.insert(key, value)),
+            }
+        }
+        self.records.end = upto;
+    }
+
+    /// Drops all but the first record of each group under each term.
+    pub(crate) fn sort_terms(&mut self) {
+        self.terms.sort_unstable();
+        self.terms.dedup_by_key(|(term, group, _)| (*term, *group));
+    }
+
+    /// The sorted changes to the stored index, after [`Self::sort_terms`]. Keys end in this flush's first record,
+    /// so nothing stored has to be read or rewritten.
+    pub(crate) fn to_stored(&self) -> Vec<(Vec<u8>, Option<Vec<u8>>)> {
+        let base = self.records.start;
+        let key = |kind: &[u8], key: &[u8]| [kind, key, &base.to_be_bytes()].concat();
+        let lists = self.lists.iter().map(|(list, indexes)| (key(&[LIST], list), Some(encode_indexes(base, indexes))));
+        let buckets = self.terms.chunk_by(|a, b| split_term(a.0).0 == split_term(b.0).0).map(|bucket| {
+            let terms = bucket.chunk_by(|a, b| a.0 == b.0).map(|same| {
+                let mut indexes: Vec<_> = same.iter().map(|(_, _, index)| *index).collect();
+                indexes.sort_unstable();
+                (split_term(same[0].0).1, encode_indexes(base, &indexes))
+            });
+            (key(&split_term(bucket[0].0).0, &[]), Some(encode(&terms.collect::<Vec<_>>())))
+        });
+        let values = self.values.iter().map(|(key, value)| ([&[VALUE], &key[..]].concat(), value.clone()));
+        lists.chain(buckets).chain(values).collect()
+    }
+}
+
+fn encode(value: &impl serde::Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("numbers and lists always serialise")
+}
+
+/// Ascending indexes as their differences, which are mostly one byte.
+fn encode_indexes(base: u64, indexes: &[u64]) -> Vec<u8> {
+    encode(
+        &indexes
+            .iter()
+            .scan(base, |previous, index| Some(index - std::mem::replace(previous, *index)))
+            .collect::<Vec<_>>(),
+    )
+}
+
+/// Splits a stored key into what it lists and the record that its indexes count from.
+pub(crate) fn split_key(stored: &[u8]) -> Option<(&[u8], u64)> {
+    let (key, base) = stored.get(1..)?.split_last_chunk()?;
+    Some((key, u64::from_be_bytes(*base)))
+}
+
+pub(crate) fn decode_indexes(mut index: u64, bytes: &[u8], into: &mut Vec<u64>) -> Option<()> {
+    for step in postcard::from_bytes::<Vec<u64>>(bytes).ok()? {
+        index = index.checked_add(step)?;
+        into.push(index);
+    }
+    Some(())
+}

@@ -1,0 +1,102 @@
+//! Reading a log's leaves.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use hopseal_store::{Head, LogId, Store};
+use parking_lot::RwLock;
+
+use crate::lagging::Lagging;
+use crate::{LogError, Packed, Stored};
+
+/// How many compressed bytes one read brings.
+const READ_BYTES: usize = 4 << 20;
+/// Wanted indexes this close are read in one call, since they are likely in the same block or the next.
+const NEAR: u64 = 128;
+
+/// One log, as far as it is durable.
+pub struct Log {
+    pub(crate) id: LogId,
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) durable: RwLock<Durable>,
+}
+
+pub(crate) struct Durable {
+    pub(crate) len: u64,
+    pub(crate) checkpoint: String,
+    pub(crate) lagging: Lagging,
+}
+
+impl Log {
+    /// The log with this head. Its index is whole once [`Log::unindexed`] is empty.
+    pub fn open(store: Arc<dyn Store>, head: Head) -> Self {
+        let checkpoint = String::from_utf8_lossy(&head.checkpoint).into_owned();
+        let durable = Durable { len: head.len, checkpoint, lagging: Lagging::after(head.indexed) };
+        Self { id: head.log, store, durable: RwLock::new(durable) }
+    }
+
+    /// A log that has no record yet.
+    pub fn new(store: Arc<dyn Store>, id: LogId) -> Self {
+        Self::open(store, Head { log: id, len: 0, checkpoint: Vec::new(), indexed: 0 })
+    }
+
+    /// Its name in the store.
+    pub fn id(&self) -> &LogId {
+        &self.id
+    }
+
+    /// How many records it has.
+    pub fn size(&self) -> u64 {
+        self.durable.read().len
+    }
+
+    /// Its size, with the signed checkpoint for that size.
+    pub fn head(&self) -> (u64, String) {
+        let durable = self.durable.read();
+        (durable.len, durable.checkpoint.clone())
+    }
+
+    /// The records that the index has yet to learn of, after a crash or when it was cleared.
+    pub fn unindexed(&self) -> Range<u64> {
+        let durable = self.durable.read();
+        durable.lagging.records.end..durable.len
+    }
+
+    /// Consecutive blocks from the one that holds `range.start`: at least one, and a few megabytes at most.
+    pub async fn blocks(&self, range: Range<u64>) -> Result<Vec<Packed>, LogError> {
+        let mut blocks = self.store.read(&self.id, range.clone(), READ_BYTES).await?;
+        let consecutive = blocks.windows(2).take_while(|pair| pair[0].end() == pair[1].first).count();
+        blocks.truncate(consecutive + 1);
+        if !blocks.first().is_some_and(|block| (block.first..block.end()).contains(&range.start)) {
+            return Err(self.damaged(format!("record {} is missing", range.start)));
+        }
+        Ok(blocks.into_iter().map(|block| Packed { log: self.id.clone(), block }).collect())
+    }
+
+    /// The blocks that hold these ascending indexes.
+    pub async fn blocks_with(&self, mut indexes: &[u64]) -> Result<Vec<Packed>, LogError> {
+        let mut found = Vec::new();
+        while let Some(&first) = indexes.first() {
+            let near = indexes.windows(2).take_while(|pair| pair[1] - pair[0] <= NEAR).count();
+            for packed in self.blocks(first..indexes[near] + 1).await? {
+                let held = indexes.partition_point(|index| *index < packed.block.end());
+                indexes = &indexes[held..];
+                found.extend((held > 0).then_some(packed));
+            }
+        }
+        Ok(found)
+    }
+
+    /// What is stored at these ascending indexes.
+    pub async fn read(&self, indexes: &[u64]) -> Result<Vec<(u64, Stored)>, LogError> {
+        let mut found = Vec::with_capacity(indexes.len());
+        for packed in self.blocks_with(indexes).await? {
+            found.extend(packed.unpack(|index| indexes.binary_search(&index).is_ok())?);
+        }
+        Ok(found)
+    }
+
+    pub(crate) fn damaged(&self, cause: String) -> LogError {
+        LogError::Damaged { log: self.id.clone(), cause }
+    }
+}
