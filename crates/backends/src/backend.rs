@@ -64,6 +64,10 @@ impl Backend {
         match self {
             #[cfg(feature = "redb")]
             Self::Redb => driver!(hopseal_store_redb::RedbKv),
+            #[cfg(feature = "rocksdb")]
+            Self::RocksDb => driver!(hopseal_store_rocksdb::RocksDbKv),
+            #[cfg(feature = "sled")]
+            Self::Sled => driver!(hopseal_store_sled::SledKv),
             #[allow(unreachable_patterns, reason = "a build may have every backend")]
             _ => Err(FolderError::NotCompiledIn(self)),
         }

@@ -19,6 +19,9 @@ pub enum FolderError {
     /// A copy's destination holds something already.
     #[error("{0} isn't empty; copy to a new or empty directory")]
     NotEmpty(PathBuf),
+    /// A copy's destination is its source, or lies within it.
+    #[error("{0} is within the data folder being copied; copy to a directory outside it")]
+    InsideSource(PathBuf),
     /// The folder is open elsewhere.
     #[error("the data folder {0} is in use; stop the process that has it open, or use another folder")]
     InUse(PathBuf),

@@ -10,6 +10,7 @@
 //! ```
 
 mod backend;
+mod copy;
 mod error;
 mod files;
 mod folder;
@@ -20,5 +21,6 @@ mod marker;
 mod panics;
 
 pub use backend::{Backend, UnknownBackend};
+pub use copy::CopyProgress;
 pub use error::FolderError;
 pub use folder::DataFolder;

@@ -3,9 +3,9 @@
 //! Pass a [`RedbKv`] to [`KvStore::open`](hopseal_store::kv::KvStore::open), or let `hopseal-backends` keep it in a
 //! data folder, which also guards against damaged files.
 
+mod growth;
 mod tables;
 
-use std::io::ErrorKind;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -45,6 +45,18 @@ impl RedbKv {
         Ok(Self { database: RwLock::new(Some(database)), path: path.into(), place })
     }
 
+    /// Gives the file a length from which it grows without waste, which redb notices only on opening.
+    fn align(&self, batch: &[Change]) -> Result<(), Error> {
+        if growth::needs_aligning(&self.path, batch)? {
+            let mut database = self.database.write();
+            database.take().ok_or(Error::DatabaseClosed)?.close()?;
+            let aligned = growth::align(&self.path);
+            *database = Some(builder().open(&self.path)?);
+            aligned?;
+        }
+        Ok(())
+    }
+
     fn with<T>(&self, job: impl FnOnce(&Database) -> Result<T, Error>) -> Result<T, StoreError> {
         let database = self.database.read();
         database.as_ref().ok_or(Error::DatabaseClosed).and_then(job).map_err(|error| translate(&self.place, error))
@@ -64,6 +76,7 @@ impl Kv for RedbKv {
     }
 
     fn write(&self, batch: Vec<Change>) -> Result<(), StoreError> {
+        self.align(&batch).map_err(|error| translate(&self.place, error))?;
         self.with(|database| commit(database, batch))
     }
 
@@ -114,11 +127,7 @@ fn commit(database: &Database, batch: Vec<Change>) -> Result<(), Error> {
 
 fn translate(place: &str, error: Error) -> StoreError {
     match &error {
-        Error::Io(io)
-            if matches!(io.kind(), ErrorKind::NotFound | ErrorKind::InvalidData | ErrorKind::UnexpectedEof) =>
-        {
-            StoreError::damaged(place, io)
-        }
+        Error::Io(io) => StoreError::from_io(place, io),
         Error::Corrupted(_)
         | Error::UpgradeRequired(_)
         | Error::TableDoesNotExist(_)

@@ -13,8 +13,9 @@ const ENTRIES: TableDefinition<&[u8], &[u8]> = TableDefinition::new("entries");
 /// A piece's key is its offset in an imagined run of full leaves, so it tells how much room the last leaf has.
 const PIECES: TableDefinition<u64, &[u8]> = TableDefinition::new("pieces");
 
+pub(crate) const PAGE: u64 = 4096;
 /// A page, less a leaf's header.
-const LEAF: u64 = 4096 - 4;
+const LEAF: u64 = PAGE - 4;
 /// What a leaf spends on a piece's key and length.
 const PIECE_OVERHEAD: u64 = 8 + 4;
 const MAX_INLINE: usize = 400;

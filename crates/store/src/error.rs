@@ -1,6 +1,7 @@
 //! Storage failures, the same for every backend.
 
 use std::fmt::Display;
+use std::io::{self, ErrorKind};
 
 use crate::LogId;
 
@@ -54,5 +55,13 @@ impl StoreError {
     /// The disk or the database at `place` failed.
     pub fn io(place: impl Display, cause: impl Display) -> Self {
         Self::Io { place: place.to_string(), cause: cause.to_string() }
+    }
+
+    /// Sorts a failure on a file that should be there: if it is absent, short or unreadable as data, that is damage.
+    pub fn from_io(place: impl Display, error: &io::Error) -> Self {
+        match error.kind() {
+            ErrorKind::NotFound | ErrorKind::InvalidData | ErrorKind::UnexpectedEof => Self::damaged(place, error),
+            _ => Self::io(place, error),
+        }
     }
 }

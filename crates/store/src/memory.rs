@@ -21,6 +21,19 @@ impl Storage {
 #[derive(Clone, Default)]
 pub struct MemoryKv(Arc<RwLock<BTreeMap<Vec<u8>, Vec<u8>>>>);
 
+impl MemoryKv {
+    pub(crate) fn apply(&self, batch: Vec<Change>) {
+        let mut map = self.0.write();
+        for change in batch {
+            match change {
+                Change::Put(key, value) => drop(map.insert(key, value)),
+                Change::Remove(key) => drop(map.remove(&key)),
+                Change::Clear(keys) => map.extract_if(keys, |_, _| true).for_each(drop),
+            }
+        }
+    }
+}
+
 impl Kv for MemoryKv {
     fn place(&self) -> &str {
         "memory"
@@ -31,14 +44,7 @@ impl Kv for MemoryKv {
     }
 
     fn write(&self, batch: Vec<Change>) -> Result<(), StoreError> {
-        let mut map = self.0.write();
-        for change in batch {
-            match change {
-                Change::Put(key, value) => drop(map.insert(key, value)),
-                Change::Remove(key) => drop(map.remove(&key)),
-                Change::Clear(keys) => map.extract_if(keys, |_, _| true).for_each(drop),
-            }
-        }
+        self.apply(batch);
         Ok(())
     }
 
@@ -61,10 +67,10 @@ impl View for BTreeMap<Vec<u8>, Vec<u8>> {
 
 /// A [`Keyring`] in memory. Clones share their secrets.
 #[derive(Clone, Default)]
-pub struct MemoryKeyring(
-    // Boxed, because a B-tree leaves copies of its values behind when it moves them.
-    Arc<RwLock<BTreeMap<String, Box<Zeroizing<[u8; 32]>>>>>,
-);
+pub struct MemoryKeyring(Arc<RwLock<BTreeMap<String, Secret>>>);
+
+/// Boxed, because a B-tree leaves copies of its values behind when it moves them.
+type Secret = Box<Zeroizing<[u8; 32]>>;
 
 impl Keyring for MemoryKeyring {
     fn get(&self, name: &str) -> Option<Zeroizing<[u8; 32]>> {

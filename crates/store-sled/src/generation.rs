@@ -1,0 +1,195 @@
+//! One sled database, with a file of large values beside it.
+//!
+//! sled rewrites a value each time it rewrites the page, and on opening reads all that it wrote since it last opened.
+//! So a large value is appended to the file `values`, and sled holds only its offset and length.
+
+use std::collections::HashSet;
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::thread;
+use std::time::Duration;
+
+use hopseal_store::StoreError;
+use hopseal_store::kv::{Change, View, Visitor};
+use parking_lot::Mutex;
+use sled::{Batch, Config, Db};
+
+use crate::{damage, sync, translate};
+
+/// sled counts a page at its size on disk, which is a fraction of its size in memory.
+const CACHE_BYTES: u64 = 16 << 20;
+const MAX_INLINE: usize = 1024;
+const COPY_BYTES: usize = 4 << 20;
+const VALUES: &str = "values";
+/// Holds the length of `values`. Callers never use the empty key.
+const END_KEY: &[u8] = &[];
+
+/// The last byte of an entry says what comes before it.
+const INLINE: u8 = 0;
+const SPAN: u8 = 1;
+
+pub(crate) struct Generation {
+    db: Db,
+    /// After `db`, to be dropped after it.
+    log: Log,
+    values: File,
+    end: AtomicU64,
+    synced_blobs: Mutex<HashSet<PathBuf>>,
+    retired: bool,
+    path: PathBuf,
+}
+
+impl Generation {
+    pub(crate) fn create(path: &Path) -> sled::Result<Self> {
+        fs::create_dir_all(path)?;
+        File::create_new(path.join(VALUES))?;
+        Self::start(path)
+    }
+
+    pub(crate) fn open(path: &Path) -> sled::Result<Self> {
+        // sled would start afresh.
+        if fs::metadata(path.join("db"))?.len() == 0 {
+            return Err(damage("its file db is empty").into());
+        }
+        Self::start(path)
+    }
+
+    fn start(path: &Path) -> sled::Result<Self> {
+        let values = OpenOptions::new().read(true).write(true).open(path.join(VALUES))?;
+        let log = Log(OpenOptions::new().append(true).create(true).open(path.join("db"))?);
+        // With no flusher thread, sled moves pages only during our writes, each of which we sync.
+        let db = Config::new().path(path).cache_capacity(CACHE_BYTES).flush_every_ms(None).open()?;
+        let end = db.get(END_KEY)?.and_then(|end| end.first_chunk().copied()).map_or(0, u64::from_be_bytes);
+        if values.metadata()?.len() < end {
+            return Err(damage("its file of values is cut short").into());
+        }
+        for part in fs::read_dir(path)? {
+            sync(&part?.path())?;
+        }
+        sync(path)?;
+        Ok(Self { db, log, values, end: end.into(), synced_blobs: Mutex::default(), retired: false, path: path.into() })
+    }
+
+    /// Makes sled's batch, and syncs the large values first, since sled may write a batch out at any time.
+    pub(crate) fn prepare(&self, changes: Vec<Change>) -> sled::Result<Batch> {
+        if self.retired {
+            return Err(io::Error::other("reclaiming space failed part way").into());
+        }
+        let start = self.end.load(Relaxed);
+        let (mut batch, mut large) = (Batch::default(), Vec::new());
+        for change in changes {
+            match change {
+                Change::Put(key, value) if value.len() > MAX_INLINE => {
+                    let span = [start + large.len() as u64, value.len() as u64].map(u64::to_be_bytes);
+                    batch.insert(key, [span.as_flattened(), &[SPAN]].concat());
+                    large.extend(value);
+                }
+                Change::Put(key, value) => batch.insert(key, [&value[..], &[INLINE]].concat()),
+                Change::Remove(key) => batch.remove(key),
+                Change::Clear(keys) => {
+                    self.db.range(keys).keys().try_for_each(|key| key.map(|key| batch.remove(key)))?
+                }
+            }
+        }
+        if !large.is_empty() {
+            self.values.write_all_at(&large, start)?;
+            self.values.sync_data()?;
+            let end = start + large.len() as u64;
+            self.end.store(end, Relaxed);
+            batch.insert(END_KEY, &end.to_be_bytes());
+        }
+        Ok(batch)
+    }
+
+    pub(crate) fn apply(&self, batch: Batch) -> sled::Result<()> {
+        self.db.apply_batch(batch)
+    }
+
+    /// On Linux, sled's flush ends with `sync_file_range`, which reaches neither metadata nor the disk's own cache.
+    pub(crate) fn sync(&self) -> sled::Result<()> {
+        self.db.flush()?;
+        self.sync_blobs()?;
+        Ok(self.log.0.sync_data()?)
+    }
+
+    /// sled puts an oversized page in a file of its own, and never syncs it.
+    fn sync_blobs(&self) -> io::Result<()> {
+        let folder = self.path.join("blobs");
+        let blobs = fs::read_dir(&folder)?.map(|blob| Ok(blob?.path())).collect::<io::Result<HashSet<_>>>()?;
+        let mut synced = self.synced_blobs.lock();
+        if blobs != *synced {
+            for blob in blobs.difference(&synced).chain([&folder]) {
+                sync(blob).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
+            }
+            *synced = blobs;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn retire(&mut self) {
+        self.retired = true;
+    }
+
+    pub(crate) fn copy_into(&self, new: &Self) -> sled::Result<()> {
+        let (mut changes, mut bytes, mut buffer) = (Vec::new(), 0, Vec::new());
+        for entry in self.db.range([0]..) {
+            let (key, entry) = entry?;
+            let value = self.value(&entry, &mut buffer)?;
+            bytes += key.len() + value.len();
+            changes.push(Change::Put(key.to_vec(), value.to_vec()));
+            if bytes >= COPY_BYTES {
+                new.apply(new.prepare(std::mem::take(&mut changes))?)?;
+                bytes = 0;
+            }
+        }
+        new.apply(new.prepare(changes)?)
+    }
+
+    fn value<'a>(&self, entry: &'a [u8], buffer: &'a mut Vec<u8>) -> io::Result<&'a [u8]> {
+        match entry.split_last().map(|(kind, rest)| (*kind, rest, rest.as_chunks())) {
+            Some((INLINE, value, _)) => Ok(value),
+            Some((SPAN, _, (&[at, len], []))) => {
+                buffer.resize(u64::from_be_bytes(len) as usize, 0);
+                self.values.read_exact_at(buffer, u64::from_be_bytes(at))?;
+                Ok(buffer)
+            }
+            _ => Err(damage("an entry is neither a value nor a span")),
+        }
+    }
+}
+
+impl View for Generation {
+    fn scan(&self, keys: Range<&[u8]>, visit: Visitor<'_>) -> Result<(), StoreError> {
+        let mut buffer = Vec::new();
+        let scan = || -> sled::Result<()> {
+            for entry in self.db.range(keys) {
+                let (key, entry) = entry?;
+                if visit(&key, self.value(&entry, &mut buffer)?).is_break() {
+                    break;
+                }
+            }
+            Ok(())
+        };
+        scan().map_err(translate(&self.path))
+    }
+}
+
+/// Our own handle on sled's file `db`.
+struct Log(File);
+
+impl Drop for Log {
+    /// Waits, for five seconds at most, until sled's threads have let go of the file, so that it can be opened again.
+    fn drop(&mut self) {
+        for _ in 0..5000 {
+            if !matches!(self.0.try_lock(), Err(fs::TryLockError::WouldBlock)) {
+                break;
+            }
+            thread::sleep(Duration::from_millis(1));
+        }
+        let _ = self.0.unlock();
+    }
+}
