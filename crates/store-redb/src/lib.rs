@@ -6,6 +6,7 @@
 mod growth;
 mod tables;
 
+use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -45,16 +46,23 @@ impl RedbKv {
         Ok(Self { database: RwLock::new(Some(database)), path: path.into(), place })
     }
 
-    /// Gives the file a length from which it grows without waste, which redb notices only on opening.
-    fn align(&self, batch: &[Change]) -> Result<(), Error> {
-        if growth::needs_aligning(&self.path, batch)? {
-            let mut database = self.database.write();
-            database.take().ok_or(Error::DatabaseClosed)?.close()?;
-            let aligned = growth::align(&self.path);
-            *database = Some(builder().open(&self.path)?);
-            aligned?;
-        }
-        Ok(())
+    /// Closes the database, which trims the file, and opens it again after `meanwhile`. Readers wait.
+    fn reopen(&self, meanwhile: impl FnOnce(&Path) -> io::Result<()>) -> Result<(), Error> {
+        let mut database = self.database.write();
+        database.take().ok_or(Error::DatabaseClosed)?.close()?;
+        let done = meanwhile(&self.path);
+        *database = Some(builder().open(&self.path)?);
+        Ok(done?)
+    }
+
+    fn align_for(&self, batch: &[Change]) -> Result<(), Error> {
+        if growth::needs_aligning(&self.path, batch)? { self.reopen(growth::align) } else { Ok(()) }
+    }
+
+    fn compact(&self) -> Result<(), Error> {
+        self.database.write().as_mut().ok_or(Error::DatabaseClosed)?.compact(CompactionMode::Maximum)?;
+        // Compaction's commits aren't ready for a quick repair. Closing makes one that is, and that fits the file.
+        self.reopen(|_| Ok(()))
     }
 
     fn with<T>(&self, job: impl FnOnce(&Database) -> Result<T, Error>) -> Result<T, StoreError> {
@@ -76,7 +84,7 @@ impl Kv for RedbKv {
     }
 
     fn write(&self, batch: Vec<Change>) -> Result<(), StoreError> {
-        self.align(&batch).map_err(|error| translate(&self.place, error))?;
+        self.align_for(&batch).map_err(|error| translate(&self.place, error))?;
         self.with(|database| commit(database, batch))
     }
 
@@ -86,14 +94,7 @@ impl Kv for RedbKv {
     }
 
     fn reclaim(&self) -> Result<(), StoreError> {
-        let mut database = self.database.write();
-        let database = database.as_mut().ok_or(Error::DatabaseClosed);
-        let compacted = database.and_then(|database| {
-            database.compact(CompactionMode::Maximum)?;
-            // Compaction's own commits aren't ready for a quick repair.
-            commit(database, Vec::new())
-        });
-        compacted.map_err(|error| translate(&self.place, error))
+        self.compact().map_err(|error| translate(&self.place, error))
     }
 }
 

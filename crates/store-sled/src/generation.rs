@@ -18,19 +18,31 @@ use hopseal_store::kv::{Change, View, Visitor};
 use parking_lot::Mutex;
 use sled::{Batch, Config, Db};
 
-use crate::{damage, sync, translate};
+use crate::{damage, journal, sync, translate};
 
 /// sled counts a page at its size on disk, which is a fraction of its size in memory.
 const CACHE_BYTES: u64 = 16 << 20;
 const MAX_INLINE: usize = 1024;
 const COPY_BYTES: usize = 4 << 20;
 const VALUES: &str = "values";
-/// Holds the length of `values`. Callers never use the empty key.
-const END_KEY: &[u8] = &[];
+const JOURNAL: &str = "journal";
+/// A batch of more changes goes through the journal.
+const MAX_BATCH: usize = 512;
+/// Holds the length of `values`. It sorts after the callers' keys.
+const END_KEY: &[u8] = &[u8::MAX];
+/// Holds the journal's checksum while that is being applied.
+const JOURNAL_KEY: &[u8] = &[u8::MAX, 0];
 
 /// The last byte of an entry says what comes before it.
 const INLINE: u8 = 0;
 const SPAN: u8 = 1;
+
+/// A write that is ready to apply.
+pub(crate) enum Prepared {
+    Batch(Batch),
+    /// The changes, and the checksum of their journal.
+    Journalled(Vec<Change>, u32),
+}
 
 pub(crate) struct Generation {
     db: Db,
@@ -47,6 +59,7 @@ impl Generation {
     pub(crate) fn create(path: &Path) -> sled::Result<Self> {
         fs::create_dir_all(path)?;
         File::create_new(path.join(VALUES))?;
+        File::create_new(path.join(JOURNAL))?;
         Self::start(path)
     }
 
@@ -55,6 +68,7 @@ impl Generation {
         if fs::metadata(path.join("db"))?.len() == 0 {
             return Err(damage("its file db is empty").into());
         }
+        fs::metadata(path.join(JOURNAL))?;
         Self::start(path)
     }
 
@@ -71,28 +85,54 @@ impl Generation {
             sync(&part?.path())?;
         }
         sync(path)?;
-        Ok(Self { db, log, values, end: end.into(), synced_blobs: Mutex::default(), retired: false, path: path.into() })
+        let (end, path) = (end.into(), path.into());
+        let generation = Self { db, log, values, end, synced_blobs: Mutex::default(), retired: false, path };
+        generation.finish_journal()?;
+        Ok(generation)
     }
 
-    /// Makes sled's batch, and syncs the large values first, since sled may write a batch out at any time.
-    pub(crate) fn prepare(&self, changes: Vec<Change>) -> sled::Result<Batch> {
-        if self.retired {
-            return Err(io::Error::other("reclaiming space failed part way").into());
+    fn finish_journal(&self) -> sled::Result<()> {
+        let Some(sum) = self.db.get(JOURNAL_KEY)? else { return Ok(()) };
+        let bytes = fs::read(self.path.join(JOURNAL))?;
+        let changes = journal::decode(&bytes).filter(|_| sum == crc32fast::hash(&bytes).to_be_bytes());
+        self.apply_each(changes.ok_or_else(|| damage("its journal isn't what was written"))?)?;
+        self.sync()
+    }
+
+    /// Does the slow part of a write, which readers needn't wait for. The write before must have been synced.
+    pub(crate) fn prepare(&self, changes: Vec<Change>) -> sled::Result<Prepared> {
+        self.in_use()?;
+        let changes = self.store_values(changes)?;
+        if changes.len() > MAX_BATCH || changes.iter().any(|change| matches!(change, Change::Clear(_))) {
+            let bytes = journal::encode(&changes);
+            let file = OpenOptions::new().write(true).truncate(true).open(self.path.join(JOURNAL))?;
+            file.write_all_at(&bytes, 0)?;
+            file.sync_data()?;
+            return Ok(Prepared::Journalled(changes, crc32fast::hash(&bytes)));
         }
-        let start = self.end.load(Relaxed);
-        let (mut batch, mut large) = (Batch::default(), Vec::new());
+        let mut batch = Batch::default();
         for change in changes {
             match change {
-                Change::Put(key, value) if value.len() > MAX_INLINE => {
-                    let span = [start + large.len() as u64, value.len() as u64].map(u64::to_be_bytes);
-                    batch.insert(key, [span.as_flattened(), &[SPAN]].concat());
-                    large.extend(value);
-                }
-                Change::Put(key, value) => batch.insert(key, [&value[..], &[INLINE]].concat()),
+                Change::Put(key, entry) => batch.insert(key, entry),
                 Change::Remove(key) => batch.remove(key),
-                Change::Clear(keys) => {
-                    self.db.range(keys).keys().try_for_each(|key| key.map(|key| batch.remove(key)))?
+                Change::Clear(_) => {}
+            }
+        }
+        Ok(Prepared::Batch(batch))
+    }
+
+    /// Turns values into entries. The large ones are synced first, since sled may write an entry out at any time.
+    fn store_values(&self, mut changes: Vec<Change>) -> io::Result<Vec<Change>> {
+        let (start, mut large) = (self.end.load(Relaxed), Vec::new());
+        for change in &mut changes {
+            match change {
+                Change::Put(_, value) if value.len() > MAX_INLINE => {
+                    let span = [start + large.len() as u64, value.len() as u64].map(u64::to_be_bytes);
+                    large.append(value);
+                    *value = [span.as_flattened(), &[SPAN]].concat();
                 }
+                Change::Put(_, value) => value.push(INLINE),
+                Change::Remove(_) | Change::Clear(_) => {}
             }
         }
         if !large.is_empty() {
@@ -100,13 +140,40 @@ impl Generation {
             self.values.sync_data()?;
             let end = start + large.len() as u64;
             self.end.store(end, Relaxed);
-            batch.insert(END_KEY, &end.to_be_bytes());
+            changes.push(Change::Put(END_KEY.into(), end.to_be_bytes().into()));
         }
-        Ok(batch)
+        Ok(changes)
     }
 
-    pub(crate) fn apply(&self, batch: Batch) -> sled::Result<()> {
-        self.db.apply_batch(batch)
+    pub(crate) fn apply(&mut self, prepared: Prepared) -> sled::Result<()> {
+        // If this fails part way, nobody may see that part.
+        self.retired = true;
+        match prepared {
+            Prepared::Batch(batch) => self.db.apply_batch(batch)?,
+            Prepared::Journalled(changes, sum) => {
+                // sled recovers its writes in order, so it never keeps a change without this.
+                self.db.insert(JOURNAL_KEY, &sum.to_be_bytes())?;
+                self.apply_each(changes)?;
+            }
+        }
+        self.retired = false;
+        Ok(())
+    }
+
+    /// Safe to repeat. Ends by striking out the journal, if there is one.
+    fn apply_each(&self, changes: Vec<Change>) -> sled::Result<()> {
+        for change in changes {
+            match change {
+                Change::Put(key, entry) => drop(self.db.insert(key, entry)?),
+                Change::Remove(key) => drop(self.db.remove(key)?),
+                Change::Clear(keys) => self.db.range(keys).keys().try_for_each(|key| self.db.remove(key?).map(drop))?,
+            }
+        }
+        self.db.remove(JOURNAL_KEY).map(drop)
+    }
+
+    fn in_use(&self) -> io::Result<()> {
+        if self.retired { Err(io::Error::other("an earlier change failed part way")) } else { Ok(()) }
     }
 
     /// On Linux, sled's flush ends with `sync_file_range`, which reaches neither metadata nor the disk's own cache.
@@ -136,17 +203,18 @@ impl Generation {
 
     pub(crate) fn copy_into(&self, new: &Self) -> sled::Result<()> {
         let (mut changes, mut bytes, mut buffer) = (Vec::new(), 0, Vec::new());
-        for entry in self.db.range([0]..) {
+        self.in_use()?;
+        for entry in self.db.range(..END_KEY) {
             let (key, entry) = entry?;
             let value = self.value(&entry, &mut buffer)?;
             bytes += key.len() + value.len();
             changes.push(Change::Put(key.to_vec(), value.to_vec()));
             if bytes >= COPY_BYTES {
-                new.apply(new.prepare(std::mem::take(&mut changes))?)?;
+                new.apply_each(new.store_values(std::mem::take(&mut changes))?)?;
                 bytes = 0;
             }
         }
-        new.apply(new.prepare(changes)?)
+        new.apply_each(new.store_values(changes)?)
     }
 
     fn value<'a>(&self, entry: &'a [u8], buffer: &'a mut Vec<u8>) -> io::Result<&'a [u8]> {
@@ -166,6 +234,7 @@ impl View for Generation {
     fn scan(&self, keys: Range<&[u8]>, visit: Visitor<'_>) -> Result<(), StoreError> {
         let mut buffer = Vec::new();
         let scan = || -> sled::Result<()> {
+            self.in_use()?;
             for entry in self.db.range(keys) {
                 let (key, entry) = entry?;
                 if visit(&key, self.value(&entry, &mut buffer)?).is_break() {

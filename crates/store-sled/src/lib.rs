@@ -7,6 +7,7 @@
 //! subdirectories, and the highest counts; one gets its number only when it is whole and on disk.
 
 mod generation;
+mod journal;
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};

@@ -71,3 +71,17 @@ async fn an_abandoned_copy_never_opens() {
     assert!(copying.await.is_err());
     assert!(matches!(DataFolder::open_or_create(&path, None), Err(FolderError::UnfinishedCopy(_))));
 }
+
+#[cfg(feature = "redb")]
+#[tokio::test]
+async fn a_copy_that_meets_damage_leaves_nothing() {
+    let (source, destination) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    append_blocks(&create(source.path(), Backend::Redb).storage(), 4).await.unwrap();
+    let file = source.path().join("store.redb");
+    let mut bytes = fs::read(&file).unwrap();
+    let in_a_block = bytes.windows(2000).position(|run| run == [3; 2000]).unwrap() + 1000;
+    bytes[in_a_block] = 4;
+    fs::write(file, bytes).unwrap();
+    assert!(is_damage(&DataFolder::open(&source).unwrap().copy_to(&destination, Backend::Redb, |_| ()).await));
+    assert_eq!(fs::read_dir(&destination).unwrap().count(), 0);
+}

@@ -59,7 +59,7 @@ pub async fn unclaimed_logs_read_as_empty(mut open: impl Opener) {
     assert_eq!(nobody.blocks(&storage).await, []);
     assert!(nobody.keys(&storage, ALL_KEYS, 10).await.is_empty());
     assert_eq!(storage.store.nodes(&nobody.0, &[NodeId { height: 0, index: 0 }]).await.unwrap(), [None]);
-    assert_refused!(storage.store.append(vec![nobody.append(0, vec![block(0, 1, 1)])]), _);
+    assert!(storage.store.append(vec![nobody.append(0, vec![block(0, 1, 1)])]).await.is_err());
     storage.store.append(Vec::new()).await.unwrap();
     storage.repack.reclaim().await.unwrap();
     assert_eq!(storage.store.logs().await.unwrap(), []);

@@ -119,7 +119,8 @@ impl Log {
             self.blocks.push(Block { first: self.len(), count: rng.random_range(1..5), bytes: value(rng) });
         }
         let nodes: Vec<_> = completed(expected_len, self.len())
-            .filter_map(|id| rng.random_bool(0.5).then(|| (id, rng.random())))
+            .map(|id| (id, rng.random::<[u8; 32]>()))
+            .filter(|(_, hash)| hash[0] < 128)
             .collect();
         self.nodes.extend(nodes.clone());
         self.checkpoint = value(rng);
@@ -128,8 +129,12 @@ impl Log {
     }
 
     fn index_write(&mut self, log: LogId, rng: &mut SmallRng) -> IndexWrite {
-        let changes: BTreeMap<_, _> =
+        let mut changes: BTreeMap<_, _> =
             (0..rng.random_range(0..12)).map(|_| (key(rng), rng.random_bool(0.7).then(|| value(rng)))).collect();
+        if rng.random_bool(0.1) {
+            let many = (0..600u16).map(|key| (key.to_be_bytes().to_vec(), Some(vec![rng.random()])));
+            changes.extend(many);
+        }
         changes.clone().into_iter().for_each(|(key, value)| set(&mut self.index, key, value));
         self.indexed = rng.random_range(self.indexed..=self.len());
         IndexWrite { log, epoch: Epoch(self.epoch), upto: self.indexed, changes: changes.into_iter().collect() }

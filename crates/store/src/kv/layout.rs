@@ -1,4 +1,4 @@
-//! The bytes of keys and values. Integers are big-endian, so that keys sort as their numbers do.
+//! The bytes of keys and values. Integers are big-endian, and in keys as short as [`number`] makes them.
 //!
 //! | key | value |
 //! | --- | --- |
@@ -13,7 +13,7 @@
 
 use std::ops::Range;
 
-use super::Change;
+use super::{Change, number};
 use crate::{Block, Epoch, Head, LogId, MAX_KEY_LEN, NodeId};
 
 pub(super) const LOG_COUNT: [u8; 1] = [1];
@@ -57,21 +57,28 @@ pub(super) fn state_key(key: &[u8]) -> Vec<u8> {
 }
 
 pub(super) fn index_key(log: u32, key: &[u8]) -> Vec<u8> {
-    [&[INDEX][..], &log.to_be_bytes(), key].concat()
+    prefix(INDEX, log).chain(key.iter().copied()).collect()
 }
 
 pub(super) fn node_key(log: u32, id: NodeId) -> Vec<u8> {
-    [&[NODES][..], &log.to_be_bytes(), &[id.height], &id.index.to_be_bytes()].concat()
+    prefix(NODES, log).chain([id.height]).chain(number::bytes(id.index)).collect()
 }
 
 /// Filed under its last record, a block is the first that a scan from any of its records meets.
 pub(super) fn block_key(log: u32, last: u64) -> Vec<u8> {
-    [&[BLOCKS][..], &log.to_be_bytes(), &last.to_be_bytes()].concat()
+    prefix(BLOCKS, log).chain(number::bytes(last)).collect()
 }
 
-/// The number that ends the key of a node or a block.
-pub(super) fn position(key: &[u8]) -> Option<u64> {
-    key.last_chunk().copied().map(u64::from_be_bytes)
+fn prefix(kind: u8, log: u32) -> impl Iterator<Item = u8> {
+    [kind].into_iter().chain(number::bytes(log.into()))
+}
+
+fn after_prefix(key: &[u8]) -> Option<&[u8]> {
+    Some(number::take(key.get(1..)?)?.1)
+}
+
+pub(super) fn node_index(key: &[u8]) -> Option<u64> {
+    Some(number::take(after_prefix(key)?.get(1..)?)?.0)
 }
 
 pub(super) fn put_block(log: u32, block: Block) -> Change {
@@ -85,7 +92,8 @@ pub(super) fn put_block(log: u32, block: Block) -> Change {
 pub(super) fn decode_block(key: &[u8], value: &[u8]) -> Option<Block> {
     let (bytes, count) = value.split_last_chunk()?;
     let count = u32::from_be_bytes(*count);
-    Some(Block { first: position(key)?.checked_add(1)?.checked_sub(count.into())?, count, bytes: bytes.to_vec() })
+    let (last, _) = number::take(after_prefix(key)?)?;
+    Some(Block { first: last.checked_add(1)?.checked_sub(count.into())?, count, bytes: bytes.to_vec() })
 }
 
 /// The keys from `first` to `last`, both included.

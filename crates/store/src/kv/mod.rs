@@ -3,6 +3,7 @@
 //! A backend implements [`Kv`]; [`KvStore`] adds epochs, lengths, heads, checksums and the layout of keys.
 
 mod layout;
+pub mod number;
 mod read;
 mod store;
 mod write;
@@ -16,7 +17,7 @@ use crate::StoreError;
 /// An ordered map of bytes with atomic batches, which one process owns.
 ///
 /// Calls may block. [`KvStore`] never runs two of `write`, `sync` and `reclaim` at once, but views run beside them.
-/// It uses no key that is empty or starts with a zero byte; those are free for wrappers.
+/// Its keys start with a byte from 1 to 254; the others are free for wrappers and backends.
 pub trait Kv: Send + Sync + 'static {
     /// Where the data is, for messages.
     fn place(&self) -> &str;

@@ -104,7 +104,7 @@ impl Checked<'_> {
             hashes.resize(start + run.len(), None);
             let keys = layout::through(layout::node_key(log.number, first), layout::node_key(log.number, last));
             self.scan(keys, |key, value| {
-                let offset = usize::try_from(layout::position(key)?.checked_sub(first.index)?).ok()?;
+                let offset = usize::try_from(layout::node_index(key)?.checked_sub(first.index)?).ok()?;
                 *hashes[start..].get_mut(offset)? = Some(value.try_into().ok()?);
                 Some(true)
             })?;
