@@ -23,5 +23,15 @@ fn ignored<'a>(shell: &'a Shell, prefix: &str) -> Cmd<'a> {
 }
 
 fn cargo_test(shell: &Shell) -> Cmd<'_> {
-    cmd!(shell, "cargo test --locked --workspace")
+    cmd!(shell, "cargo test --locked").args(packages(shell))
+}
+
+/// The whole workspace with every backend, but RocksDB only if it is prebuilt: its C++ takes long to compile.
+pub(crate) fn packages(shell: &Shell) -> &'static [&'static str] {
+    match shell.var_os("ROCKSDB_LIB_DIR") {
+        Some(_) => &["--workspace", "--all-features"],
+        None => {
+            &["--workspace", "--exclude", "hopseal-store-rocksdb", "--features", "hopseal-cli/sled,hopseal-tests/sled"]
+        }
+    }
 }
