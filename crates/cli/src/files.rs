@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use hopseal::Trust;
+use hopseal::evidence::{Checkpoint, VerifierKey};
 use indicatif::ProgressBar;
 use tempfile::NamedTempFile;
 
@@ -55,6 +56,20 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
 
 pub(crate) fn read_trust(path: &Path) -> Result<Trust> {
     Trust::from_json(&read_text(path)?).with_context(|| format!("the trust file {} can't be used", name(path)))
+}
+
+/// A key as it was typed, or from the file of that name.
+pub(crate) fn verifier_key(text: &str) -> Result<VerifierKey> {
+    match text.parse() {
+        Err(_) if Path::new(text).exists() => Ok(read_text(Path::new(text))?.parse()?),
+        parsed => Ok(parsed?),
+    }
+}
+
+pub(crate) fn read_checkpoint(path: &Path) -> Result<String> {
+    let note = read_text(path)?;
+    Checkpoint::claimed_by(&note).with_context(|| format!("the checkpoint {} can't be used", name(path)))?;
+    Ok(note)
 }
 
 pub(crate) fn cannot_read(path: &Path) -> String {

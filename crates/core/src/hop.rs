@@ -1,7 +1,6 @@
 //! A hop: one signed statement, kept as the bytes that were sent.
 
 use std::fmt;
-use std::ops::Range;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -21,11 +20,13 @@ pub const SEARCHABLE: [&str; 7] = ["type", "task_id", "context_id", "traceparent
 pub struct Hop(Arc<Parsed>);
 
 struct Parsed {
-    /// The decoded header, payload and signature, then the searchable values.
+    /// The decoded header, payload and signature, and where the first two end.
     bytes: Box<[u8]>,
-    parts: [Range<u32>; 3],
-    searchable: [Range<u32>; SEARCHABLE.len()],
+    ends: [u16; 2],
+    /// The searchable values, and where each ends.
+    searchable: (Box<str>, [u16; SEARCHABLE.len()]),
     hash: Hash,
+    fingerprint: Hash,
     header: Header,
     payload: Payload,
 }
@@ -54,7 +55,13 @@ impl Hop {
     /// Reads a hop from its decoded header, payload and signature.
     pub fn from_parts(parts: [&[u8]; 3]) -> Result<Self, HopError> {
         check_size(parts.iter().map(|part| BASE64URL.encoded_length(part.len())).sum::<usize>() + 2)?;
-        let [header_bytes, payload_bytes, _] = parts;
+        Self::from_decoded(parts.concat().into(), [parts[0].len(), parts[0].len() + parts[1].len()])
+    }
+
+    /// The size limit has been checked, so every offset fits in 16 bits.
+    fn from_decoded(bytes: Box<[u8]>, ends: [usize; 2]) -> Result<Self, HopError> {
+        let ends = ends.map(|end| end as u16);
+        let [header_bytes, payload_bytes, signature] = split(&bytes, ends);
         let header_json = Json::object(header_bytes, "header")?;
         let header = Header::read(&header_json)?;
         let payload_json = Json::object(payload_bytes, "payload")?;
@@ -63,20 +70,21 @@ impl Hop {
 
         let prev = header_json.member("prev").and_then(Json::text).unwrap_or(GENESIS);
         let hash = Hash::of(&[prev.as_bytes(), payload_bytes]);
-        let values = SEARCHABLE.map(|key| event.member(key).and_then(Json::text).unwrap_or_default().as_bytes());
-        let mut bytes = Vec::with_capacity(parts.iter().chain(&values).map(|part| part.len()).sum());
-        let mut keep = |part: &[u8]| {
-            let start = bytes.len() as u32;
-            bytes.extend_from_slice(part);
-            start..bytes.len() as u32
-        };
-        let (parts, searchable) = (parts.map(&mut keep), values.map(&mut keep));
-        Ok(Self(Arc::new(Parsed { bytes: bytes.into(), parts, searchable, hash, header, payload })))
+        let fingerprint = Hash::of(&[&hash.0, &ends[0].to_le_bytes(), header_bytes, signature]);
+        let values = SEARCHABLE.map(|key| event.member(key).and_then(Json::text).unwrap_or_default());
+        let mut end = 0;
+        let value_ends = values.map(|value| {
+            end += value.len() as u16;
+            end
+        });
+        let searchable = (values.concat().into(), value_ends);
+        drop((header_json, payload_json));
+        Ok(Self(Arc::new(Parsed { bytes, ends, searchable, hash, fingerprint, header, payload })))
     }
 
     /// The decoded header, payload and signature, exactly as signed.
     pub fn parts(&self) -> [&[u8]; 3] {
-        self.0.parts.each_ref().map(|part| self.bytes(part))
+        split(&self.0.bytes, self.0.ends)
     }
 
     /// The content hash. It leaves out the key and the signature, so re-signing doesn't change it.
@@ -86,8 +94,7 @@ impl Hop {
 
     /// Tells apart copies of one content whose header or signature differs.
     pub fn fingerprint(&self) -> Hash {
-        let [header, _, signature] = self.parts();
-        Hash::of(&[&self.0.hash.0, &(header.len() as u32).to_le_bytes(), header, signature])
+        self.0.fingerprint
     }
 
     /// The predecessor's content hash; `None` on a root.
@@ -154,14 +161,16 @@ impl Hop {
 
     /// The event's text for each of [`SEARCHABLE`], where it has one that isn't empty.
     pub fn searchable(&self) -> [Option<&str>; SEARCHABLE.len()] {
-        let text = |range| std::str::from_utf8(self.bytes(range)).ok().filter(|text| !text.is_empty());
-        self.0.searchable.each_ref().map(text)
+        let ((text, ends), mut start) = (&self.0.searchable, 0);
+        ends.map(|end| {
+            text.get(std::mem::replace(&mut start, end.into())..end.into()).filter(|value| !value.is_empty())
+        })
     }
 
     /// Roughly the memory that it takes.
     pub fn footprint(&self) -> usize {
         let entitled: usize = self.opens().iter().map(Opening::footprint).sum();
-        size_of::<Parsed>() + self.0.bytes.len() + size_of_val(self.joins()) + entitled + 96
+        size_of::<Parsed>() + self.0.bytes.len() + self.0.searchable.0.len() + size_of_val(self.joins()) + entitled + 96
     }
 
     /// Writes the signed text. Only canonical base64url is let in, so this is what was sent.
@@ -169,10 +178,11 @@ impl Hop {
         let [header, payload, _] = self.parts();
         write_signing_input(header, payload, out);
     }
+}
 
-    fn bytes(&self, range: &Range<u32>) -> &[u8] {
-        &self.0.bytes[range.start as usize..range.end as usize]
-    }
+fn split(bytes: &[u8], ends: [u16; 2]) -> [&[u8]; 3] {
+    let [header, payload] = ends.map(usize::from);
+    [&bytes[..header], &bytes[header..payload], &bytes[payload..]]
 }
 
 pub(crate) fn write_signing_input(header: &[u8], payload: &[u8], out: &mut Vec<u8>) {
@@ -197,7 +207,7 @@ impl FromStr for Hop {
         let (Some(first), Some(second), None) = (dots.next(), dots.next(), dots.next()) else {
             return Err(HopError::malformed("a hop must be a compact JWS: three parts with a dot between them"));
         };
-        let mut decoded = Vec::with_capacity(jws.len());
+        let mut decoded = Vec::with_capacity(jws.len() * 3 / 4);
         let mut decode = |text: &str, what| match BASE64URL.decode_append(text, &mut decoded) {
             Ok(()) => Ok(decoded.len()),
             Err(_) => Err(HopError::malformed(format!("the {what} isn't canonical base64url without padding"))),
@@ -205,7 +215,7 @@ impl FromStr for Hop {
         let header_end = decode(&jws[..first], "header")?;
         let payload_end = decode(&jws[first + 1..second], "payload")?;
         decode(&jws[second + 1..], "signature")?;
-        Self::from_parts([&decoded[..header_end], &decoded[header_end..payload_end], &decoded[payload_end..]])
+        Self::from_decoded(decoded.into(), [header_end, payload_end])
     }
 }
 

@@ -213,12 +213,6 @@ impl Agent {
 
 const LAST_SECOND: u64 = 253_402_300_799;
 
-impl<'de> Deserialize<'de> for Agent {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        AgentEntry::deserialize(deserializer)?.into_agent().map_err(serde::de::Error::custom)
-    }
-}
-
 impl AgentEntry {
     fn into_agent(self) -> Result<Agent, TrustError> {
         let key = |jwk: &Jwk| {

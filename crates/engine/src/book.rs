@@ -137,12 +137,9 @@ impl Book {
                 .filter_map(|(_, record)| record.delivery())
                 .map(|delivery| delivery.hop().footprint())
                 .sum();
-            appender.index(
-                &self.log,
-                self.keys().changes(records.iter().map(|(index, record)| (*index, record))),
-                end,
-                bytes,
-            );
+            let mut changes = Vec::new();
+            self.keys().add_changes(records.iter().map(|(index, record)| (*index, record)), &mut changes);
+            appender.index(&self.log, changes, end, bytes);
             appender.flush_if_due().await?;
         }
         Ok(())

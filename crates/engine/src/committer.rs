@@ -65,7 +65,7 @@ async fn append(
         let batch = batches.entry(book.tenant.clone());
         let batch = batch.or_insert_with(|| Batch { log: book.log.clone(), leaves: Vec::new(), index: Vec::new() });
         let first = book.log.size() + batch.leaves.len() as u64;
-        batch.index.append(&mut book.keys().changes((first..).zip(&records)));
+        book.keys().add_changes((first..).zip(&records), &mut batch.index);
         for record in records {
             batch.leaves.push(record.to_leaf()?);
         }

@@ -20,6 +20,8 @@ use crate::{Error, Instance, Query, index};
 struct Selection {
     wanted: RoaringTreemap,
     last: RoaringTreemap,
+    /// Where gaps are split, so that the auditor can compare saved checkpoints.
+    saved_sizes: BTreeSet<u64>,
     /// `None` for everyone that the log has recorded.
     authors: Option<BTreeSet<AgentId>>,
 }
@@ -33,12 +35,23 @@ impl Instance {
         scope: Scope,
         out: W,
     ) -> Result<(W, u64), Error> {
+        self.export_extending(tenant, scope, &[], out).await
+    }
+
+    /// As [`Instance::export`], for an auditor who will hold the bundle against these saved checkpoints.
+    pub async fn export_extending<W: Write + Send + 'static>(
+        &self,
+        tenant: &Tenant,
+        scope: Scope,
+        saved: &[String],
+        out: W,
+    ) -> Result<(W, u64), Error> {
         let trails = match scope {
             Scope::Tenant | Scope::Period { .. } => None,
             Scope::Trail(root) => Some(vec![TrailId { tenant: tenant.clone(), root }]),
             _ => return Err(Error::Request("an archive is written by retention".to_owned())),
         };
-        self.export_trails(tenant.clone(), scope, trails, out).await
+        self.export_trails(tenant.clone(), scope, trails, saved.to_vec(), out).await
     }
 
     pub(crate) async fn export_trails<W: Write + Send + 'static>(
@@ -46,6 +59,7 @@ impl Instance {
         tenant: Tenant,
         scope: Scope,
         mut trails: Option<Vec<TrailId>>,
+        saved: Vec<String>,
         out: W,
     ) -> Result<(W, u64), Error> {
         let reading = self.shared().maintenance.clone().read_owned().await;
@@ -62,12 +76,15 @@ impl Instance {
                     ids.push(history.view.id);
                 }
             }
-            let selection = match &trails {
+            let mut selection = match &trails {
                 Some(ids) => select_trails(head, ids).await?,
                 None => select_all(head).await?,
             };
             if let (Scope::Trail(root), true) = (&scope, selection.wanted.is_empty()) {
                 return Err(Error::NoSuchTrail(TrailId { tenant, root: *root }));
+            }
+            for saved in &saved {
+                selection.saved_sizes.insert(snapshot.extending_tenant(&tenant, saved).await?.size);
             }
             let trust = head.book.trust_at(head.size).await?;
             let mut agents: Vec<_> = trust.agents().into_iter().cloned().collect();
@@ -105,35 +122,46 @@ async fn select_trails(Head { book, size, .. }: &Head, ids: &[TrailId]) -> Resul
     Ok(Selection { authors: Some(authors), ..selection })
 }
 
-/// Writes the wanted records that still exist, and a gap wherever there is none.
-async fn write(
-    Head { book, size, .. }: &Head,
-    selection: &Selection,
-    bundle: &mut BundleWriter<impl Write>,
-) -> Result<u64, Error> {
-    let (mut wanted, mut next, mut written) = (selection.wanted.iter().peekable(), 0, 0);
-    while wanted.peek().is_some() {
+/// Writes the wanted records, or their hashes where retention removed them, and gaps for the rest.
+async fn write(head: &Head, selection: &Selection, bundle: &mut BundleWriter<impl Write>) -> Result<u64, Error> {
+    let (log, mut wanted) = (&head.book.log, selection.wanted.iter());
+    let (mut next, mut written) = (0, 0);
+    while next < head.size {
         let indexes: Vec<_> = wanted.by_ref().take(PAGE as usize).collect();
         let unpack = |packed: &Packed| packed.unpack(|index| indexes.binary_search(&index).is_ok());
-        let blocks = book.log.blocks_with(&indexes).await?.par_iter().map(unpack).collect::<Result<Vec<_>, _>>()?;
-        let leaves = blocks.into_iter().flatten().filter_map(|(index, stored)| match stored {
-            Stored::Leaf(leaf) => Some((index, leaf, selection.last.contains(index))),
-            Stored::Removed(_) => None,
-        });
-        let leaves: Vec<_> = leaves.collect();
-        let runs: Vec<_> = leaves.chunk_by(|a, b| a.0 + 1 == b.0).collect();
-        let gaps: Vec<_> =
-            runs.iter().map(|run| std::mem::replace(&mut next, run[0].0 + run.len() as u64)..run[0].0).collect();
-        for (run, (gap, hashes)) in runs.into_iter().zip(gaps.iter().zip(book.log.covers(&gaps).await?)) {
-            if !gap.is_empty() {
-                bundle.gap(gap.end, hashes)?;
+        let blocks = log.blocks_with(&indexes).await?.par_iter().map(unpack).collect::<Result<Vec<_>, _>>()?;
+        let mut stored = blocks.into_iter().flatten().peekable();
+
+        let mut gaps = Vec::new();
+        for index in indexes.iter().copied().chain(indexes.is_empty().then_some(head.size)) {
+            for end in selection.saved_sizes.range(next..index).copied().chain([index]) {
+                gaps.extend(Some(std::mem::replace(&mut next, end)..end).filter(|gap| !gap.is_empty()));
             }
-            bundle.records(run)?;
+            next = index + 1;
         }
-        written += leaves.len() as u64;
-    }
-    if next < *size {
-        bundle.gap(*size, book.log.covers(std::slice::from_ref(&(next..*size))).await?.concat())?;
+        let mut gaps = gaps.iter().zip(log.covers(&gaps).await?);
+        loop {
+            let gap = gaps.next();
+            let mut leaves = Vec::new();
+            while let Some((index, stored)) =
+                stored.next_if(|(index, _)| gap.as_ref().is_none_or(|(gap, _)| *index < gap.start))
+            {
+                match stored {
+                    Stored::Leaf(leaf) => {
+                        leaves.push((index, leaf, selection.last.contains(index)));
+                        written += 1;
+                    }
+                    // One by one, so that a checkpoint of any size can still be compared.
+                    Stored::Removed(hash) => {
+                        bundle.records(&std::mem::take(&mut leaves))?;
+                        bundle.gap(index + 1, vec![hash])?;
+                    }
+                }
+            }
+            bundle.records(&leaves)?;
+            let Some((gap, hashes)) = gap else { break };
+            bundle.gap(gap.end, hashes)?;
+        }
     }
     Ok(written)
 }

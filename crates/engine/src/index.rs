@@ -99,9 +99,14 @@ impl Keys<'_> {
         Some(Held { trail: self.trail_in(key)?, listed })
     }
 
-    /// What these records, given with their indexes, add to the index.
-    pub(crate) fn changes<'r>(self, records: impl IntoIterator<Item = (u64, &'r Record)>) -> Vec<(u64, IndexChange)> {
-        let (mut changes, mut last_hour) = (Vec::new(), None);
+    /// Gathers what these records, given with their indexes, add to the index.
+    pub(crate) fn add_changes<'r>(
+        self,
+        records: impl Iterator<Item = (u64, &'r Record)>,
+        changes: &mut Vec<(u64, IndexChange)>,
+    ) {
+        changes.reserve(records.size_hint().0 * (2 + SEARCHABLE.len()));
+        let mut last_hour = None;
         for (index, record) in records {
             let mut add = |change| changes.push((index, change));
             let hour = hour_of(record.observed);
@@ -129,7 +134,6 @@ impl Keys<'_> {
                 _ => {}
             }
         }
-        changes
     }
 
     fn of_step(self, trail: &TrailId, number: u64, step: &Step, add: &mut impl FnMut(IndexChange)) {

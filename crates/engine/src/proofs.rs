@@ -70,4 +70,12 @@ impl Snapshot {
         }
         Ok((head, old))
     }
+
+    /// As [`Snapshot::extending`], for a checkpoint that must be of this tenant's log.
+    pub(crate) async fn extending_tenant(&self, tenant: &Tenant, saved: &str) -> Result<Checkpoint, Error> {
+        match self.extending(saved).await? {
+            (head, old) if head.book.tenant.as_ref() == Some(tenant) => Ok(old),
+            _ => Err(Error::ForeignCheckpoint(format!("it isn't of tenant {tenant}"))),
+        }
+    }
 }

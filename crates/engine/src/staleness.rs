@@ -36,10 +36,8 @@ impl Instance {
     pub async fn changes_since(&self, bundle: &BundleHeader) -> Result<Vec<TrailChange>, Error> {
         let _reading = self.shared().maintenance.read().await;
         let snapshot = self.snapshot().await?;
-        let (Head { book, size, .. }, then) = snapshot.extending(&bundle.checkpoint).await?;
-        if book.tenant.as_ref() != Some(&bundle.tenant) {
-            return Err(Error::ForeignCheckpoint(format!("it isn't of tenant {}", bundle.tenant)));
-        }
+        let then = snapshot.extending_tenant(&bundle.tenant, &bundle.checkpoint).await?;
+        let Head { book, size, .. } = snapshot.head(Some(&bundle.tenant))?;
         let (prefix, period) = match &bundle.scope {
             Scope::Trail(root) => {
                 (book.keys().trail(&TrailId { tenant: bundle.tenant.clone(), root: *root }), (None, None))

@@ -106,7 +106,7 @@ impl Record {
         let leaf = Leaf { version: VERSION, observed, submitter, body: self.wire()? };
         let room =
             128 + self.delivery().map_or(0, |delivery| delivery.hop().parts().iter().map(|part| part.len()).sum());
-        let bytes = postcard::to_extend(&leaf, Vec::with_capacity(room)).map_err(unreadable)?;
+        let bytes = postcard::to_io(&leaf, Vec::with_capacity(room)).map_err(unreadable)?;
         if bytes.len() > Self::MAX_BYTES { Err(LeafError::TooLarge(bytes.len())) } else { Ok(bytes) }
     }
 

@@ -74,7 +74,11 @@ impl Trail {
     pub fn admit(&mut self, checked: Checked, first_seen: Timestamp, trust: &Trust, changes: &mut Changes) -> Outcome {
         debug_assert_eq!(checked.delivery().hop().trail(), self.id);
         let decision = table::decide(self, &checked);
-        let entry = Entry::new(self.steps, checked.delivery(), decision, first_seen);
+        let mut entry = Entry::new(self.steps, checked.delivery(), decision, first_seen);
+        if let Some(author) = checked.author() {
+            // The same text, but shared with the trust file.
+            entry.author = author.id().clone();
+        }
         let delivery = checked.delivery().clone();
         if let Some(number) = self.repeated(&entry) {
             return self.outcome(&Entry { number, ..entry }, delivery.hop());

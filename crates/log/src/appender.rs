@@ -9,7 +9,7 @@ use hopseal_evidence::merkle::{Frontier, leaf_hash};
 use hopseal_store::{Append, Epoch, IndexWrite, LogId, Repack, Store};
 
 use crate::block::{Packer, Slot};
-use crate::lagging::Lagging;
+use crate::lagging::{Lagging, RecentTerms};
 use crate::tree::{STORED_HEIGHT, node_id};
 use crate::{IndexChange, Log, LogError};
 
@@ -34,6 +34,7 @@ pub struct Appender {
     epochs: HashMap<LogId, Epoch>,
     frontiers: HashMap<LogId, Frontier>,
     lagging: HashMap<LogId, Arc<Log>>,
+    recent: RecentTerms,
     lag_records: u64,
     lag_bytes: usize,
 }
@@ -41,8 +42,8 @@ pub struct Appender {
 impl Appender {
     /// A writer that claims each log when it first writes to it.
     pub fn new(store: Arc<dyn Store>) -> Result<Self, LogError> {
-        let (epochs, frontiers, lagging) = Default::default();
-        Ok(Self { store, packer: Packer::new()?, epochs, frontiers, lagging, lag_records: 0, lag_bytes: 0 })
+        let (epochs, frontiers, lagging, recent) = Default::default();
+        Ok(Self { store, packer: Packer::new()?, epochs, frontiers, lagging, recent, lag_records: 0, lag_bytes: 0 })
     }
 
     /// Extends distinct logs in one durable commit. `sign` makes the checkpoint for a batch, a size and a root.
@@ -93,7 +94,7 @@ impl Appender {
         let lagging = &mut log.durable.write().lagging;
         self.lag_records += upto - lagging.records.end;
         self.lag_bytes += bytes;
-        lagging.absorb(changes, upto);
+        lagging.absorb(self.recent.drop_repeats(&log.id, changes), upto);
         self.lagging.entry(log.id.clone()).or_insert_with(|| log.clone());
     }
 
@@ -134,7 +135,7 @@ impl Appender {
         for epoch in self.claim([&log.id]).await? {
             self.store.index_clear(&log.id, epoch).await?;
         }
-        log.durable.write().lagging = Lagging::default();
+        (log.durable.write().lagging, self.recent) = Default::default();
         Ok(())
     }
 

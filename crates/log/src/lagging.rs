@@ -4,7 +4,10 @@
 //! sorted, many at once; a crash loses only what can be read again from the log's tail.
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
+
+use hopseal_store::LogId;
 
 pub(crate) const LIST: u8 = b'l';
 pub(crate) const TERM: u8 = b't';
@@ -38,6 +41,34 @@ pub(crate) struct Lagging {
     pub(crate) values: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
 }
 
+/// A lossy memory of which groups are already findable by which terms. Most terms repeat within their group, and
+/// dropping those here is cheaper than sorting them out later.
+pub(crate) struct RecentTerms {
+    marks: Vec<u64>,
+    salt: RandomState,
+}
+
+impl Default for RecentTerms {
+    fn default() -> Self {
+        Self { marks: vec![0; 1 << 16], salt: RandomState::new() }
+    }
+}
+
+impl RecentTerms {
+    pub(crate) fn drop_repeats(
+        &mut self,
+        log: &LogId,
+        changes: Vec<(u64, IndexChange)>,
+    ) -> impl Iterator<Item = (u64, IndexChange)> {
+        let salt = self.salt.hash_one(log);
+        changes.into_iter().filter(move |(_, change)| {
+            let IndexChange::Term { term, group } = change else { return true };
+            let mark = term ^ (group ^ salt).wrapping_mul(salt | 1);
+            std::mem::replace(&mut self.marks[(mark >> 48) as usize], mark) != mark
+        })
+    }
+}
+
 /// The leading bits of a term: its bucket, and 32 more that tell it from the others there.
 pub(crate) fn split_term(term: u64) -> ([u8; 3], [u8; 4]) {
     let [high, low] = ((term >> (64 - BUCKET_BITS)) as u16).to_be_bytes();
@@ -49,7 +80,7 @@ impl Lagging {
         Self { records: indexed..indexed, ..Self::default() }
     }
 
-    pub(crate) fn absorb(&mut self, changes: Vec<(u64, IndexChange)>, upto: u64) {
+    pub(crate) fn absorb(&mut self, changes: impl Iterator<Item = (u64, IndexChange)>, upto: u64) {
         for (index, change) in changes {
             match change {
                 IndexChange::List(key) => self.lists.entry(key).or_default().push(index),

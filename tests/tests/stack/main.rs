@@ -1,1 +1,17 @@
-mod nothing {}
+//! The whole stack, through the library.
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod bundles;
+mod format;
+mod ingest;
+mod keys;
+mod promises;
+mod proofs;
+mod quarantine;
+mod queries;
+mod retention;
+mod rig;
+mod scenarios;
+mod signatures;
+mod tampering;
+mod world;

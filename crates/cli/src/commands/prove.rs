@@ -7,7 +7,6 @@ use indicatif::ProgressBar;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::verify::{read_checkpoint, verifier_key};
 use crate::context::{Context, find_trail};
 use crate::out::Out;
 use crate::{Exit, files};
@@ -54,7 +53,7 @@ enum Action {
         /// A file of proofs; - is standard input
         proofs: PathBuf,
         /// The instance's verifier key, or a file that holds it
-        #[arg(long, required = true, value_name = "VKEY", value_parser = verifier_key)]
+        #[arg(long, required = true, value_name = "VKEY", value_parser = files::verifier_key)]
         key: Vec<VerifierKey>,
     },
 }
@@ -79,7 +78,7 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
             }
         }
         Action::Consistency { checkpoint } => {
-            let saved = read_checkpoint(&checkpoint)?;
+            let saved = files::read_checkpoint(&checkpoint)?;
             out.object(&context.open().await?.prove_consistency(&saved).await?)?;
         }
         Action::Check { proofs, key } => return check(&proofs, &key, out),

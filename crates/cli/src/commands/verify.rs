@@ -1,9 +1,9 @@
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
-use hopseal::evidence::{BundleCheck, Checkpoint, Finding, Provenance, Report, Scope, VerifierKey, verify_bundle};
+use hopseal::evidence::{BundleCheck, Finding, Provenance, Report, Scope, VerifierKey, verify_bundle};
 use hopseal::store::StoreError;
 use hopseal::{BranchStatus, DataFolder, FolderCheck, FolderError, Instance, Trust};
 
@@ -28,7 +28,7 @@ pub(crate) struct Arguments {
     #[arg(requires = "key")]
     bundle: Option<PathBuf>,
     /// The instance's verifier key, or a file that holds it
-    #[arg(long, value_name = "VKEY", value_parser = verifier_key)]
+    #[arg(long, value_name = "VKEY", value_parser = files::verifier_key)]
     key: Vec<VerifierKey>,
     /// A checkpoint saved earlier, which the log must extend
     #[arg(long, value_name = "FILE")]
@@ -36,14 +36,15 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
-    let saved = arguments.checkpoint.iter().map(|path| read_checkpoint(path)).collect::<Result<_>>()?;
+    let saved = arguments.checkpoint.iter().map(|path| files::read_checkpoint(path)).collect::<Result<_>>()?;
     let own_trust = context.trust_file()?;
     let report = match (&arguments.bundle, arguments.key.first()) {
         (Some(path), Some(key)) => {
             let mut check = BundleCheck::new(key.clone());
             (check.keys, check.saved, check.own_trust) = (arguments.key, saved, own_trust);
             let progress = out::progress("verifying", files::size(path)?);
-            verify_bundle(files::open(path, &progress)?, &check).with_context(|| files::cannot_read(path))?
+            verify_bundle(files::open(path, &progress)?, &check)
+                .with_context(|| format!("can't check {}", files::name(path)))?
         }
         _ => match verify_folder(context, &arguments.key, saved, own_trust).await {
             Err(error) if is_damage(&error) => Finding::new("the data folder", error).into(),
@@ -53,19 +54,6 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
     // A reader that stops early mustn't turn a finding into success.
     print(&report, out).or_else(|error| error.downcast().map(|out::ClosedPipe| ()))?;
     Ok(Exit::finding_if(!report.is_ok()))
-}
-
-pub(super) fn verifier_key(text: &str) -> Result<VerifierKey> {
-    match text.parse() {
-        Err(_) if Path::new(text).exists() => Ok(files::read_text(Path::new(text))?.parse()?),
-        parsed => Ok(parsed?),
-    }
-}
-
-pub(super) fn read_checkpoint(path: &Path) -> Result<String> {
-    let note = files::read_text(path)?;
-    Checkpoint::claimed_by(&note).with_context(|| format!("the checkpoint {} can't be used", files::name(path)))?;
-    Ok(note)
 }
 
 async fn verify_folder(

@@ -11,6 +11,8 @@ use crate::Error;
 
 pub(super) struct Cache {
     trails: LruCache<TrailId, Box<Hot>, foldhash::fast::RandomState>,
+    /// The cached trails that retention has removed for good. Nearly always empty, which makes asking free.
+    pub(super) sealed: foldhash::HashSet<TrailId>,
     budget: usize,
     bytes: usize,
     /// Counts trims. What was used since the last one stays, or a trail larger than the budget would thrash.
@@ -19,7 +21,6 @@ pub(super) struct Cache {
 
 pub(super) struct Hot {
     pub(super) trail: Trail,
-    pub(super) is_sealed: bool,
     tail: TailId,
     /// The size that its log must reach for all of it to be durable.
     durable_at: u64,
@@ -28,7 +29,13 @@ pub(super) struct Hot {
 
 impl Cache {
     pub(super) fn new(budget: usize) -> Self {
-        Self { trails: LruCache::with_hasher(usize::MAX, Default::default()), budget, bytes: 0, round: 0 }
+        Self {
+            trails: LruCache::with_hasher(usize::MAX, Default::default()),
+            sealed: Default::default(),
+            budget,
+            bytes: 0,
+            round: 0,
+        }
     }
 
     pub(super) fn peek(&self, id: &TrailId) -> Option<&Hot> {
@@ -54,13 +61,8 @@ impl Writer {
         for (tail, ids) in cold {
             self.read_revisions(tail).await?;
             for loaded in self.book(tail).load(&Vec::from_iter(ids), u64::MAX).await? {
-                let hot = Hot {
-                    is_sealed: loaded.is_sealed(),
-                    trail: loaded.trail,
-                    tail,
-                    durable_at: 0,
-                    round: self.cache.round,
-                };
+                self.cache.sealed.extend(loaded.is_sealed().then(|| loaded.trail.id().clone()));
+                let hot = Hot { trail: loaded.trail, tail, durable_at: 0, round: self.cache.round };
                 self.cache.bytes += hot.trail.footprint();
                 self.cache.trails.insert(hot.trail.id().clone(), Box::new(hot));
             }
@@ -89,6 +91,7 @@ impl Writer {
 
     /// Drops a trail whose records no longer add up to its cached state. The caller drains before it is used again.
     pub(crate) fn forget(&mut self, id: &TrailId) {
+        self.cache.sealed.remove(id);
         self.cache.bytes -= self.cache.trails.remove(id).map_or(0, |hot| hot.trail.footprint());
     }
 

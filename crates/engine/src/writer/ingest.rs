@@ -74,7 +74,7 @@ impl Writer {
     }
 
     fn is_sealed(&self, checked: &Checked) -> bool {
-        self.cache.peek(&checked.delivery().hop().trail()).is_some_and(|hot| hot.is_sealed)
+        !self.cache.sealed.is_empty() && self.cache.sealed.contains(&checked.delivery().hop().trail())
     }
 
     fn decide(&mut self, submitter: &Submitter, item: Screened) -> Receipt {

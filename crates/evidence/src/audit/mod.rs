@@ -27,7 +27,7 @@ pub struct Subject {
     pub tenant: Option<Tenant>,
     /// The checkpoint that the records must add up to.
     pub checkpoint: Checkpoint,
-    /// Earlier checkpoints that the log must extend.
+    /// Earlier checkpoints that the log must extend. One that ends inside a gap is passed over.
     pub saved: Vec<Checkpoint>,
     /// The trust in force at the end. It is checked against the records, and lets finished trails be forgotten.
     pub trust: Trust,

@@ -74,13 +74,7 @@ impl TreeCheck {
         let size = self.frontier.size();
         let mut result = Ok(());
         while let Some(saved) = self.saved.pop_if(|saved| saved.size <= size) {
-            if saved.size < size {
-                result = Err(format!(
-                    "a saved checkpoint ends at record {}, among those left out here, so the two can't be compared; \
-                     ask for a consistency proof",
-                    saved.size
-                ));
-            } else if saved.root != self.frontier.root() {
+            if saved.size == size && saved.root != self.frontier.root() {
                 result = Err(format!(
                     "the first {size} records aren't those of a saved checkpoint, so the log was rewritten"
                 ));

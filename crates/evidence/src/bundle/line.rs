@@ -7,6 +7,7 @@ use hopseal_core::{
 };
 use hopseal_federation::{Dismissal, Step};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::BundleHeader;
 use crate::{Body, Record};
@@ -20,7 +21,7 @@ pub(super) struct Line {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) header: Option<Box<BundleHeader>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) agent: Option<Arc<Agent>>,
+    pub(super) agent: Option<AgentJson>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) record: Option<RecordJson>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -79,7 +80,7 @@ enum BodyJson {
     Trust {
         id: AgentId,
         revision: u64,
-        agent: Option<Arc<Agent>>,
+        agent: Option<AgentJson>,
     },
     Removal {
         trail: Hash,
@@ -97,6 +98,24 @@ struct DecisionJson {
     verdict: Verdict,
     reason: Option<Reason>,
     signature_checked: bool,
+}
+
+/// An agent's entry with nothing else in it. A trust file may have other members, but here nothing would vouch for them.
+#[derive(Serialize, Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) struct AgentJson(pub(super) Arc<Agent>);
+
+impl TryFrom<Value> for AgentJson {
+    type Error = String;
+
+    fn try_from(json: Value) -> Result<Self, String> {
+        let agent = Agent::from_json(&json.to_string()).map_err(|error| error.to_string())?;
+        if json!(agent) == json {
+            Ok(Self(Arc::new(agent)))
+        } else {
+            Err("an agent's entry isn't as it was exported".to_owned())
+        }
+    }
 }
 
 /// What the digest takes from a record's line.
@@ -137,7 +156,7 @@ impl RecordJson {
                 }
                 Step::Dismissed { of, how, counts } => BodyJson::Dismissal { trail, number, of, how, counts, remark },
             },
-            Body::Trust { id, revision, agent } => BodyJson::Trust { id, revision, agent },
+            Body::Trust { id, revision, agent } => BodyJson::Trust { id, revision, agent: agent.map(AgentJson) },
             Body::Removal { trail, sealed, indexes } => BodyJson::Removal { trail: trail.root, sealed, indexes },
             Body::Settled => BodyJson::Settled {},
             Body::LogOpened(tenant) => BodyJson::LogOpened(tenant),
@@ -167,7 +186,7 @@ impl RecordJson {
             BodyJson::Dismissal { trail, number, of, how, counts, remark } => {
                 step(trail, number, Step::Dismissed { of, how, counts }, remark)
             }
-            BodyJson::Trust { id, revision, agent } => Body::Trust { id, revision, agent },
+            BodyJson::Trust { id, revision, agent } => Body::Trust { id, revision, agent: agent.map(|agent| agent.0) },
             BodyJson::Removal { trail, sealed, indexes } => Body::Removal { trail: id(trail), sealed, indexes },
             BodyJson::Settled {} => Body::Settled,
             BodyJson::LogOpened(tenant) => Body::LogOpened(tenant),

@@ -65,6 +65,9 @@ pub enum BundleError {
     /// A checkpoint that was given isn't one.
     #[error(transparent)]
     Checkpoint(#[from] NoteError),
+    /// A saved checkpoint can't be held against this bundle, which is no sign of tampering.
+    #[error("a saved checkpoint can't be compared with this bundle: {0}")]
+    Incomparable(String),
     /// A record can't be exported.
     #[error(transparent)]
     Record(#[from] LeafError),

@@ -47,10 +47,19 @@ pub fn verify_bundle(bundle: impl BufRead, check: &BundleCheck) -> Result<Report
         Err(problem) => return Ok(at_line(number, problem).into()),
     };
     reader.number = number;
+    reader.hold_against(&check.saved)?;
     loop {
         let window = next_window(&mut lines)?;
         if window.is_empty() {
-            return Ok(reader.finish(Ok(())));
+            let skipped = reader.skipped_checkpoint;
+            let report = reader.finish(Ok(()));
+            return match skipped {
+                Some(size) if report.is_ok() => Err(BundleError::Incomparable(format!(
+                    "it ends at record {size}, among those that the bundle leaves out; \
+                     ask for a bundle exported with that checkpoint, or for a consistency proof"
+                ))),
+                _ => Ok(report),
+            };
         }
         if let Err(finding) = reader.read(window) {
             return Ok(reader.finish(Err(finding)));
@@ -59,6 +68,12 @@ pub fn verify_bundle(bundle: impl BufRead, check: &BundleCheck) -> Result<Report
 }
 
 impl BundleHeader {
+    fn open(&self, signed: &str, keys: &[VerifierKey]) -> Result<Checkpoint, String> {
+        let checkpoint = Checkpoint::open(signed, keys).map_err(|error| error.to_string())?;
+        let is_ours = keys.iter().any(|key| Checkpoint::origin(key, Some(&self.tenant)) == checkpoint.origin);
+        if is_ours { Ok(checkpoint) } else { Err(format!("it isn't of tenant {}'s log", self.tenant)) }
+    }
+
     /// What a bundle's first line claims, unchecked; `None` if it isn't a header.
     pub fn claimed_by(bundle: impl BufRead) -> Result<Option<Self>, BundleError> {
         let Some((_, first)) = Lines::new(bundle).next().transpose()? else { return Ok(None) };
@@ -78,6 +93,9 @@ struct Reader {
     number: u64,
     next_index: u64,
     has_manifest: bool,
+    saved_sizes: Vec<u64>,
+    /// The size of a saved checkpoint that ends inside a gap, where the bundle has no root to compare.
+    skipped_checkpoint: Option<u64>,
 }
 
 enum Parsed {
@@ -108,20 +126,13 @@ impl Reader {
             return Err(CHANGED.to_owned());
         }
         let keys = successors(&check.keys, &header.endorsements);
-        let open = |signed: &str, which: &str| {
-            let checkpoint =
-                Checkpoint::open(signed, &keys).map_err(|error| format!("{which} can't be trusted: {error}"))?;
-            if !keys.iter().any(|key| Checkpoint::origin(key, Some(&header.tenant)) == checkpoint.origin) {
-                return Err(format!("{which} isn't of tenant {}'s log", header.tenant));
-            }
-            Ok(checkpoint)
-        };
-        let checkpoint = open(&header.checkpoint, "the bundle's checkpoint")?;
+        let checkpoint = header.open(&header.checkpoint, &keys);
+        let checkpoint = checkpoint.map_err(|cause| format!("the bundle's checkpoint can't be trusted: {cause}"))?;
         let subject = Subject {
             place: "line".to_owned(),
             tenant: Some(header.tenant.clone()),
             checkpoint: checkpoint.clone(),
-            saved: check.saved.iter().map(|saved| open(saved, "a saved checkpoint")).collect::<Result<_, _>>()?,
+            saved: Vec::new(),
             trust: Trust::default(),
             own_trust: check.own_trust.clone(),
             is_whole: header.scope == Scope::Tenant,
@@ -137,7 +148,18 @@ impl Reader {
             number: 0,
             next_index: 0,
             has_manifest: false,
+            saved_sizes: Vec::new(),
+            skipped_checkpoint: None,
         })
+    }
+
+    fn hold_against(&mut self, saved: &[String]) -> Result<(), BundleError> {
+        for signed in saved {
+            let saved = self.header.open(signed, &self.keys).map_err(BundleError::Incomparable)?;
+            self.saved_sizes.push(saved.size);
+            self.subject.iter_mut().for_each(|subject| subject.saved.push(saved.clone()));
+        }
+        Ok(())
     }
 
     fn read(&mut self, window: Vec<(u64, RawLine)>) -> Result<(), Finding> {
@@ -183,7 +205,8 @@ impl Reader {
                 Ok(Some(Content::Record { leaf, record: Ok(record), last }))
             }
             Parsed::Gap(Gap { end, hashes }) => {
-                self.next_index = end;
+                let skipped = self.saved_sizes.iter().find(|size| self.next_index < **size && **size < end);
+                (self.skipped_checkpoint, self.next_index) = (self.skipped_checkpoint.or(skipped.copied()), end);
                 Ok(Some(Content::Gap { end, hashes }))
             }
             Parsed::Manifest(manifest) => {
@@ -221,7 +244,7 @@ fn parse(raw: &RawLine, tenant: &Tenant) -> Result<(Parsed, Hash, Option<String>
         return Err("it is a second header".to_owned());
     };
     let parsed = match (agent, record, gap, manifest) {
-        (Some(agent), None, None, None) => Parsed::Agent(agent),
+        (Some(agent), None, None, None) => Parsed::Agent(agent.0),
         (None, None, Some(gap), None) => Parsed::Gap(gap),
         (None, None, None, Some(manifest)) => Parsed::Manifest(manifest),
         (None, Some(json), None, None) => {

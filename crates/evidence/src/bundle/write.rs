@@ -6,7 +6,7 @@ use std::sync::Arc;
 use hopseal_core::{Agent, Hash};
 use rayon::prelude::*;
 
-use super::line::{Gap, Line, RecordJson, meaning_of_record};
+use super::line::{AgentJson, Gap, Line, RecordJson, meaning_of_record};
 use super::{BundleError, BundleHeader, Digest, VERSION};
 use crate::{Checkpoint, NoteSigner, Record, merkle};
 
@@ -22,7 +22,9 @@ impl<W: Write> BundleWriter<W> {
     pub fn new(out: W, header: BundleHeader, trust: Vec<Arc<Agent>>) -> Result<Self, BundleError> {
         let mut writer = Self { out, checkpoint: Checkpoint::claimed_by(&header.checkpoint)?, digest: Digest::START };
         writer.line(Line { hopseal_bundle: Some(VERSION), header: Some(Box::new(header)), ..Line::default() })?;
-        trust.into_iter().try_for_each(|agent| writer.line(Line { agent: Some(agent), ..Line::default() }))?;
+        trust
+            .into_iter()
+            .try_for_each(|agent| writer.line(Line { agent: Some(AgentJson(agent)), ..Line::default() }))?;
         Ok(writer)
     }
 

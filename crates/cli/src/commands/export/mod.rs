@@ -35,6 +35,9 @@ pub(crate) struct Arguments {
     /// Only trails with a record observed before this time
     #[arg(long, value_name = "TIME")]
     until: Option<Timestamp>,
+    /// A checkpoint that the auditor saved, and will hold the bundle against
+    #[arg(long, value_name = "FILE")]
+    checkpoint: Vec<PathBuf>,
     /// Only a bundle can be verified; the others have a row for each delivery
     #[arg(long, value_enum, default_value = "bundle")]
     format: Format,
@@ -97,7 +100,11 @@ async fn write<W: Write + Send + 'static>(
         Format::Csv => csv::write_header(&mut out).map(|()| csv::write)?,
         Format::Bundle => {
             let whole = if since.or(until).is_some() { Scope::Period { since, until } } else { Scope::Tenant };
-            return Ok(instance.export(tenant, trail.map_or(whole, |id| Scope::Trail(id.root)), out).await?);
+            let saved =
+                arguments.checkpoint.iter().map(|path| files::read_checkpoint(path)).collect::<Result<Vec<_>>>()?;
+            return Ok(instance
+                .export_extending(tenant, trail.map_or(whole, |id| Scope::Trail(id.root)), &saved, out)
+                .await?);
         }
     };
     let mut rows = 0;
