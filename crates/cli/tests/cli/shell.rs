@@ -24,6 +24,20 @@ impl Shell {
         shell
     }
 
+    /// As [`Shell::new`], with one scenario as `in.jsonl`, already reconciled.
+    pub(crate) fn after(scenario: &str) -> Self {
+        let shell = Self::new();
+        shell.write_lines("in.jsonl", hopseal_tests::Scenario::named(scenario).deliveries);
+        assert_ne!(shell.run("reconcile --trust trust.json in.jsonl").code, 2);
+        shell
+    }
+
+    /// Runs a command that must succeed, and saves what it prints.
+    #[track_caller]
+    pub(crate) fn save(&self, name: &str, arguments: &str) {
+        self.write(name, self.expect(0, arguments).stdout);
+    }
+
     pub(crate) fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
@@ -64,7 +78,18 @@ impl Shell {
     }
 }
 
+/// A file of the repository.
+pub(crate) fn in_repository(path: &str) -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+}
+
 impl Run {
+    /// Both streams, with what differs from run to run blanked.
+    pub(crate) fn shown(&self) -> String {
+        let times = regex_lite::Regex::new(r"\d{4}-\d\d-\d\dT[\d:.]+Z").unwrap();
+        times.replace_all(&format!("{}{}", self.stdout, self.stderr), "[time]").into_owned()
+    }
+
     pub(crate) fn of(command: &mut Command) -> Self {
         let output = command.output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
