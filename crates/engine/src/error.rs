@@ -38,6 +38,14 @@ pub enum Error {
     /// A checkpoint that was given isn't one of this log as it now stands.
     #[error("the checkpoint doesn't fit this instance's log: {0}")]
     ForeignCheckpoint(String),
+    /// A peer can't be reached, or its answer can't be used.
+    #[error("peer {peer}: {cause}")]
+    Peer {
+        /// Its name here.
+        peer: String,
+        /// What went wrong.
+        cause: String,
+    },
     /// What was asked doesn't apply.
     #[error("{0}")]
     Request(String),

@@ -4,16 +4,26 @@ use std::collections::BTreeSet;
 use std::io::Write;
 
 use hopseal_core::{AgentId, Tenant, TrailId};
+use hopseal_evidence::exchange::Piece;
 use hopseal_evidence::{BundleHeader, BundleWriter, Scope};
-use hopseal_log::{Packed, Stored};
-use rayon::prelude::*;
 use roaring::RoaringTreemap;
 
 use crate::book::PAGE;
 use crate::instance::off_runtime;
 use crate::shared::Head;
+use crate::walk::Walk;
 use crate::writer::SWEEP;
 use crate::{Error, Instance, Query, index};
+
+/// What the auditor of a bundle will hold it against.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Demands {
+    /// Checkpoints that the auditor saved. The bundle is made so that they can be compared.
+    pub saved: Vec<String>,
+    /// Peers that must have cosigned. The bundle then speaks as of the latest checkpoint that all of them have.
+    pub witnesses: Vec<String>,
+}
 
 /// The records that go into a bundle.
 #[derive(Default)]
@@ -35,15 +45,15 @@ impl Instance {
         scope: Scope,
         out: W,
     ) -> Result<(W, u64), Error> {
-        self.export_extending(tenant, scope, &[], out).await
+        self.export_meeting(tenant, scope, Demands::default(), out).await
     }
 
-    /// As [`Instance::export`], for an auditor who will hold the bundle against these saved checkpoints.
-    pub async fn export_extending<W: Write + Send + 'static>(
+    /// As [`Instance::export`], for an auditor with demands.
+    pub async fn export_meeting<W: Write + Send + 'static>(
         &self,
         tenant: &Tenant,
         scope: Scope,
-        saved: &[String],
+        demands: Demands,
         out: W,
     ) -> Result<(W, u64), Error> {
         let trails = match scope {
@@ -51,7 +61,7 @@ impl Instance {
             Scope::Trail(root) => Some(vec![TrailId { tenant: tenant.clone(), root }]),
             _ => return Err(Error::Request("an archive is written by retention".to_owned())),
         };
-        self.export_trails(tenant.clone(), scope, trails, saved.to_vec(), out).await
+        self.export_trails(tenant.clone(), scope, trails, demands, out).await
     }
 
     pub(crate) async fn export_trails<W: Write + Send + 'static>(
@@ -59,14 +69,15 @@ impl Instance {
         tenant: Tenant,
         scope: Scope,
         mut trails: Option<Vec<TrailId>>,
-        saved: Vec<String>,
+        demands: Demands,
         out: W,
     ) -> Result<(W, u64), Error> {
         let reading = self.shared().maintenance.clone().read_owned().await;
         let (snapshot, instance) = (self.snapshot().await?, self.clone());
         off_runtime(async move {
             let _reading = reading;
-            let head = snapshot.head(Some(&tenant))?;
+            let (head, as_of) = instance.cosigned_head(&snapshot, &tenant, &demands.witnesses).await?;
+            let head = &head;
             if let Scope::Period { since, until } = scope {
                 let (mut found, ids) = (
                     instance.trails(Query::default().tenant(tenant.clone()).observed(since, until)),
@@ -83,7 +94,7 @@ impl Instance {
             if let (Scope::Trail(root), true) = (&scope, selection.wanted.is_empty()) {
                 return Err(Error::NoSuchTrail(TrailId { tenant, root: *root }));
             }
-            for saved in &saved {
+            for saved in &demands.saved {
                 selection.saved_sizes.insert(snapshot.extending_tenant(&tenant, saved).await?.size);
             }
             let trust = head.book.trust_at(head.size).await?;
@@ -91,7 +102,7 @@ impl Instance {
             agents.retain(|agent| selection.authors.as_ref().is_none_or(|authors| authors.contains(agent.id())));
 
             let (checkpoint, endorsements) = (head.checkpoint.clone(), snapshot.identity.endorsements());
-            let header = BundleHeader { tenant, scope, as_of: snapshot.taken, checkpoint, endorsements };
+            let header = BundleHeader { tenant, scope, as_of, checkpoint, endorsements };
             let mut bundle = BundleWriter::new(out, header, agents)?;
             let records = write(head, &selection, &mut bundle).await?;
             Ok((bundle.finish(&snapshot.identity.notes)?, records))
@@ -122,46 +133,26 @@ async fn select_trails(Head { book, size, .. }: &Head, ids: &[TrailId]) -> Resul
     Ok(Selection { authors: Some(authors), ..selection })
 }
 
-/// Writes the wanted records, or their hashes where retention removed them, and gaps for the rest.
 async fn write(head: &Head, selection: &Selection, bundle: &mut BundleWriter<impl Write>) -> Result<u64, Error> {
-    let (log, mut wanted) = (&head.book.log, selection.wanted.iter());
-    let (mut next, mut written) = (0, 0);
-    while next < head.size {
+    let (mut walk, mut wanted) = (Walk::new(&head.book, &selection.saved_sizes), selection.wanted.iter());
+    let (mut index, mut written) = (0, 0);
+    while index < head.size {
         let indexes: Vec<_> = wanted.by_ref().take(PAGE as usize).collect();
-        let unpack = |packed: &Packed| packed.unpack(|index| indexes.binary_search(&index).is_ok());
-        let blocks = log.blocks_with(&indexes).await?.par_iter().map(unpack).collect::<Result<Vec<_>, _>>()?;
-        let mut stored = blocks.into_iter().flatten().peekable();
-
-        let mut gaps = Vec::new();
-        for index in indexes.iter().copied().chain(indexes.is_empty().then_some(head.size)) {
-            for end in selection.saved_sizes.range(next..index).copied().chain([index]) {
-                gaps.extend(Some(std::mem::replace(&mut next, end)..end).filter(|gap| !gap.is_empty()));
-            }
-            next = index + 1;
-        }
-        let mut gaps = gaps.iter().zip(log.covers(&gaps).await?);
-        loop {
-            let gap = gaps.next();
-            let mut leaves = Vec::new();
-            while let Some((index, stored)) =
-                stored.next_if(|(index, _)| gap.as_ref().is_none_or(|(gap, _)| *index < gap.start))
-            {
-                match stored {
-                    Stored::Leaf(leaf) => {
-                        leaves.push((index, leaf, selection.last.contains(index)));
-                        written += 1;
-                    }
-                    // One by one, so that a checkpoint of any size can still be compared.
-                    Stored::Removed(hash) => {
-                        bundle.records(&std::mem::take(&mut leaves))?;
-                        bundle.gap(index + 1, vec![hash])?;
-                    }
+        let mut leaves = Vec::new();
+        for piece in if indexes.is_empty() { walk.skip_to(head.size).await? } else { walk.take(&indexes).await? } {
+            match piece {
+                Piece::Leaf(leaf) => {
+                    leaves.push((index, leaf, selection.last.contains(index)));
+                    (index, written) = (index + 1, written + 1);
+                }
+                Piece::Gap { end, hashes } => {
+                    bundle.records(&std::mem::take(&mut leaves))?;
+                    bundle.gap(end, hashes)?;
+                    index = end;
                 }
             }
-            bundle.records(&leaves)?;
-            let Some((gap, hashes)) = gap else { break };
-            bundle.gap(gap.end, hashes)?;
         }
+        bundle.records(&leaves)?;
     }
     Ok(written)
 }

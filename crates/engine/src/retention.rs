@@ -12,7 +12,7 @@ use serde::Serialize;
 use crate::book::{Book, PAGE};
 use crate::instance::remark;
 use crate::writer::{SWEEP, Writer};
-use crate::{Error, Instance, Query, index};
+use crate::{Demands, Error, Instance, Query, index};
 
 const POLICY: &str = "retention";
 const HOLD: &str = "hold";
@@ -172,7 +172,7 @@ impl Instance {
     /// Streams a bundle of the expired trails to `out`. Put it on disk before calling [`Instance::remove`].
     pub async fn archive<W: Write + Send + 'static>(&self, expired: &Expired, out: W) -> Result<W, Error> {
         let trails = expired.trails.iter().map(|expired| expired.trail.clone()).collect();
-        Ok(self.export_trails(expired.tenant.clone(), Scope::Archive, Some(trails), Vec::new(), out).await?.0)
+        Ok(self.export_trails(expired.tenant.clone(), Scope::Archive, Some(trails), Demands::default(), out).await?.0)
     }
 
     /// Removes the expired trails, and returns those that went: one that has since gained a record or a hold stays.

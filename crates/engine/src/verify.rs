@@ -6,7 +6,7 @@ use std::sync::Arc;
 use hopseal_core::{Hash, Tenant, Trust};
 use hopseal_evidence::audit::{Auditor, Content, Item, Subject};
 use hopseal_evidence::merkle::{Frontier, Subtree};
-use hopseal_evidence::{Body, Checkpoint, Finding, Record, Report};
+use hopseal_evidence::{Body, Checkpoint, Finding, Record, Report, VerifierKey};
 use hopseal_log::{Packed, STORED_HEIGHT, Stored};
 use rayon::prelude::*;
 use roaring::RoaringTreemap;
@@ -24,6 +24,8 @@ pub struct FolderCheck {
     pub saved: Vec<String>,
     /// The auditor's own trust file, for a separate report on provenance.
     pub own_trust: Option<Trust>,
+    /// Witnesses that must each have cosigned the whole of every tenant's log.
+    pub witnesses: Vec<VerifierKey>,
     /// Told how many records are done, and how many there are.
     pub progress: Option<Arc<dyn Fn(u64, u64) + Send + Sync>>,
 }
@@ -33,9 +35,15 @@ impl Instance {
     pub async fn verify(&self, check: FolderCheck) -> Result<Report, Error> {
         let reading = self.shared().maintenance.clone().read_owned().await;
         let snapshot = self.snapshot().await?;
+        let unwitnessed = self.unwitnessed(&snapshot, &check.witnesses).await?;
         off_runtime(async move {
             let _reading = reading;
-            Verifier { snapshot: &snapshot, check: &check, done: 0, opened: BTreeSet::new() }.run().await
+            let mut report =
+                Verifier { snapshot: &snapshot, check: &check, done: 0, opened: BTreeSet::new() }.run().await?;
+            unwitnessed
+                .into_iter()
+                .for_each(|(tenant, problem)| report.add(Finding::new(name_of(Some(&tenant)), problem)));
+            Ok(report)
         })
         .await
     }

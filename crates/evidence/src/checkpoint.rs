@@ -2,7 +2,7 @@
 
 use base64_simd::STANDARD as BASE64;
 use hopseal_core::{Hash, Tenant};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::Serialize;
 
 use crate::{NoteError, NoteSigner, VerifierKey, note};
@@ -21,12 +21,22 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
+    /// The size limit of a signed checkpoint that a peer sends, so that two of them fit in a record.
+    pub const MAX_BYTES: usize = 8192;
+
     /// The origin line of a tenant's log, or of the instance's own.
     pub fn origin(key: &VerifierKey, tenant: Option<&Tenant>) -> String {
         match tenant {
             Some(tenant) => format!("{}/tenant/{}", key.name(), utf8_percent_encode(tenant.as_str(), RESERVED)),
             None => key.name().to_owned(),
         }
+    }
+
+    /// The tenant whose log it is of, if that is a log of this key's instance.
+    pub fn tenant(&self, key: &VerifierKey) -> Option<Tenant> {
+        let encoded = self.origin.strip_prefix(key.name())?.strip_prefix("/tenant/")?;
+        let tenant = percent_decode_str(encoded).decode_utf8().ok()?.parse().ok()?;
+        (Self::origin(key, Some(&tenant)) == self.origin).then_some(tenant)
     }
 
     /// The signed note.

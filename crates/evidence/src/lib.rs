@@ -18,15 +18,17 @@
 pub mod audit;
 mod bundle;
 mod checkpoint;
+pub mod exchange;
 mod leaf;
 pub mod merkle;
 mod note;
 mod proof;
 mod record;
 mod succession;
+pub mod witness;
 
 pub use audit::{Finding, Provenance, Report};
-pub use bundle::{BundleCheck, BundleError, BundleHeader, BundleWriter, Scope, verify_bundle};
+pub use bundle::{BundleCheck, BundleError, BundleHeader, BundleWriter, Scope, deliveries_in, verify_bundle};
 pub use checkpoint::Checkpoint;
 pub use leaf::LeafError;
 pub use note::{NoteError, NoteSigner, VerifierKey};

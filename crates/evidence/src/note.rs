@@ -7,7 +7,10 @@ use base64_simd::STANDARD as BASE64;
 use ed25519_zebra::{SigningKey, VerificationKey};
 use hopseal_core::Hash;
 
+/// Signature types: of a log's own notes, and of a witness's timestamped cosignatures. One key serves both.
 const ED25519: u8 = 1;
+pub(crate) const COSIGNATURE: u8 = 4;
+const MAX_SIGNATURES: usize = 100;
 const SIGNATURE_MARK: &str = "— ";
 
 /// The public key of an instance, written `name+id+key`.
@@ -48,12 +51,36 @@ impl VerifierKey {
         &self.name
     }
 
-    fn encoded(&self) -> Vec<u8> {
-        [&[ED25519], self.key.as_ref().as_ref()].concat()
+    /// The same key as C2SP `tlog-cosignature` verifiers want it. Parsing takes either spelling.
+    pub fn as_witness(&self) -> String {
+        self.spelled(COSIGNATURE)
     }
 
-    fn id(&self) -> [u8; 4] {
-        let [a, b, c, d, ..] = Hash::of(&[self.name.as_bytes(), b"\n", &self.encoded()]).0;
+    pub(crate) fn verifies(&self, message: &[u8], signature: &[u8]) -> bool {
+        signature.try_into().is_ok_and(|signature| self.key.verify(&signature, message).is_ok())
+    }
+
+    /// What follows this key's id in each of its signatures of this type.
+    pub(crate) fn signatures<'a>(&self, kind: u8, lines: &'a [(&str, Vec<u8>)]) -> impl Iterator<Item = &'a [u8]> {
+        let id = self.id(kind);
+        lines.iter().filter(|(name, _)| *name == self.name).filter_map(move |(_, bytes)| bytes.strip_prefix(&id))
+    }
+
+    fn spelled(&self, kind: u8) -> String {
+        format!(
+            "{}+{:08x}+{}",
+            self.name,
+            u32::from_be_bytes(self.id(kind)),
+            BASE64.encode_to_string(self.encoded(kind))
+        )
+    }
+
+    fn encoded(&self, kind: u8) -> Vec<u8> {
+        [&[kind], self.key.as_ref().as_ref()].concat()
+    }
+
+    fn id(&self, kind: u8) -> [u8; 4] {
+        let [a, b, c, d, ..] = Hash::of(&[self.name.as_bytes(), b"\n", &self.encoded(kind)]).0;
         [a, b, c, d]
     }
 }
@@ -66,17 +93,29 @@ impl FromStr for VerifierKey {
         let parse = || {
             let (name, rest) = text.split_once('+').filter(|(name, _)| is_name(name))?;
             let encoded = BASE64.decode_to_vec(rest.split_once('+')?.1).ok()?;
-            let key = VerificationKey::try_from(encoded.strip_prefix(&[ED25519])?).ok()?;
+            let key = VerificationKey::try_from(encoded.get(1..)?).ok()?;
             Some(Self { name: name.to_owned(), key: Box::new(key) })
         };
         // Writing it back also checks the id.
-        parse().filter(|key| key.to_string() == text).ok_or(NoteError::Key)
+        parse().filter(|key| key.to_string() == text || key.as_witness() == text).ok_or(NoteError::Key)
     }
 }
 
 impl fmt::Display for VerifierKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}+{:08x}+{}", self.name, u32::from_be_bytes(self.id()), BASE64.encode_to_string(self.encoded()))
+        f.write_str(&self.spelled(ED25519))
+    }
+}
+
+impl serde::Serialize for VerifierKey {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for VerifierKey {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
     }
 }
 
@@ -95,8 +134,12 @@ impl NoteSigner {
 
     /// Signs `text`, which ends in a newline.
     pub(crate) fn sign(&self, text: &str) -> String {
-        let signature = [&self.public.id()[..], &self.secret.sign(text.as_bytes()).to_bytes()].concat();
-        format!("{text}\n{SIGNATURE_MARK}{} {}\n", self.public.name, BASE64.encode_to_string(signature))
+        format!("{text}\n{}", self.signature_line(ED25519, &[], text))
+    }
+
+    pub(crate) fn signature_line(&self, kind: u8, prefix: &[u8], message: &str) -> String {
+        let signature = [&self.public.id(kind), prefix, &self.secret.sign(message.as_bytes()).to_bytes()].concat();
+        format!("{SIGNATURE_MARK}{} {}\n", self.public.name, BASE64.encode_to_string(signature))
     }
 }
 
@@ -104,8 +147,11 @@ fn is_name(name: &str) -> bool {
     !name.is_empty() && !name.contains(|c: char| c == '+' || c.is_whitespace() || c.is_control())
 }
 
+/// Each signer's name, and its key id and signature.
+type SignatureLines<'a> = Vec<(&'a str, Vec<u8>)>;
+
 /// A note's text and its signature lines, unchecked.
-pub(crate) fn split(note: &str) -> Result<(&str, &str), NoteError> {
+pub(crate) fn split<'a>(note: &'a str) -> Result<(&'a str, SignatureLines<'a>), NoteError> {
     let note = note.trim_end();
     if note.contains('\r') {
         return Err(NoteError::Syntax(
@@ -116,23 +162,24 @@ pub(crate) fn split(note: &str) -> Result<(&str, &str), NoteError> {
         return Err(NoteError::Syntax("it holds a control character"));
     }
     let blank = note.rfind("\n\n").ok_or(NoteError::Syntax("no blank line comes before a signature"))?;
-    Ok((&note[..=blank], &note[blank + 2..]))
+    let signature = |line: &'a str| {
+        let (name, signature) = line.strip_prefix(SIGNATURE_MARK)?.split_once(' ')?;
+        Some((name, BASE64.decode_to_vec(signature).ok()?))
+    };
+    let lines = note[blank + 2..].split('\n').take(MAX_SIGNATURES + 1).map(signature).collect::<Option<Vec<_>>>();
+    let lines = lines.filter(|lines| lines.len() <= MAX_SIGNATURES);
+    Ok((&note[..=blank], lines.ok_or(NoteError::Syntax("a signature line is malformed, or there are over 100"))?))
 }
 
 /// A note's text, if one of `keys` signed it. Other keys' signatures, such as witnesses', are passed over.
 pub(crate) fn open<'a>(note: &'a str, keys: &[VerifierKey]) -> Result<&'a str, NoteError> {
-    let (text, signatures) = split(note)?;
-    let mut signed = Err(NoteError::Unsigned);
-    for line in signatures.split('\n') {
-        let parts = line.strip_prefix(SIGNATURE_MARK).and_then(|line| line.split_once(' '));
-        let parts = parts.and_then(|(name, signature)| Some((name, BASE64.decode_to_vec(signature).ok()?)));
-        let (name, bytes) = parts.ok_or(NoteError::Syntax("a signature line is malformed"))?;
-        let Some(key) = keys.iter().find(|key| key.name == name && bytes.starts_with(&key.id())) else { continue };
-        let holds = bytes[4..].try_into().is_ok_and(|signature| key.key.verify(&signature, text.as_bytes()).is_ok());
-        if !holds {
-            return Err(NoteError::Altered);
-        }
-        signed = Ok(text);
+    let (text, lines) = split(note)?;
+    let checks = keys
+        .iter()
+        .flat_map(|key| key.signatures(ED25519, &lines).map(|signature| key.verifies(text.as_bytes(), signature)));
+    match checks.reduce(|all, one| all && one) {
+        Some(true) => Ok(text),
+        Some(false) => Err(NoteError::Altered),
+        None => Err(NoteError::Unsigned),
     }
-    signed
 }

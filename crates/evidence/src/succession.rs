@@ -14,8 +14,12 @@ pub fn endorse(old: &NoteSigner, new: &VerifierKey) -> String {
 pub fn successors(trusted: &[VerifierKey], endorsements: &[String]) -> Vec<VerifierKey> {
     let mut keys = trusted.to_vec();
     for endorsement in endorsements {
-        let endorsed = note::open(endorsement, &keys).ok().and_then(|text| text.strip_prefix(HEADING)?.parse().ok());
-        keys.extend(endorsed);
+        let name = note::split(endorsement).ok().and_then(|(_, lines)| Some(lines.first()?.0));
+        let namesakes: Vec<_> = keys.iter().filter(|key| Some(key.name()) == name).cloned().collect();
+        let endorsed =
+            note::open(endorsement, &namesakes).ok().and_then(|text| text.strip_prefix(HEADING)?.parse().ok());
+        // An instance keeps its name, so a successor can't pose as another instance.
+        keys.extend(endorsed.filter(|new: &VerifierKey| Some(new.name()) == name));
     }
     keys
 }

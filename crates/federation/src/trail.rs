@@ -96,6 +96,12 @@ impl Trail {
         self.repeated(&entry).is_some()
     }
 
+    /// Whether this delivery came before, and left quarantine with its signature never checked.
+    pub fn has_dropped(&self, delivery: &Delivery) -> bool {
+        let earlier = self.unplaced.get(&(delivery.branch().clone(), delivery.hop().fingerprint()));
+        earlier.is_some_and(|arrival| self.entries[*arrival].is_dropped())
+    }
+
     /// Decides again the held deliveries whose authors' entries in the trust file have changed.
     pub fn reconsider(&mut self, trust: &Trust, changes: &mut Changes) {
         for (arrival, held) in &mut self.quarantine.held {

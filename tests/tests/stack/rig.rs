@@ -44,6 +44,12 @@ impl Rig {
         self.instance = Instance::open(self.storage.clone(), self.config.clone()).await.unwrap();
     }
 
+    /// Goes on with another store.
+    pub(crate) async fn replace_storage(&mut self, storage: Storage) {
+        self.storage = storage;
+        self.restart().await;
+    }
+
     pub(crate) async fn send(&self, delivery: &Delivery) -> Receipt {
         self.submit(&queue(), delivery).await.unwrap()
     }

@@ -24,7 +24,7 @@ async fn honest() -> Rig {
 
 /// Who rewrites the log.
 #[derive(Clone, Copy)]
-enum Culprit {
+pub(crate) enum Culprit {
     /// Has the disk, and must leave the old checkpoint.
     Intruder,
     /// Has the key too, and signs a valid checkpoint over the result.
@@ -32,9 +32,12 @@ enum Culprit {
 }
 
 /// A copy of the rig's store in which `edit` has changed the tenant's records.
-async fn rewritten(rig: &Rig, culprit: Culprit, edit: impl FnOnce(&mut Vec<Record>)) -> Storage {
+pub(crate) async fn rewritten(rig: &Rig, culprit: Culprit, edit: impl FnOnce(&mut Vec<Record>)) -> Storage {
     let mut copy = Storage::new(KvStore::open(MemoryKv::default()).unwrap(), MemoryKeyring::default());
     copy.keyring = rig.storage.keyring.clone();
+    for (key, value) in rig.storage.state.scan(b"").await.unwrap() {
+        copy.state.compare_and_swap(&key, None, Some(&value)).await.unwrap();
+    }
     let signer = NoteSigner::new(rig.key().name(), &copy.keyring.get("instance/0").unwrap()).unwrap();
     let (mut appender, mut edit) = (Appender::new(copy.store.clone()).unwrap(), Some(edit));
     for (name, stored) in rig.leaves().await {

@@ -20,7 +20,11 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
-    let note = context.open().await?.checkpoint(arguments.tenant.as_ref())?;
+    let instance = context.open().await?;
+    let note = match &arguments.tenant {
+        Some(tenant) => instance.cosigned_checkpoint(tenant).await?,
+        None => instance.checkpoint(None)?,
+    };
     if out.json {
         let Checkpoint { origin, size, root } = Checkpoint::claimed_by(&note)?;
         out.object(&serde_json::json!({"origin": origin, "size": size, "root": root, "note": note}))?;

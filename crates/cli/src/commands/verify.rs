@@ -33,6 +33,9 @@ pub(crate) struct Arguments {
     /// A checkpoint saved earlier, which the log must extend
     #[arg(long, value_name = "FILE")]
     checkpoint: Vec<PathBuf>,
+    /// The key of a witness that must have cosigned everything that is checked, or a file that holds it
+    #[arg(long, value_name = "VKEY", value_parser = files::verifier_key)]
+    witness: Vec<VerifierKey>,
 }
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
@@ -42,11 +45,12 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
         (Some(path), Some(key)) => {
             let mut check = BundleCheck::new(key.clone());
             (check.keys, check.saved, check.own_trust) = (arguments.key, saved, own_trust);
+            check.witnesses = arguments.witness;
             let progress = out::progress("verifying", files::size(path)?);
             verify_bundle(files::open(path, &progress)?, &check)
                 .with_context(|| format!("can't check {}", files::name(path)))?
         }
-        _ => match verify_folder(context, &arguments.key, saved, own_trust).await {
+        _ => match verify_folder(context, &arguments, saved, own_trust).await {
             Err(error) if is_damage(&error) => Finding::new("the data folder", error).into(),
             other => other?,
         },
@@ -58,7 +62,7 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
 
 async fn verify_folder(
     context: &Context,
-    keys: &[VerifierKey],
+    arguments: &Arguments,
     saved: Vec<String>,
     own_trust: Option<Trust>,
 ) -> Result<Report> {
@@ -71,10 +75,10 @@ async fn verify_folder(
     }
     let instance = Instance::open(folder, config).await?;
     let (mut check, progress) = (FolderCheck::default(), out::progress("verifying", Some(0)));
-    (check.saved, check.own_trust) = (saved, own_trust);
+    (check.saved, check.own_trust, check.witnesses) = (saved, own_trust, arguments.witness.clone());
     check.progress = Some(Arc::new(move |done, all| progress.update(|bar| (bar.set_len(all), bar.set_pos(done)).1)));
     let mut report = instance.verify(check).await?;
-    for key in keys.iter().filter(|key| !instance.keys().iter().any(|own| own.key == **key)) {
+    for key in arguments.key.iter().filter(|key| !instance.keys().iter().any(|own| own.key == **key)) {
         report.add(Finding::new("the data folder", format!("its instance never had the key {key}")));
     }
     Ok(report)

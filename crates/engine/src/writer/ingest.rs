@@ -9,7 +9,7 @@ use hopseal_federation::Outcome;
 use super::Writer;
 use crate::committer::Acknowledge;
 use crate::intake::{CheckedBatch, Screened, Submission, screened};
-use crate::{Error, Receipt, Refusal};
+use crate::{Error, Receipt, Refusal, peers};
 
 impl Writer {
     pub(super) async fn ingest(&mut self, mut batch: CheckedBatch) {
@@ -89,12 +89,20 @@ impl Writer {
             );
             return self.refuse(submitter, Refusal::of(checked.delivery().clone(), Reason::TrailRemoved, cause));
         }
-        let is_repeat =
-            || self.cache.peek(&checked.delivery().hop().trail()).is_some_and(|hot| hot.trail.is_repeat(&checked));
-        if checked.standing() == Standing::UnknownKey && !is_repeat() && !self.spend_quota(submitter) {
+        if checked.standing() == Standing::UnknownKey
+            && let Some(hot) = self.cache.peek(&checked.delivery().hop().trail())
+        {
             let refusal =
-                Refusal::of(checked.delivery().clone(), Reason::UnknownSigner, "its key isn't known".to_owned());
-            return self.over_quota(submitter, refusal);
+                |cause: &str| Refusal::of(checked.delivery().clone(), Reason::UnknownSigner, cause.to_owned());
+            // Or peers would hand an expired delivery back and forth for ever.
+            if peers::is_peer(submitter) && hot.trail.has_dropped(checked.delivery()) {
+                return Receipt::Refused(refusal(
+                    "it has already left quarantine here, and a peer's copy doesn't bring it back",
+                ));
+            }
+            if !hot.trail.is_repeat(&checked) && !self.spend_quota(submitter) {
+                return self.over_quota(submitter, refusal("its key isn't known"));
+            }
         }
         self.admit(submitter, checked, self.now)
     }

@@ -10,7 +10,7 @@ mod write;
 use hopseal_core::{Hash, Tenant, Timestamp};
 use serde::{Deserialize, Serialize};
 
-pub use self::read::{BundleCheck, verify_bundle};
+pub use self::read::{BundleCheck, deliveries_in, verify_bundle};
 pub use self::write::BundleWriter;
 use crate::{Checkpoint, LeafError, NoteError};
 

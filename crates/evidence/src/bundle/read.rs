@@ -3,14 +3,14 @@
 use std::io::BufRead;
 use std::sync::Arc;
 
-use hopseal_core::{Agent, Hash, Line as RawLine, Lines, Tenant, Trust};
+use hopseal_core::{Agent, Delivery, Hash, Line as RawLine, Lines, Tenant, Trust};
 use rayon::prelude::*;
 use serde::Deserialize;
 
 use super::line::{Gap, Line, meaning_of_record};
 use super::{BundleError, BundleHeader, Digest, Scope, VERSION};
 use crate::audit::{Auditor, Content, Finding, Item, Report, Subject};
-use crate::{Checkpoint, Record, VerifierKey, merkle, note, successors};
+use crate::{Checkpoint, Record, VerifierKey, merkle, note, successors, witness};
 
 /// How many bytes of lines are parsed and checked at a time.
 const WINDOW_BYTES: usize = 16 << 20;
@@ -26,12 +26,14 @@ pub struct BundleCheck {
     pub saved: Vec<String>,
     /// The auditor's own trust file, for a separate report on provenance.
     pub own_trust: Option<Trust>,
+    /// Witnesses that must each have cosigned the bundle's checkpoint.
+    pub witnesses: Vec<VerifierKey>,
 }
 
 impl BundleCheck {
     /// Only the instance's public key.
     pub fn new(key: VerifierKey) -> Self {
-        Self { keys: vec![key], saved: Vec::new(), own_trust: None }
+        Self { keys: vec![key], saved: Vec::new(), own_trust: None, witnesses: Vec::new() }
     }
 }
 
@@ -52,7 +54,13 @@ pub fn verify_bundle(bundle: impl BufRead, check: &BundleCheck) -> Result<Report
         let window = next_window(&mut lines)?;
         if window.is_empty() {
             let skipped = reader.skipped_checkpoint;
-            let report = reader.finish(Ok(()));
+            let mut report = reader.finish(Ok(()));
+            let checkpoint = report.bundle.iter().map(|header| &header.checkpoint);
+            let missing = checkpoint
+                .flat_map(|signed| check.witnesses.iter().filter(|key| witness::cosigned_at(signed, key).is_none()));
+            let missing: Vec<_> =
+                missing.map(|key| format!("witness {} hasn't cosigned the bundle's checkpoint", key.name())).collect();
+            missing.into_iter().for_each(|problem| report.add(at_line(number, problem)));
             return match skipped {
                 Some(size) if report.is_ok() => Err(BundleError::Incomparable(format!(
                     "it ends at record {size}, among those that the bundle leaves out; \
@@ -65,6 +73,14 @@ pub fn verify_bundle(bundle: impl BufRead, check: &BundleCheck) -> Result<Report
             return Ok(reader.finish(Err(finding)));
         }
     }
+}
+
+/// A bundle's deliveries with their line numbers, unchecked: an instance that merges them decides each for itself.
+pub fn deliveries_in(bundle: impl BufRead, tenant: Tenant) -> impl Iterator<Item = std::io::Result<(u64, Delivery)>> {
+    let delivery = move |(number, line): (u64, RawLine)| {
+        Some((number, parse_json(&line).ok()?.record?.into_record(&tenant).ok()?.delivery()?.clone()))
+    };
+    Lines::new(bundle).filter_map(move |line| line.map(&delivery).transpose())
 }
 
 impl BundleHeader {

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use hopseal::evidence::Scope;
-use hopseal::{Instance, Query, Tenant, Timestamp, TrailId};
+use hopseal::{Demands, Instance, Query, Tenant, Timestamp, TrailId};
 
 use self::row::Row;
 use crate::Exit;
@@ -38,6 +38,9 @@ pub(crate) struct Arguments {
     /// A checkpoint that the auditor saved, and will hold the bundle against
     #[arg(long, value_name = "FILE")]
     checkpoint: Vec<PathBuf>,
+    /// Speak as of the latest checkpoint that this peer has cosigned
+    #[arg(long, value_name = "PEER")]
+    witness: Vec<String>,
     /// Only a bundle can be verified; the others have a row for each delivery
     #[arg(long, value_enum, default_value = "bundle")]
     format: Format,
@@ -100,10 +103,12 @@ async fn write<W: Write + Send + 'static>(
         Format::Csv => csv::write_header(&mut out).map(|()| csv::write)?,
         Format::Bundle => {
             let whole = if since.or(until).is_some() { Scope::Period { since, until } } else { Scope::Tenant };
-            let saved =
-                arguments.checkpoint.iter().map(|path| files::read_checkpoint(path)).collect::<Result<Vec<_>>>()?;
+            let mut demands = Demands::default();
+            demands.saved =
+                arguments.checkpoint.iter().map(|path| files::read_checkpoint(path)).collect::<Result<_>>()?;
+            demands.witnesses = arguments.witness.clone();
             return Ok(instance
-                .export_extending(tenant, trail.map_or(whole, |id| Scope::Trail(id.root)), &saved, out)
+                .export_meeting(tenant, trail.map_or(whole, |id| Scope::Trail(id.root)), demands, out)
                 .await?);
         }
     };

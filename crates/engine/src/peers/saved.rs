@@ -1,0 +1,61 @@
+//! Values in the store's mutable state, changed only if nobody else has since they were read.
+
+use std::sync::Arc;
+
+use hopseal_store::{State, StoreError};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::{Error, Instance};
+
+pub(super) struct Saved<T> {
+    state: Arc<dyn State>,
+    key: String,
+    stored: Option<Vec<u8>>,
+    pub(super) value: Option<T>,
+}
+
+impl Instance {
+    pub(super) async fn saved<T: DeserializeOwned>(&self, key: String) -> Result<Saved<T>, Error> {
+        let state = self.shared().storage.state.clone();
+        Saved::new(state.get(key.as_bytes()).await?, state, key)
+    }
+
+    pub(super) async fn saved_under<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<Saved<T>>, Error> {
+        let state = &self.shared().storage.state;
+        let saved = |(key, stored): (Vec<u8>, _)| {
+            Saved::new(Some(stored), state.clone(), String::from_utf8_lossy(&key).into_owned())
+        };
+        state.scan(prefix.as_bytes()).await?.into_iter().map(saved).collect()
+    }
+}
+
+impl<T: DeserializeOwned> Saved<T> {
+    fn new(stored: Option<Vec<u8>>, state: Arc<dyn State>, key: String) -> Result<Self, Error> {
+        let value = stored.as_deref().map(serde_json::from_slice).transpose().map_err(|error| damaged(&key, error))?;
+        Ok(Self { state, key, stored, value })
+    }
+}
+
+impl<T: Serialize> Saved<T> {
+    /// Durably sets or removes it, and says whether it did.
+    pub(super) async fn swap(&mut self, value: Option<T>) -> Result<bool, Error> {
+        let new = value.as_ref().map(serde_json::to_vec).transpose().map_err(|error| damaged(&self.key, error))?;
+        let is_done = new == self.stored
+            || self.state.compare_and_swap(self.key.as_bytes(), self.stored.as_deref(), new.as_deref()).await?;
+        if is_done {
+            (self.stored, self.value) = (new, value);
+        }
+        Ok(is_done)
+    }
+
+    /// As [`Saved::swap`], where losing a race is an error.
+    pub(super) async fn set(&mut self, value: impl Into<Option<T>>) -> Result<(), Error> {
+        let lost = || Error::Request("a peer's entry was changed meanwhile; try again".to_owned());
+        self.swap(value.into()).await?.then_some(()).ok_or_else(lost)
+    }
+}
+
+fn damaged(key: &str, cause: serde_json::Error) -> StoreError {
+    StoreError::Damaged { place: format!("the state's key {key:?}"), cause: cause.to_string() }
+}
