@@ -1,9 +1,11 @@
 //! The options that every command takes, and the instance that they name.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use hopseal::{Backend, Config, DataFolder, Instance, Submitter, Tenant, TrailId, Trust};
+use hopseal_server::Tokens;
 
 use crate::files;
 
@@ -28,6 +30,16 @@ pub(crate) struct Context {
     /// Print one JSON object a line
     #[arg(long, global = true)]
     pub(crate) json: bool,
+    #[arg(skip)]
+    pub(crate) served: Option<Served>,
+}
+
+/// What a server lends to the commands that it runs for other processes.
+#[derive(Clone)]
+pub(crate) struct Served {
+    pub(crate) instance: Instance,
+    pub(crate) tokens: Tokens,
+    pub(crate) folder: Arc<DataFolder>,
 }
 
 impl Context {
@@ -41,7 +53,8 @@ impl Context {
 
     /// The settings, without the trust file.
     pub(crate) fn config(&self) -> Config {
-        let mut config = Config::default();
+        let mut config = self.served.as_ref().map_or_else(Config::default, |served| served.instance.config().clone());
+        config.trust = None;
         config.observation_window = self.window.map_or(config.observation_window, Into::into);
         config
     }
@@ -50,12 +63,47 @@ impl Context {
     pub(crate) async fn open(&self) -> Result<Instance> {
         let mut config = self.config();
         config.trust = self.trust_file()?;
-        Ok(Instance::open(DataFolder::open(self.data())?, config).await?)
+        self.open_in(&*self.folder()?, config).await
     }
 
     /// For a command that writes. The caller records any trust file, and so learns what that releases.
     pub(crate) async fn open_or_create(&self, config: Config) -> Result<Instance> {
-        Ok(Instance::open(DataFolder::open_or_create(self.data(), self.backend)?, config).await?)
+        match &self.served {
+            Some(served) => self.open_in(&served.folder, config).await,
+            None => self.open_in(&DataFolder::open_or_create(self.data(), self.backend)?, config).await,
+        }
+    }
+
+    /// The data folder, which must exist.
+    pub(crate) fn folder(&self) -> Result<Arc<DataFolder>> {
+        Ok(match &self.served {
+            Some(served) => served.folder.clone(),
+            None => DataFolder::open(self.data())?.into(),
+        })
+    }
+
+    /// The instance of [`Context::folder`].
+    pub(crate) async fn open_in(&self, folder: &DataFolder, config: Config) -> Result<Instance> {
+        let Some(Served { instance, .. }) = &self.served else {
+            return Ok(Instance::open(folder.storage(), config).await?);
+        };
+        let Config { observation_window, quota, .. } = instance.config();
+        ensure!(
+            config.quota == *quota && self.window.is_none_or(|window| *window == *observation_window),
+            "a server holds this data folder, so its own window and quota apply; leave out --window and --quota"
+        );
+        if let Some(trust) = config.trust {
+            instance.set_trust(&self.submitter, trust).await?;
+        }
+        Ok(instance.clone())
+    }
+
+    /// The service's tokens. If a server runs, they are its own, so that a change holds at once.
+    pub(crate) async fn tokens(&self, instance: &Instance) -> Result<Tokens> {
+        Ok(match &self.served {
+            Some(served) => served.tokens.clone(),
+            None => Tokens::load(instance).await?,
+        })
     }
 }
 

@@ -11,6 +11,8 @@ use hopseal::evidence::{Checkpoint, VerifierKey};
 use indicatif::ProgressBar;
 use tempfile::NamedTempFile;
 
+use crate::caller;
+
 const BUFFER_BYTES: usize = 1 << 20;
 /// Room for a trust file of several hundred thousand agents.
 const MAX_TEXT_BYTES: u64 = 256 << 20;
@@ -23,7 +25,7 @@ pub(crate) fn is_stdin(path: &Path) -> bool {
 
 /// How a message names a file.
 pub(crate) fn name(path: &Path) -> String {
-    if is_stdin(path) { "stdin".to_owned() } else { path.display().to_string() }
+    if is_stdin(path) { "stdin".to_owned() } else { caller::as_typed(path) }
 }
 
 /// The size of a file that can be read; `None` for a stream.
@@ -38,11 +40,8 @@ pub(crate) fn size(path: &Path) -> Result<Option<u64>> {
 
 /// Opens a file, or `-` for standard input, as UTF-8: a byte order mark is honoured and dropped.
 pub(crate) fn open(path: &Path, progress: &ProgressBar) -> Result<Reader> {
-    let raw: Box<dyn Read + Send> = if is_stdin(path) {
-        Box::new(io::stdin())
-    } else {
-        Box::new(File::open(path).with_context(|| cannot_read(path))?)
-    };
+    let raw: Box<dyn Read + Send> =
+        if is_stdin(path) { caller::stdin() } else { Box::new(File::open(path).with_context(|| cannot_read(path))?) };
     let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(progress.wrap_read(raw));
     Ok(BufReader::with_capacity(BUFFER_BYTES, Box::new(text)))
 }
@@ -60,8 +59,9 @@ pub(crate) fn read_trust(path: &Path) -> Result<Trust> {
 
 /// A key as it was typed, or from the file of that name.
 pub(crate) fn verifier_key(text: &str) -> Result<VerifierKey> {
+    let path = caller::resolve(text.into());
     match text.parse() {
-        Err(_) if Path::new(text).exists() => Ok(read_text(Path::new(text))?.parse()?),
+        Err(_) if path.exists() => Ok(read_text(&path)?.parse()?),
         parsed => Ok(parsed?),
     }
 }
@@ -124,5 +124,5 @@ fn folder_of(path: &Path) -> &Path {
 }
 
 fn cannot_write(path: &Path) -> String {
-    format!("can't write {}", path.display())
+    format!("can't write {}", caller::as_typed(path))
 }

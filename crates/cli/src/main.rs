@@ -1,9 +1,11 @@
 //! The `hopseal` binary: arguments and printing.
 
+mod caller;
 mod commands;
 mod context;
 mod files;
 mod out;
+mod relay;
 mod tree;
 
 use std::process::ExitCode;
@@ -12,7 +14,7 @@ use clap::Parser;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
-use crate::commands::Command;
+use crate::commands::{Command, Home};
 use crate::context::Context;
 use crate::out::{ClosedPipe, Out};
 
@@ -48,26 +50,45 @@ enum Exit {
 
 const UNUSABLE: u8 = 2;
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
-    let Arguments { command, context } = Arguments::parse();
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
     let filter = std::env::var("HOPSEAL_LOG").ok().and_then(|filter| filter.parse().ok());
+    #[allow(clippy::disallowed_methods, reason = "logs are the process's own")]
     let logs = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
     tracing_subscriber::registry()
         .with(logs)
         .with(filter.unwrap_or(Targets::new().with_target("hopseal", LevelFilter::WARN)))
         .init();
+    ExitCode::from(arguments.run_here_or_there().unwrap_or_else(|error| failed(&error)))
+}
 
-    let mut out = Out::new(context.json);
-    let result = command.run(&context, &mut out).await;
-    match (result, out.flush()) {
-        (Err(error), _) | (Ok(_), Err(error)) if !error.is::<ClosedPipe>() => {
-            out::notice(format_args!("error: {error:#}"));
-            ExitCode::from(UNUSABLE)
-        }
-        (Ok(exit), _) => ExitCode::from(exit as u8),
-        (Err(_), _) => ExitCode::SUCCESS,
+impl Arguments {
+    fn run_here_or_there(self) -> anyhow::Result<u8> {
+        let mut runtime = match self.command.home() {
+            Home::Folder if let Some(server) = relay::find_server(self.context.data()) => {
+                return relay::run_there(server);
+            }
+            Home::Folder | Home::Here => tokio::runtime::Builder::new_current_thread(),
+            Home::Service => tokio::runtime::Builder::new_multi_thread(),
+        };
+        Ok(runtime.enable_all().build()?.block_on(self.run()))
     }
+
+    /// Returns the exit code.
+    async fn run(self) -> u8 {
+        let mut out = Out::new(self.context.json);
+        let result = self.command.run(&self.context, &mut out).await;
+        match (result, out.flush()) {
+            (Err(error), _) | (Ok(_), Err(error)) if !error.is::<ClosedPipe>() => failed(&error),
+            (Ok(exit), _) => exit as u8,
+            (Err(_), _) => Exit::Done as u8,
+        }
+    }
+}
+
+fn failed(error: &anyhow::Error) -> u8 {
+    out::notice(format_args!("error: {error:#}"));
+    UNUSABLE
 }
 
 impl Exit {

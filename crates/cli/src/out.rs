@@ -1,16 +1,18 @@
 //! Results go to standard output and the rest to standard error. Others' text stays text on a terminal.
 
 use std::fmt::{self, Display};
-use std::io::{self, BufWriter, Stdout, Write};
+use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
 use comfy_table::{Table, presets};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
+use crate::caller;
+
 pub(crate) struct Out {
     pub(crate) json: bool,
-    stdout: BufWriter<Stdout>,
+    stdout: BufWriter<Box<dyn Write + Send>>,
 }
 
 /// Whoever read our output has stopped, which ends a command quietly.
@@ -19,7 +21,7 @@ pub(crate) struct ClosedPipe;
 
 impl Out {
     pub(crate) fn new(json: bool) -> Self {
-        Self { json, stdout: BufWriter::with_capacity(1 << 16, io::stdout()) }
+        Self { json, stdout: BufWriter::with_capacity(1 << 16, caller::stdout()) }
     }
 
     /// One result: `json` with `--json`, and otherwise `line`.
@@ -70,7 +72,7 @@ fn written(result: io::Result<()>) -> Result<()> {
 /// A line for the person, beside the results.
 pub(crate) fn notice(line: impl Display) {
     // With standard error gone, there is nobody to tell.
-    let _ = writeln!(io::stderr(), "{}", plain(line));
+    let _ = caller::stderr().write_all((plain(line) + "\n").as_bytes());
 }
 
 /// Spells out what would move the cursor, start a line or reorder one.
@@ -94,17 +96,19 @@ pub(crate) fn count(number: impl Display, one: &str, many: &str) -> String {
 
 /// A bar over this many bytes, or over a stream. It shows only on a terminal, and leaves nothing behind.
 pub(crate) fn progress(message: &'static str, bytes: Option<u64>) -> ProgressBar {
-    let (bar, template) = match bytes {
-        Some(total) => (ProgressBar::new(total), "{msg} {wide_bar} {percent}% {eta}"),
-        None => (ProgressBar::no_length(), "{spinner} {msg} {bytes}"),
-    };
+    let template = if bytes.is_some() { "{msg} {wide_bar} {percent}% {eta}" } else { "{spinner} {msg} {bytes}" };
+    let bar = ProgressBar::with_draw_target(bytes, caller::progress_target());
     let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
     bar.with_style(style).with_message(message).with_finish(ProgressFinish::AndClear)
 }
 
 /// For work whose size isn't known.
 pub(crate) fn spinner(message: &'static str) -> ProgressBar {
-    let spinner = ProgressBar::new_spinner().with_message(message).with_finish(ProgressFinish::AndClear);
+    let spinner = ProgressBar::with_draw_target(None, caller::progress_target());
+    let spinner = spinner
+        .with_style(ProgressStyle::default_spinner())
+        .with_message(message)
+        .with_finish(ProgressFinish::AndClear);
     spinner.enable_steady_tick(std::time::Duration::from_millis(100));
     spinner
 }

@@ -79,6 +79,8 @@ spelled! {
         TrailRemoved = 16 => "trail_removed",
         /// It couldn't be verified, and its submitter is past the day's quota for such. Nothing was stored.
         QuotaExceeded = 17 => "quota_exceeded",
+        /// Its submitter may not write to the tenant that it names. None of it was stored.
+        ForbiddenTenant = 18 => "forbidden_tenant",
     }
 }
 
@@ -137,7 +139,8 @@ impl Reason {
             | Self::NotEntitled
             | Self::Fork
             | Self::TrailRemoved
-            | Self::QuotaExceeded => Verdict::Reject,
+            | Self::QuotaExceeded
+            | Self::ForbiddenTenant => Verdict::Reject,
         }
     }
 }

@@ -39,6 +39,7 @@ pub(crate) async fn run(shared: Arc<Shared>, mut commits: mpsc::UnboundedReceive
             shared.stop(error);
         }
         acknowledge.into_iter().flatten().for_each(|acknowledge| acknowledge(shared.running()));
+        shared.committed.notify_waiters();
 
         let is_closing = received == Ok(0);
         let flushed = match shared.running() {

@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use hopseal_core::{Event, Submitter, Tenant, Timestamp, TrailId, Trust};
 use hopseal_evidence::{Body, Record};
 use hopseal_federation::Outcome;
-use hopseal_store::{Keyring, Storage};
+use hopseal_store::{Keyring, State, Storage};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
@@ -24,7 +24,13 @@ const MAX_REMARK_BYTES: usize = 512;
 ///
 /// Its calls need a tokio runtime. After a failed write it answers [`Error::Stopped`] until it is reopened.
 #[derive(Clone)]
-pub struct Instance(Arc<Running>);
+pub struct Instance(Arc<Running>, Tenure);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Tenure {
+    Owned,
+    Lent,
+}
 
 struct Running {
     shared: Arc<Shared>,
@@ -55,7 +61,8 @@ impl Instance {
             threads.push(spawn("hopseal-intake", move || intake.run())?);
         }
         let room = Arc::new(Semaphore::new(IN_FLIGHT_BYTES));
-        let instance = Self(Arc::new(Running { shared, room, jobs: Some(jobs).into(), threads: threads.into() }));
+        let running = Running { shared, room, jobs: Some(jobs).into(), threads: threads.into() };
+        let instance = Self(Arc::new(running), Tenure::Owned);
         instance.with_writer(|writer| Box::pin(writer.start())).await?;
         Ok(instance)
     }
@@ -157,9 +164,46 @@ impl Instance {
     /// Finishes what is queued and stores the index, so that the next opening is quick. Dropping the last clone
     /// does the same, but blocks and can't report a failure. The store stays locked until then.
     pub async fn close(self) -> Result<(), Error> {
-        let running = self.0.clone();
-        blocking(move || running.shut_down()).await?;
+        if self.1 == Tenure::Owned {
+            let running = self.0.clone();
+            blocking(move || running.shut_down()).await?;
+        }
         self.shared().running()
+    }
+
+    /// A clone whose [`Instance::close`] leaves the instance open.
+    #[must_use]
+    pub fn lend(&self) -> Self {
+        Self(self.0.clone(), Tenure::Lent)
+    }
+
+    /// Fails once a write has, since nothing more is acknowledged then.
+    pub fn health(&self) -> Result<(), Error> {
+        self.shared().running()
+    }
+
+    /// The settings that it was opened with.
+    pub fn config(&self) -> &Config {
+        &self.shared().config
+    }
+
+    /// The store's mutable values, which aren't evidence. Each user keeps to a key prefix of its own.
+    pub fn state(&self) -> Arc<dyn State> {
+        self.shared().storage.state.clone()
+    }
+
+    /// Rebuilds every index from the logs. Submissions and queries wait meanwhile.
+    pub async fn reindex(&self) -> Result<(), Error> {
+        self.with_writer_alone(|writer| {
+            Box::pin(async move {
+                let mut appender = writer.shared.appender.lock().await;
+                for book in writer.shared.books() {
+                    book.reindex(&mut appender).await?;
+                }
+                Ok(())
+            })
+        })
+        .await
     }
 
     pub(crate) fn shared(&self) -> &Arc<Shared> {

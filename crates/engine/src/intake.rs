@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use hopseal_core::{Checked, Delivery, Forged, ForgeryRate, Line, Reason, Submitter, Trust};
+use hopseal_core::{Checked, Delivery, Forged, ForgeryRate, Line, Reason, Submitter, Tenants, Trust};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 
@@ -16,7 +16,10 @@ pub(crate) const BATCH: usize = 2048;
 
 /// A delivery to submit: parsed already, or a line for the instance to parse on its own threads.
 #[derive(Clone, Debug)]
-pub struct Input(Form);
+pub struct Input {
+    form: Form,
+    tenants: Option<Arc<Tenants>>,
+}
 
 #[derive(Clone, Debug)]
 enum Form {
@@ -154,17 +157,23 @@ pub(crate) fn screened(result: Result<Checked, Forged>) -> Screened {
 }
 
 impl Input {
+    /// Has it refused as [`Reason::ForbiddenTenant`], before anything is looked up, unless it names one of `tenants`.
+    #[must_use]
+    pub fn confined_to(self, tenants: &Arc<Tenants>) -> Self {
+        Self { tenants: (**tenants != Tenants::All).then(|| tenants.clone()), ..self }
+    }
+
     /// Roughly the memory that it takes on its way through the instance.
     pub(crate) fn weight(&self) -> usize {
-        512 + match &self.0 {
+        512 + match &self.form {
             Form::Line(line) => line.bytes().map_or(0, <[u8]>::len),
             Form::Parsed(delivery) => delivery.hop().footprint(),
         }
     }
 
     fn parse(self) -> Result<Delivery, Box<Refusal>> {
-        match self.0 {
-            Form::Parsed(delivery) => Ok(delivery),
+        let delivery = match self.form {
+            Form::Parsed(delivery) => delivery,
             Form::Line(line) => line.parse().map_err(|error| {
                 Box::new(Refusal {
                     reason: error.reason(),
@@ -172,14 +181,20 @@ impl Input {
                     digest: line.digest(),
                     delivery: None,
                 })
-            }),
+            })?,
+        };
+        if self.tenants.is_some_and(|tenants| !tenants.contains(delivery.hop().tenant())) {
+            let cause = format!("its submitter may not write to tenant {}", delivery.hop().tenant());
+            // A refusal that kept its delivery would be checked again when the trust changes, and so get in.
+            return Err(Box::new(Refusal { delivery: None, ..Refusal::of(delivery, Reason::ForbiddenTenant, cause) }));
         }
+        Ok(delivery)
     }
 }
 
 impl From<Delivery> for Input {
     fn from(delivery: Delivery) -> Self {
-        Self(Form::Parsed(delivery))
+        Self { form: Form::Parsed(delivery), tenants: None }
     }
 }
 
@@ -191,7 +206,7 @@ impl From<&Delivery> for Input {
 
 impl From<Line> for Input {
     fn from(line: Line) -> Self {
-        Self(Form::Line(line))
+        Self { form: Form::Line(line), tenants: None }
     }
 }
 

@@ -1,5 +1,7 @@
 //! Finding trails.
 
+mod page;
+
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
@@ -7,6 +9,7 @@ use foldhash::HashSet;
 use hopseal_core::{Tenant, Timestamp, TrailId};
 use roaring::RoaringTreemap;
 
+pub use self::page::{Cursor, TrailPage};
 use crate::book::Book;
 use crate::{Error, Field, History, Instance, index};
 

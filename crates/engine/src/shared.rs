@@ -21,6 +21,8 @@ pub(crate) struct Shared {
     pub(crate) appender: tokio::sync::Mutex<Appender>,
     /// Readers share it; retention and reindexing take it alone, since the index is incomplete meanwhile.
     pub(crate) maintenance: Arc<tokio::sync::RwLock<()>>,
+    /// Wakes followers after each commit.
+    pub(crate) committed: tokio::sync::Notify,
     tenants: RwLock<BTreeMap<Tenant, Arc<Book>>>,
     trust: RwLock<Arc<Trust>>,
     identity: RwLock<Arc<Identity>>,
@@ -75,6 +77,7 @@ impl Shared {
             own,
             appender: appender.into(),
             maintenance: Arc::default(),
+            committed: tokio::sync::Notify::new(),
             tenants: tenants.into(),
             trust: Arc::new(trust).into(),
             identity: Arc::new(identity).into(),

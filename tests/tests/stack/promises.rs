@@ -43,7 +43,15 @@ async fn the_random_trails_meet_every_row() {
     // These depend on the line, the trust file or the instance, and have tests of their own.
     assert_eq!(
         unmet,
-        ["malformed", "sensitive_content", "key_not_valid", "outside_tenant", "trail_removed", "quota_exceeded"]
+        [
+            "malformed",
+            "sensitive_content",
+            "key_not_valid",
+            "outside_tenant",
+            "trail_removed",
+            "quota_exceeded",
+            "forbidden_tenant"
+        ]
     );
 }
 

@@ -10,9 +10,11 @@ mod prove;
 mod reconcile;
 mod reindex;
 mod retention;
+mod serve;
 mod show;
 mod sign;
 mod since;
+mod token;
 mod trust;
 mod verify;
 
@@ -21,6 +23,28 @@ use anyhow::Result;
 use crate::Exit;
 use crate::context::Context;
 use crate::out::Out;
+
+/// Which process runs a command.
+pub(crate) enum Home {
+    /// The server that holds the data folder, or else this one.
+    Folder,
+    /// This one.
+    Here,
+    /// This one, on every core and until it is stopped.
+    Service,
+}
+
+impl Command {
+    pub(crate) fn home(&self) -> Home {
+        match self {
+            Self::Serve(_) => Home::Service,
+            Self::Demo(_) | Self::Keygen(_) | Self::Sign(_) => Home::Here,
+            // An auditor's check mustn't be left to the server that is audited.
+            Self::Verify(arguments) if arguments.bundle.is_some() => Home::Here,
+            _ => Home::Folder,
+        }
+    }
+}
 
 macro_rules! commands {
     ($($variant:ident => $module:ident,)*) => {
@@ -56,6 +80,9 @@ commands! {
     Export => export,
     Since => since,
     Prove => prove,
+
+    Serve => serve,
+    Token => token,
 
     Retention => retention,
     Reindex => reindex,

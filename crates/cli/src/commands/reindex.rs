@@ -10,9 +10,12 @@ use crate::out::{self, Out};
 pub(crate) struct Arguments {}
 
 pub(crate) async fn run(_: Arguments, context: &Context, _: &mut Out) -> Result<Exit> {
-    let storage = hopseal::DataFolder::open(context.data())?.storage();
+    let storage = context.folder()?.storage();
     let spinner = out::spinner("reindexing");
-    hopseal::Instance::open_reindexed(storage, context.config()).await?.close().await?;
+    match &context.served {
+        Some(served) => served.instance.reindex().await?,
+        None => hopseal::Instance::open_reindexed(storage, context.config()).await?.close().await?,
+    }
     spinner.finish_and_clear();
     out::notice("The indexes are rebuilt.");
     Ok(Exit::Done)

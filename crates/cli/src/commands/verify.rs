@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, bail};
 use hopseal::evidence::{BundleCheck, Finding, Provenance, Report, Scope, VerifierKey, verify_bundle};
 use hopseal::store::StoreError;
-use hopseal::{BranchStatus, DataFolder, FolderCheck, FolderError, Instance, Trust};
+use hopseal::{BranchStatus, FolderCheck, FolderError, Trust};
 
 use crate::context::Context;
 use crate::out::{self, Out, count};
@@ -26,7 +26,7 @@ Examples:
 pub(crate) struct Arguments {
     /// A bundle to check offline, with no data folder; - is standard input
     #[arg(requires = "key")]
-    bundle: Option<PathBuf>,
+    pub(super) bundle: Option<PathBuf>,
     /// The instance's verifier key, or a file that holds it
     #[arg(long, value_name = "VKEY", value_parser = files::verifier_key)]
     key: Vec<VerifierKey>,
@@ -69,11 +69,11 @@ async fn verify_folder(
     let mut config = context.config();
     // Checking the evidence adds nothing to it.
     config.observation_window = Duration::MAX;
-    let folder = DataFolder::open(context.data())?;
+    let folder = context.folder()?;
     if folder.storage().store.logs().await?.iter().all(|head| head.len == 0) {
         bail!("{} has no records yet, so there is nothing to verify", context.data().display());
     }
-    let instance = Instance::open(folder, config).await?;
+    let instance = context.open_in(&folder, config).await?;
     let (mut check, progress) = (FolderCheck::default(), out::progress("verifying", Some(0)));
     (check.saved, check.own_trust, check.witnesses) = (saved, own_trust, arguments.witness.clone());
     check.progress = Some(Arc::new(move |done, all| progress.update(|bar| (bar.set_len(all), bar.set_pos(done)).1)));

@@ -8,4 +8,6 @@ mod interop;
 mod members;
 mod reconcile;
 mod retention;
+mod serve;
+mod serving;
 mod shell;

@@ -67,7 +67,7 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
         None => None,
     };
     if files::is_stdin(&arguments.out) {
-        let written = write(&instance, &arguments, trail, std::io::BufWriter::new(std::io::stdout())).await;
+        let written = write(&instance, &arguments, trail, std::io::BufWriter::new(crate::caller::stdout())).await;
         return written
             .map(|_| Exit::Done)
             .map_err(|error| if is_closed_pipe(&error) { ClosedPipe.into() } else { error });

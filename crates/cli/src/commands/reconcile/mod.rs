@@ -59,7 +59,7 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
 
     let (read, chunks) = mpsc::channel(2);
     let reading = progress.clone();
-    std::thread::spawn(move || {
+    crate::caller::spawn(move || {
         read_files(&arguments.files, &reading, &read).map_err(|error| read.blocking_send(Err(error)).is_ok())
     });
     let (queued, mut pending) = mpsc::unbounded_channel::<Result<Chunk<Pending>>>();

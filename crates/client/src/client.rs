@@ -1,0 +1,130 @@
+//! Connecting, authenticating and trying again.
+
+use std::time::Duration;
+
+use backon::{ExponentialBuilder, Retryable};
+use reqwest::header::{AUTHORIZATION, HeaderValue, RETRY_AFTER};
+use reqwest::{Certificate, Method, RequestBuilder, Response, Url};
+use serde::Deserialize;
+
+use crate::Error;
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+/// A client with one token. Clones share its connections.
+#[derive(Clone, Debug)]
+pub struct Client {
+    http: reqwest::Client,
+    base: Url,
+    retries: usize,
+}
+
+/// A [`Client`] with settings of your own.
+#[must_use]
+pub struct Builder {
+    url: String,
+    token: String,
+    roots: Option<Vec<u8>>,
+    timeout: Duration,
+    retries: usize,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Problem {
+    pub(crate) status: u16,
+    pub(crate) detail: String,
+}
+
+impl Client {
+    /// A client of the server at `url`. It connects on first use.
+    pub fn new(url: &str, token: &str) -> Result<Self, Error> {
+        Self::builder(url, token).build()
+    }
+
+    /// As [`Client::new`], with settings.
+    pub fn builder(url: &str, token: &str) -> Builder {
+        let (url, token) = (url.to_owned(), token.trim().to_owned());
+        Builder { url, token, roots: None, timeout: Duration::from_secs(60), retries: 5 }
+    }
+
+    /// An authenticated request, for a route that has no call here. Each segment of `path` is escaped.
+    pub fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
+        let mut url = self.base.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.pop_if_empty().extend(path);
+        }
+        self.http.request(method, url)
+    }
+
+    /// Sends a request once. Any status but success is an [`Error::Refused`].
+    pub async fn send(&self, request: RequestBuilder) -> Result<Response, Error> {
+        let mut response = request.send().await?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let seconds = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        let problem = response.chunk().await.ok().flatten().and_then(|body| serde_json::from_slice(&body).ok());
+        let reason = || status.canonical_reason().unwrap_or_default().to_owned();
+        let detail = problem.map_or_else(reason, |problem: Problem| problem.detail);
+        Err(Error::Refused { status: status.as_u16(), detail, retry_after: seconds.map(Duration::from_secs) })
+    }
+
+    /// Makes a call again while its failure is transient, as long after as the server asks.
+    pub(crate) async fn retrying<T, F>(&self, call: impl FnMut() -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        let pauses = ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_max_delay(LONGEST_PAUSE);
+        let as_asked = |error: &Error, pause: Option<Duration>| match error {
+            Error::Refused { retry_after: Some(asked), .. } => pause.map(|pause| pause + LONGEST_PAUSE.min(*asked)),
+            _ => pause,
+        };
+        call.retry(pauses.with_jitter().with_max_times(self.retries)).when(Error::is_transient).adjust(as_asked).await
+    }
+}
+
+impl Builder {
+    /// Trusts these certificate authorities, given in PEM, in place of the system's.
+    pub fn roots(mut self, pem: impl Into<Vec<u8>>) -> Self {
+        self.roots = Some(pem.into());
+        self
+    }
+
+    /// How long to wait for a connection, and for each part of an answer. Default: 60 s.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// How often a call is made again after a transient failure. Default: 5, over a few seconds.
+    pub fn retries(mut self, retries: usize) -> Self {
+        self.retries = retries;
+        self
+    }
+
+    /// Checks the settings.
+    pub fn build(self) -> Result<Client, Error> {
+        let usage = |cause: &str| Error::Usage(cause.to_owned());
+        let base = Url::parse(&self.url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let base = base.ok_or_else(|| usage("the server's URL must be like https://host:port"))?;
+        let mut bearer = HeaderValue::try_from(format!("Bearer {}", self.token))
+            .map_err(|_| usage("the token holds characters that no token has"))?;
+        bearer.set_sensitive(true);
+        let mut http = reqwest::Client::builder()
+            .default_headers([(AUTHORIZATION, bearer)].into_iter().collect())
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(self.timeout)
+            .read_timeout(self.timeout)
+            // Sooner than a server drops an idle connection.
+            .pool_idle_timeout(Duration::from_secs(20));
+        if let Some(pem) = &self.roots {
+            let roots = Certificate::from_pem_bundle(pem).ok().filter(|roots| !roots.is_empty());
+            http = http.tls_certs_only(roots.ok_or_else(|| usage("the roots hold no certificate in PEM"))?);
+        } else if base.scheme() == "http" {
+            // Reading the system's roots is slow, and fails where there are none.
+            http = http.tls_certs_only([]);
+        }
+        Ok(Client { http: http.build()?, base, retries: self.retries })
+    }
+}

@@ -1,0 +1,26 @@
+//! A client of Hopseal's HTTP service. It submits as an embedded instance does, and needs a tokio runtime.
+//!
+//! ```no_run
+//! use hopseal_client::Client;
+//! use hopseal_core::Verdict;
+//!
+//! # async fn submit(delivery: hopseal_core::Delivery) -> Result<(), Box<dyn std::error::Error>> {
+//! let client = Client::new("https://hopseal.example:7411", &std::env::var("HOPSEAL_TOKEN")?)?;
+//! let receipt = client.submit(&delivery).await?;
+//! assert_eq!(receipt.verdict(), Verdict::Accept, "{receipt}");
+//! # Ok(())
+//! # }
+//! ```
+
+mod client;
+mod error;
+mod follow;
+mod read;
+mod receipt;
+mod submit;
+
+pub use client::{Builder, Client};
+pub use error::Error;
+pub use follow::{Decided, Follow};
+pub use read::Page;
+pub use receipt::Receipt;

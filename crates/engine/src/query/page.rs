@@ -1,0 +1,178 @@
+//! Listing trails across calls. A trail's place in a listing never changes, so none is skipped or repeated.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::str::FromStr;
+
+use foldhash::HashSet;
+use hopseal_core::{Hash, Tenant, TrailId};
+use roaring::RoaringTreemap;
+
+use super::Query;
+use crate::book::Book;
+use crate::{Error, History, Instance};
+
+/// How many records are looked at in one step, and in how many steps a page is given up as short.
+const STEP: usize = 512;
+const STEPS: usize = 128;
+
+/// Where a listing goes on. It is shown and parsed as opaque text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cursor(Place);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Place {
+    Record(u64),
+    Trail(Hash),
+}
+
+/// Part of a listing. It may be short, or even empty, and still have a `next`.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct TrailPage {
+    /// The trails.
+    pub trails: Vec<History>,
+    /// Where to go on, unless this is the end.
+    pub next: Option<Cursor>,
+}
+
+impl Instance {
+    /// Up to `limit` of a tenant's trails that meet `query` and `keep`, after a cursor from the same query.
+    ///
+    /// The work of one call is bounded. The query's first term is the one that is looked up, so give the rarest first.
+    pub async fn list(
+        &self,
+        tenant: &Tenant,
+        query: &Query,
+        after: Option<Cursor>,
+        limit: usize,
+        keep: impl Fn(&History) -> bool,
+    ) -> Result<TrailPage, Error> {
+        let _reading = self.shared().maintenance.read().await;
+        let (book, trust) = (self.shared().home(tenant), self.trust());
+        let mut rest = Rest::of(&book, query, after).await?;
+        let (mut page, mut seen) = (TrailPage::default(), HashSet::default());
+        // A trail that is loaded at a later record than its place waits for its turn.
+        let mut waiting = Vec::new();
+        for _ in 0..STEPS {
+            let Some((mut ids, reached)) = rest.take(&book, query).await? else {
+                return Ok(TrailPage { next: None, ..page });
+            };
+            ids.retain(|id| id.tenant == *tenant && seen.insert(id.clone()));
+            let histories = book.load(&ids, u64::MAX).await?.into_iter().filter_map(|one| one.into_history(&trust));
+            let wanted = histories.filter(|history| query.is_met_by(history) && keep(history));
+            let placed = wanted.filter_map(|history| Some((query.place_of(&history)?, history)));
+            waiting.extend(placed.filter(|(place, _)| after.is_none_or(|after| query.order(after, *place).is_lt())));
+            waiting.sort_by(|(a, _), (b, _)| query.order(*a, *b));
+            let due = waiting.partition_point(|(place, _)| query.order(*place, reached).is_le());
+            for (place, history) in waiting.drain(..due) {
+                if page.trails.len() >= limit.max(1) {
+                    return Ok(page);
+                }
+                page.trails.push(history);
+                page.next = Some(place);
+            }
+            page.next = Some(reached);
+        }
+        Ok(page)
+    }
+}
+
+impl Query {
+    /// Held trails go by id. Others go by their first record that the index lists for this query.
+    fn place_of(&self, history: &History) -> Option<Cursor> {
+        if self.only_held {
+            return Some(Cursor(Place::Trail(history.view.id.root)));
+        }
+        let first = history.records.iter().find(|(_, record)| match self.terms.first() {
+            Some((field, value)) => record.delivery().is_some_and(|delivery| field.matches(delivery.hop(), value)),
+            None => self.is_in_time(record.observed),
+        });
+        first.map(|(index, _)| Cursor(Place::Record(*index)))
+    }
+
+    fn order(&self, Cursor(a): Cursor, Cursor(b): Cursor) -> std::cmp::Ordering {
+        match (a, b) {
+            (Place::Record(a), Place::Record(b)) if self.newest_first => b.cmp(&a),
+            (Place::Record(a), Place::Record(b)) => a.cmp(&b),
+            (Place::Trail(a), Place::Trail(b)) => a.cmp(&b),
+            _ => std::cmp::Ordering::Equal,
+        }
+    }
+}
+
+/// What a listing has yet to look at.
+enum Rest {
+    Records(RoaringTreemap),
+    Held(std::vec::IntoIter<TrailId>),
+}
+
+impl Rest {
+    async fn of(book: &Book, query: &Query, after: Option<Cursor>) -> Result<Self, Error> {
+        let foreign = || Error::Request("the cursor is from another listing; start again without it".to_owned());
+        if query.only_held {
+            let (mut ids, after) = match after {
+                None => (BTreeSet::new(), None),
+                Some(Cursor(Place::Trail(root))) => (BTreeSet::new(), Some(root)),
+                Some(_) => return Err(foreign()),
+            };
+            book.each_held(|held| ids.extend((Some(held.trail.root) > after).then_some(held.trail))).await?;
+            let mut ids = Vec::from_iter(ids);
+            ids.sort_by_key(|id| id.root);
+            return Ok(Self::Held(ids.into_iter()));
+        }
+        let mut records = RoaringTreemap::new();
+        match query.terms.first() {
+            Some((field, value)) => records.extend(book.log.search(field.term(value)).await?),
+            None => _ = records.insert_range(book.span(query.since, query.until).await?),
+        }
+        match after {
+            None => {}
+            Some(Cursor(Place::Record(index))) if query.newest_first => _ = records.remove_range(index..),
+            Some(Cursor(Place::Record(index))) => _ = records.remove_range(..=index),
+            Some(_) => return Err(foreign()),
+        }
+        Ok(Self::Records(records))
+    }
+
+    /// The next trails to look at, and the place up to which they cover the listing.
+    async fn take(&mut self, book: &Book, query: &Query) -> Result<Option<(Vec<TrailId>, Cursor)>, Error> {
+        match self {
+            Self::Held(ids) => {
+                let ids: Vec<_> = ids.take(STEP / 4).collect();
+                Ok(ids.last().map(|id| Cursor(Place::Trail(id.root))).map(|reached| (ids, reached)))
+            }
+            Self::Records(records) => {
+                let mut indexes: Vec<_> = if query.newest_first {
+                    records.iter().rev().take(STEP).collect()
+                } else {
+                    records.iter().take(STEP).collect()
+                };
+                let Some(&reached) = indexes.last() else { return Ok(None) };
+                indexes.sort_unstable();
+                records.remove_range(indexes[0]..=indexes[indexes.len() - 1]);
+                let found = book.records(&indexes).await?;
+                let ids = found.iter().filter_map(|(_, record)| record.trail().cloned()).collect();
+                Ok(Some((ids, Cursor(Place::Record(reached)))))
+            }
+        }
+    }
+}
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Place::Record(index) => index.fmt(f),
+            Place::Trail(root) => root.fmt(f),
+        }
+    }
+}
+
+impl FromStr for Cursor {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let place = text.parse().map(Place::Trail).ok().or_else(|| text.parse().map(Place::Record).ok());
+        place.map(Self).ok_or_else(|| Error::Request("that isn't a cursor; pass on the `next` of a page".to_owned()))
+    }
+}

@@ -1,0 +1,84 @@
+//! What every request and background task shares.
+
+use std::sync::Arc;
+
+use hopseal_engine::Instance;
+use parking_lot::RwLock;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+
+use crate::auth::{Issuer, Turns};
+use crate::metrics::Metrics;
+use crate::problem::Problem;
+use crate::{ServeError, Settings, Tokens, tls};
+
+pub(crate) struct App {
+    pub(crate) instance: Instance,
+    pub(crate) settings: Settings,
+    pub(crate) tokens: Tokens,
+    pub(crate) issuer: Option<Issuer>,
+    pub(crate) tls: RwLock<Option<TlsAcceptor>>,
+    pub(crate) metrics: Metrics,
+    pub(crate) turns: Turns,
+    pub(crate) streams: Arc<Semaphore>,
+    queries: Arc<Semaphore>,
+    /// Cancelled when shutdown begins.
+    pub(crate) stopping: CancellationToken,
+}
+
+impl App {
+    pub(crate) async fn new(instance: Instance, settings: Settings) -> Result<Self, ServeError> {
+        settings.check()?;
+        Ok(Self {
+            tokens: Tokens::load(&instance).await?,
+            issuer: settings.oidc.as_ref().map(Issuer::new).transpose()?,
+            tls: settings.tls.as_ref().map(tls::acceptor).transpose()?.into(),
+            metrics: Metrics::new(),
+            turns: Turns::new(settings.limits.requests_per_caller),
+            streams: Semaphore::new(settings.limits.streams).into(),
+            queries: Semaphore::new(settings.limits.queries).into(),
+            stopping: CancellationToken::new(),
+            instance,
+            settings,
+        })
+    }
+
+    /// Waits for `room` no longer than a request may queue.
+    pub(crate) async fn queued<T>(&self, room: impl Future<Output = T>) -> Result<T, Problem> {
+        let room = timeout(self.settings.limits.queue_timeout, room).await;
+        room.map_err(|_| Problem::unavailable("the server is overloaded; send the request again"))
+    }
+
+    /// A private file with no name, for an answer that is too long for memory.
+    pub(crate) fn scratch_file(&self) -> std::io::Result<std::fs::File> {
+        self.settings.data.as_ref().map_or_else(tempfile::tempfile, tempfile::tempfile_in)
+    }
+
+    /// Runs a read of many records on a thread of its own, so that submissions don't wait behind it.
+    pub(crate) async fn query<T: Send + 'static, F: Future<Output = Result<T, Problem>>>(
+        &self,
+        read: impl FnOnce(Instance) -> F + Send + 'static,
+    ) -> Result<T, Problem> {
+        let turn = self.queued(self.queries.clone().acquire_owned()).await?;
+        let instance = self.instance.clone();
+        let work = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            tokio::runtime::Handle::current().block_on(read(instance))
+        });
+        work.await.map_err(std::io::Error::from)?
+    }
+}
+
+/// For calls to an issuer or a webhook. It follows no redirect, so a request goes only where the settings say.
+pub(crate) fn http_client() -> Result<reqwest::Client, ServeError> {
+    let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+    let client = builder.timeout(std::time::Duration::from_secs(10)).build();
+    client.map_err(|error| ServeError::Settings(format!("outgoing HTTPS can't be set up: {}", with_causes(&error))))
+}
+
+/// An HTTP client's error says little without its sources.
+pub(crate) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}

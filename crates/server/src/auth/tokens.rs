@@ -1,0 +1,160 @@
+//! The server's own bearer tokens. Only a hash of each secret is kept.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use foldhash::HashMap;
+use hopseal_core::{Hash, Submitter, Tenants, Timestamp};
+use hopseal_engine::Instance;
+use hopseal_store::StoreError;
+use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
+
+use super::{Caller, Grant, oidc};
+
+/// Lets a secret scanner know one.
+pub(super) const PREFIX: &str = "hopseal_";
+const KEYS: &[u8] = b"token/";
+const LONGEST_LIFE: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
+/// What is known of a token. It holds no secret.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Token {
+    /// Tells it from others of the same name.
+    pub id: String,
+    /// The submitter that its records get. For a peer, the peer's name.
+    pub name: Submitter,
+    /// What it may do.
+    #[serde(flatten)]
+    pub grant: Grant,
+    /// When it was made.
+    pub created: Timestamp,
+    /// When it stops working.
+    pub expires: Option<Timestamp>,
+    /// When it was revoked.
+    pub revoked: Option<Timestamp>,
+}
+
+/// Why a token can't be made, read or revoked.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum TokenError {
+    /// Such a token can't be made.
+    #[error("{0}")]
+    Invalid(&'static str),
+    /// No token has this id or name.
+    #[error("no token has the id or name {0:?}; `hopseal token list` shows them")]
+    NotFound(String),
+    /// What is stored isn't what this process wrote.
+    #[error("a stored token is damaged, or another process changed it; restart, or restore from a backup")]
+    Damaged,
+    /// The store failed.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+/// An instance's tokens. Clones share them; while a server runs, use [its own](crate::Server::tokens).
+#[derive(Clone)]
+pub struct Tokens(Arc<Inner>);
+
+struct Inner {
+    instance: Instance,
+    by_hash: RwLock<HashMap<Hash, (Token, Arc<Caller>)>>,
+    changing: tokio::sync::Mutex<()>,
+}
+
+impl Tokens {
+    /// Reads them from the instance's store.
+    pub async fn load(instance: &Instance) -> Result<Self, TokenError> {
+        let tokens =
+            Self(Arc::new(Inner { instance: instance.clone(), by_hash: RwLock::default(), changing: ().into() }));
+        for (key, value) in instance.state().scan(KEYS).await? {
+            let hash = key[KEYS.len()..].try_into().map_err(|_| TokenError::Damaged)?;
+            tokens.remember(Hash(hash), serde_json::from_slice(&value).map_err(|_| TokenError::Damaged)?);
+        }
+        Ok(tokens)
+    }
+
+    /// Makes a token, and returns it with its secret, which can't be had again.
+    ///
+    /// Several may share a name, so that one can take over from another. Without a name it gets one of its own.
+    pub async fn create(
+        &self,
+        name: Option<Submitter>,
+        grant: Grant,
+        life: Option<Duration>,
+    ) -> Result<(Token, String), TokenError> {
+        let Some(role) = grant.roles.last() else { return Err(TokenError::Invalid("a token needs a role")) };
+        if matches!(&*grant.tenants, Tenants::Only(tenants) if tenants.is_empty()) {
+            return Err(TokenError::Invalid("a token needs a tenant, or `*` for all"));
+        }
+        if life.is_some_and(|life| life.is_zero() || life > LONGEST_LIFE) {
+            return Err(TokenError::Invalid("a token's life must be over zero and at most 100 years"));
+        }
+        let secret = format!("{PREFIX}{}", const_hex::encode(rand::random::<[u8; 32]>()));
+        let id = const_hex::encode(rand::random::<[u8; 6]>());
+        let name = match name {
+            Some(name) if name == Submitter::INSTANCE || name.as_str().starts_with(oidc::PREFIX) => {
+                return Err(TokenError::Invalid("`instance` and names that start with `oidc:` are reserved"));
+            }
+            Some(name) => name,
+            None => format!("{role}-{id}").parse().map_err(|_| TokenError::Damaged)?,
+        };
+        let created = self.0.instance.now();
+        let token = Token { id, name, grant, created, expires: life.map(|life| created.after(life)), revoked: None };
+        self.store(Hash::of(&[secret.as_bytes()]), token.clone()).await?;
+        Ok((token, secret))
+    }
+
+    /// Every token, revoked ones too, oldest first.
+    pub fn list(&self) -> Vec<Token> {
+        let mut tokens: Vec<_> = self.0.by_hash.read().values().map(|(token, _)| token.clone()).collect();
+        tokens.sort_by(|a, b| (a.created, &a.id).cmp(&(b.created, &b.id)));
+        tokens
+    }
+
+    /// Revokes the token with this id, or all with this name. Their streams end too.
+    pub async fn revoke(&self, id_or_name: &str) -> Result<Vec<Token>, TokenError> {
+        let mut found: Vec<_> = self.0.by_hash.read().iter().map(|(hash, (token, _))| (*hash, token.clone())).collect();
+        found.retain(|(_, token)| token.id == id_or_name || token.name.as_str() == id_or_name);
+        if found.is_empty() {
+            return Err(TokenError::NotFound(id_or_name.to_owned()));
+        }
+        for (hash, token) in &mut found {
+            token.revoked.get_or_insert(self.0.instance.now());
+            self.store(*hash, token.clone()).await?;
+        }
+        Ok(found.into_iter().map(|(_, token)| token).collect())
+    }
+
+    pub(super) fn caller(&self, secret: &str) -> Option<Arc<Caller>> {
+        let hash = Hash::of(&[secret.as_bytes()]);
+        self.0.by_hash.read().get(&hash).map(|(_, caller)| caller.clone())
+    }
+
+    /// Runs to its end even if the caller stops waiting, so that memory and disk agree.
+    async fn store(&self, hash: Hash, token: Token) -> Result<(), TokenError> {
+        let tokens = self.clone();
+        let store = async move {
+            let _alone = tokens.0.changing.lock().await;
+            let (state, key) = (tokens.0.instance.state(), [KEYS, &hash.0].concat());
+            let (old, new) = (state.get(&key).await?, serde_json::to_vec(&token).map_err(|_| TokenError::Damaged)?);
+            if !state.compare_and_swap(&key, old.as_deref(), Some(&new)).await? {
+                return Err(TokenError::Damaged);
+            }
+            tokens.remember(hash, token);
+            Ok(())
+        };
+        tokio::spawn(store).await.map_err(|_| TokenError::Damaged)?
+    }
+
+    fn remember(&self, hash: Hash, token: Token) {
+        let mut by_hash = self.0.by_hash.write();
+        let revoked: Arc<AtomicBool> = by_hash.get(&hash).map(|(_, caller)| caller.revoked.clone()).unwrap_or_default();
+        revoked.store(token.revoked.is_some(), Ordering::Relaxed);
+        let caller = Caller { name: token.name.clone(), grant: token.grant.clone(), expires: token.expires, revoked };
+        by_hash.insert(hash, (token, Arc::new(caller)));
+    }
+}

@@ -1,0 +1,44 @@
+//! A Hopseal instance as an HTTP service. It doesn't know which backend the instance stores in.
+//!
+//! ```
+//! use hopseal_engine::{Config, Instance};
+//! use hopseal_server::{Grant, Role, Server, Settings};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let instance = Instance::open(hopseal_store::Storage::memory(), Config::default()).await?;
+//! let mut settings = Settings::default();
+//! settings.listen = "127.0.0.1:0".to_owned();
+//! let server = Server::bind(instance.clone(), settings).await?;
+//! let grant = Grant::new([Role::Submit], ["acme".parse()?]);
+//! let (_, secret) = server.tokens().create(None, grant, None).await?;
+//! println!("{} takes {secret}", server.url());
+//! server.run(async { /* until a signal */ }).await;
+//! instance.close().await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! | to add | go to |
+//! | --- | --- |
+//! | a route | `routes::table`, `openapi.yaml`, and the table in `tests/service/access.rs` |
+//! | a setting | [`Settings`] |
+//! | a metric | `metrics::Metrics` |
+//! | a background task | `background::start` |
+
+mod app;
+mod auth;
+mod background;
+mod connections;
+mod error;
+mod metrics;
+mod problem;
+mod routes;
+mod server;
+mod settings;
+mod tls;
+
+pub use auth::{Grant, Role, Token, TokenError, Tokens};
+pub use error::ServeError;
+pub use server::{Reloader, Server};
+pub use settings::{Limits, Oidc, Settings, Tls};

@@ -1,0 +1,71 @@
+//! Prometheus metrics. No label names a tenant, an agent or a caller, so their number is bounded.
+
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use hopseal_core::{Decision, Reason};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::{Metric, Registry};
+
+pub(crate) type Labelled<const N: usize, M> = Family<[(&'static str, &'static str); N], M>;
+
+pub(crate) struct Metrics {
+    registry: Registry,
+    requests: Family<([(&'static str, &'static str); 1], [(&'static str, u16); 1]), Counter>,
+    latency: Labelled<1, Histogram>,
+    decisions: Labelled<2, Counter>,
+    pub(crate) connections: Gauge,
+    pub(crate) records: Gauge,
+    pub(crate) tenants: Gauge,
+    pub(crate) ready: Gauge,
+    pub(crate) reloads: Labelled<2, Counter>,
+}
+
+impl Metrics {
+    pub(crate) fn new() -> Self {
+        let mut registry = Registry::with_prefix("hopseal");
+        let to = &mut registry;
+        let seconds: fn() -> Histogram = || Histogram::new(exponential_buckets(0.0005, 2.0, 15));
+        Self {
+            requests: add(to, "http_requests", "Requests, by route and status", Family::default()),
+            latency: add(
+                to,
+                "http_request_seconds",
+                "Time to an answer's headers",
+                Family::new_with_constructor(seconds),
+            ),
+            decisions: add(to, "receipts", "Deliveries answered over HTTP, by verdict and reason", Family::default()),
+            connections: add(to, "http_connections", "Open connections", Gauge::default()),
+            records: add(to, "records", "Records in all logs", Gauge::default()),
+            tenants: add(to, "tenants", "Tenants that have a log", Gauge::default()),
+            ready: add(to, "ready", "1 while deliveries are acknowledged", Gauge::default()),
+            reloads: add(to, "reloads", "Reloads of the trust file and the certificate", Family::default()),
+            registry,
+        }
+    }
+
+    pub(crate) fn answered(&self, route: &'static str, status: StatusCode, took: Duration) {
+        self.requests.get_or_create(&([("route", route)], [("status", status.as_u16())])).inc();
+        self.latency.get_or_create(&[("route", route)]).observe(took.as_secs_f64());
+    }
+
+    pub(crate) fn decided(&self, decision: Decision, count: usize) {
+        let labels = [("verdict", decision.verdict().as_str()), ("reason", decision.reason.map_or("", Reason::as_str))];
+        self.decisions.get_or_create(&labels).inc_by(count as u64);
+    }
+
+    pub(crate) fn text(&self) -> String {
+        let mut text = String::new();
+        // Writing to a string can't fail.
+        let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
+        text
+    }
+}
+
+fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+    registry.register(name, help, metric.clone());
+    metric
+}

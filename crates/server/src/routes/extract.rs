@@ -1,0 +1,149 @@
+//! Reading requests. Whatever is wrong with one is answered as a problem.
+
+use std::sync::Arc;
+
+use axum::body::{Body, Bytes};
+use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use hopseal_core::{Hash, Tenant, Timestamp, TrailId};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::Answer;
+use crate::app::App;
+use crate::auth::Caller;
+use crate::problem::Problem;
+
+const JSON_BYTES: usize = 64 << 10;
+const DEFAULT_LIMIT: usize = 100;
+const MAX_LIMIT: usize = 1000;
+
+pub(crate) type Shared = axum::extract::State<Arc<App>>;
+pub(crate) type Calling = axum::Extension<Arc<Caller>>;
+
+#[derive(FromRequestParts)]
+#[from_request(via(axum::extract::Path), rejection(Problem))]
+pub(crate) struct Path<T>(pub(crate) T);
+
+#[derive(FromRequestParts)]
+#[from_request(via(axum::extract::Query), rejection(Problem))]
+pub(crate) struct Params<T>(pub(crate) T);
+
+/// The path's `{tenant}`, which the caller may see. Any other is answered as if nothing were there.
+pub(crate) struct InTenant(pub(crate) Tenant);
+
+/// The path's `{tenant}` and `{trail}`, as [`InTenant`].
+pub(crate) struct InTrail(pub(crate) TrailId);
+
+/// A small JSON body, whatever its content type says.
+pub(crate) struct JsonBody<T>(pub(crate) T);
+
+/// How many items a page may have.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "usize")]
+pub(crate) struct Limit(pub(crate) usize);
+
+/// A time as RFC 3339, a date, or milliseconds since 1970.
+#[derive(Clone, Copy)]
+pub(crate) struct Time(pub(crate) Timestamp);
+
+/// One page of a listing. It goes on while `next` is set, even if `items` is empty.
+#[derive(Serialize)]
+pub(crate) struct Listing<T> {
+    pub(crate) items: Vec<T>,
+    pub(crate) next: Option<String>,
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for InTenant {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Answer<Self> {
+        #[derive(Deserialize)]
+        struct Named {
+            tenant: Tenant,
+        }
+        let Path(Named { tenant }) = Path::from_request_parts(parts, state).await?;
+        let is_seen = parts.extensions.get::<Arc<Caller>>().is_some_and(|caller| caller.sees(&tenant));
+        is_seen.then_some(Self(tenant)).ok_or_else(Problem::not_found)
+    }
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for InTrail {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Answer<Self> {
+        #[derive(Deserialize)]
+        struct Named {
+            trail: Hash,
+        }
+        let Path(Named { trail }) = Path::from_request_parts(parts, state).await?;
+        let InTenant(tenant) = InTenant::from_request_parts(parts, state).await?;
+        Ok(Self(TrailId { tenant, root: trail }))
+    }
+}
+
+impl<T: DeserializeOwned> FromRequest<Arc<App>> for JsonBody<T> {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, app: &Arc<App>) -> Answer<Self> {
+        let text = text(app, request.into_body(), JSON_BYTES).await?;
+        serde_json::from_str(&text)
+            .map(Self)
+            .map_err(|error| Problem::bad_request(format!("the body is wrong: {error}")))
+    }
+}
+
+/// A whole body, if it is within `limit` and comes in time.
+pub(crate) async fn bytes(app: &App, body: Body, limit: usize) -> Answer<Bytes> {
+    match tokio::time::timeout(app.settings.limits.client_timeout, Limited::new(body, limit).collect()).await {
+        Ok(Ok(body)) => Ok(body.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large(limit as u64)),
+        Ok(Err(_)) => Err(cut_short()),
+        Err(_) => Err(too_slow()),
+    }
+}
+
+/// As [`bytes`], as UTF-8 without a byte order mark.
+pub(crate) async fn text(app: &App, body: Body, limit: usize) -> Answer<String> {
+    let bytes = bytes(app, body, limit).await?;
+    let text = std::str::from_utf8(&bytes).map_err(|_| Problem::bad_request("the body isn't UTF-8"))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+pub(crate) fn too_large(limit: u64) -> Problem {
+    Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over the limit of {limit} bytes"))
+}
+
+pub(crate) fn too_slow() -> Problem {
+    Problem::new(StatusCode::REQUEST_TIMEOUT, "the body came too slowly")
+}
+
+pub(crate) fn cut_short() -> Problem {
+    Problem::bad_request("the body was cut short")
+}
+
+impl Default for Limit {
+    fn default() -> Self {
+        Self(DEFAULT_LIMIT)
+    }
+}
+
+impl TryFrom<usize> for Limit {
+    type Error = String;
+
+    fn try_from(limit: usize) -> Result<Self, String> {
+        (1..=MAX_LIMIT)
+            .contains(&limit)
+            .then_some(Self(limit))
+            .ok_or_else(|| format!("it must be from 1 to {MAX_LIMIT}"))
+    }
+}
+
+impl<'de> Deserialize<'de> for Time {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        text.parse().map(Timestamp::from_millis).or_else(|_| text.parse()).map(Self).map_err(serde::de::Error::custom)
+    }
+}

@@ -1,0 +1,102 @@
+//! Every route, with who may call it. No handler is reached but through [`guard`].
+
+mod admin;
+mod deliveries;
+mod evidence;
+mod extract;
+mod follow;
+mod status;
+mod trails;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::Router;
+use axum::body::{Body, HttpBody};
+use axum::extract::{Request, State};
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodRouter, delete, get, post, put};
+use http_body_util::BodyExt;
+
+use crate::app::App;
+use crate::auth::Access::{self, Anyone, Instance, Open, Tenant};
+use crate::auth::Role::{Admin, Read, Submit};
+use crate::auth::bearer;
+use crate::problem::Problem;
+
+pub(crate) type Answer<T = Response> = Result<T, Problem>;
+
+fn table() -> Vec<(&'static str, Access, MethodRouter<Arc<App>>)> {
+    vec![
+        ("/healthz", Open, get(status::health)),
+        ("/readyz", Open, get(status::readiness)),
+        ("/metrics", Instance(Read), get(status::metrics)),
+        ("/openapi.json", Anyone, get(status::openapi)),
+        ("/v1/whoami", Anyone, get(status::whoami)),
+        ("/v1/key", Anyone, get(evidence::key)),
+        ("/v1/deliveries", Tenant(Submit), post(deliveries::submit)),
+        ("/v1/tenants", Tenant(Read), get(trails::tenants)),
+        ("/v1/tenants/{tenant}/trails", Tenant(Read), get(trails::list)),
+        ("/v1/tenants/{tenant}/trails/{trail}", Tenant(Read), get(trails::one)),
+        ("/v1/tenants/{tenant}/trails/{trail}/records", Tenant(Read), get(trails::records)),
+        ("/v1/tenants/{tenant}/trails/{trail}/discard", Tenant(Admin), post(admin::discard)),
+        ("/v1/tenants/{tenant}/quarantine", Tenant(Read), get(trails::quarantine)),
+        ("/v1/tenants/{tenant}/decisions", Tenant(Read), get(follow::decisions)),
+        ("/v1/tenants/{tenant}/checkpoint", Tenant(Read), get(evidence::checkpoint)),
+        ("/v1/tenants/{tenant}/proofs/inclusion/{index}", Tenant(Read), get(evidence::inclusion)),
+        ("/v1/tenants/{tenant}/proofs/consistency", Tenant(Read), post(evidence::consistency)),
+        ("/v1/tenants/{tenant}/bundle", Tenant(Read), get(evidence::bundle)),
+        ("/v1/checkpoint", Instance(Read), get(evidence::own_checkpoint)),
+        ("/v1/trust", Instance(Read), get(admin::trust)),
+        ("/v1/trust", Instance(Admin), put(admin::set_trust)),
+        ("/v1/tokens", Instance(Admin), get(admin::tokens).post(admin::create_token)),
+        ("/v1/tokens/{id}", Instance(Admin), delete(admin::revoke_token)),
+    ]
+}
+
+pub(crate) fn router(app: &Arc<App>) -> Router {
+    let guarded = |path, access| middleware::from_fn_with_state((app.clone(), path, access), guard);
+    let add = |router: Router<_>, (path, access, methods): (_, _, MethodRouter<_>)| {
+        router.route(path, methods.route_layer(guarded(path, access)))
+    };
+    let no_route = || async { Problem::new(StatusCode::NOT_FOUND, "there is no such route; /openapi.json lists them") };
+    let no_method = || async { Problem::new(StatusCode::METHOD_NOT_ALLOWED, "the route doesn't take this method") };
+    let router = table().into_iter().fold(Router::new(), add);
+    router.fallback(no_route).method_not_allowed_fallback(no_method).with_state(app.clone())
+}
+
+async fn guard(
+    State((app, path, access)): State<(Arc<App>, &'static str, Access)>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let started = Instant::now();
+    let mut response = admit(&app, access, request, next).await.into_response();
+    let headers = response.headers_mut();
+    headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
+    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    app.metrics.answered(path, response.status(), started.elapsed());
+    response
+}
+
+async fn admit(app: &App, access: Access, mut request: Request, next: Next) -> Answer {
+    if matches!(access, Open) {
+        return Ok(next.run(request).await);
+    }
+    let caller = app.authenticate(bearer(request.headers())?).await?;
+    caller.may(access)?;
+    let turn = app.turns.take(&caller.name)?;
+    request.extensions_mut().insert(caller);
+    let response = next.run(request).await;
+    if response.body().size_hint().exact().is_some() {
+        return Ok(response);
+    }
+    // A stream keeps its turn to its end.
+    let keep = move |frame| {
+        let _ = &turn;
+        frame
+    };
+    Ok(response.map(|body| Body::new(body.map_frame(keep))))
+}

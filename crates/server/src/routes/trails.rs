@@ -1,0 +1,198 @@
+//! Reading trails and the quarantine.
+
+use axum::Json;
+use axum::response::IntoResponse;
+use hopseal_core::{Branch, BranchStatus, Decision, Event, Hash, Submitter, Tenant, Timestamp, TrailId};
+use hopseal_engine::{Field, History, Query};
+use hopseal_evidence::{Body, Record};
+use hopseal_federation::{DeliveryView, Dismissal, Step, TrailView};
+use serde::{Deserialize, Serialize};
+
+use super::Answer;
+use super::extract::{Calling, InTenant, InTrail, Limit, Listing, Params, Shared, Time};
+use crate::problem::Problem;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Search {
+    task_id: Option<String>,
+    context_id: Option<String>,
+    trace: Option<String>,
+    principal: Option<String>,
+    agent: Option<String>,
+    state: Option<String>,
+    r#type: Option<String>,
+    status: Option<BranchStatus>,
+    since: Option<Time>,
+    until: Option<Time>,
+    #[serde(default)]
+    order: Order,
+    after: Option<String>,
+    #[serde(default)]
+    limit: Limit,
+}
+
+#[derive(Default, Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+enum Order {
+    #[default]
+    Oldest,
+    Newest,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Paging {
+    pub(super) after: Option<String>,
+    #[serde(default)]
+    pub(super) limit: Limit,
+}
+
+#[derive(Serialize)]
+struct Shown<'a> {
+    #[serde(flatten)]
+    view: &'a TrailView,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    removed: Option<Timestamp>,
+}
+
+#[derive(Serialize)]
+struct Held<'a> {
+    #[serde(flatten)]
+    trail: &'a TrailId,
+    branch: &'a Branch,
+    #[serde(flatten)]
+    delivery: &'a DeliveryView,
+    expires: Timestamp,
+}
+
+#[derive(Serialize)]
+struct Recorded<'a> {
+    number: u64,
+    index: u64,
+    observed: Timestamp,
+    submitter: &'a Submitter,
+    #[serde(flatten)]
+    step: Happened<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "change", rename_all = "snake_case")]
+enum Happened<'a> {
+    Delivered {
+        hash: Hash,
+        branch: &'a Branch,
+        hop: String,
+        event: Event,
+        #[serde(flatten)]
+        decision: Decision,
+    },
+    Redecided {
+        of: u64,
+        #[serde(flatten)]
+        decision: Decision,
+    },
+    Expired {
+        of: u64,
+    },
+    Discarded {
+        of: u64,
+        remark: &'a str,
+    },
+}
+
+pub(super) async fn tenants(app: Shared, caller: Calling) -> Json<Listing<Tenant>> {
+    Json(Listing {
+        items: app.instance.tenants().into_iter().filter(|tenant| caller.sees(tenant)).collect(),
+        next: None,
+    })
+}
+
+pub(super) async fn list(app: Shared, InTenant(tenant): InTenant, Params(search): Params<Search>) -> Answer {
+    // The rarest first.
+    let terms = [
+        (Field::Task, search.task_id),
+        (Field::Context, search.context_id),
+        (Field::Trace, search.trace),
+        (Field::Principal, search.principal),
+        (Field::State, search.state),
+        (Field::Agent, search.agent),
+        (Field::Type, search.r#type),
+    ];
+    let mut query = Query::default().observed(search.since.map(|time| time.0), search.until.map(|time| time.0));
+    for (field, value) in terms.iter().filter_map(|(field, value)| Some((*field, value.as_ref()?))) {
+        query = query.with(field, value);
+    }
+    if search.order == Order::Newest {
+        query = query.newest_first();
+    }
+    let after = search.after.map(|after| after.parse()).transpose()?;
+    app.query(async move |instance| {
+        let keep = |history: &History| search.status.is_none_or(|status| history.view.status == status);
+        let page = instance.list(&tenant, &query, after, search.limit.0, keep).await?;
+        let (items, next) = (page.trails.iter().map(Shown::of).collect(), page.next.map(|next| next.to_string()));
+        Ok(Json(Listing { items, next }).into_response())
+    })
+    .await
+}
+
+pub(super) async fn one(app: Shared, InTrail(id): InTrail) -> Answer {
+    app.query(async move |instance| {
+        Ok(Json(Shown::of(&instance.trail(&id).await?.ok_or_else(Problem::not_found)?)).into_response())
+    })
+    .await
+}
+
+pub(super) async fn records(app: Shared, InTrail(id): InTrail, Params(paging): Params<Paging>) -> Answer {
+    let after = paging.after.map(|after| after.parse::<usize>()).transpose();
+    let after = after.map_err(|_| Problem::bad_request("`after` must be a record's number"))?;
+    app.query(async move |instance| {
+        let history = instance.trail(&id).await?.ok_or_else(Problem::not_found)?;
+        let mut rest = history.records.iter().skip(after.map_or(0, |after| after.saturating_add(1)));
+        let items: Vec<_> = rest.by_ref().take(paging.limit.0).filter_map(Recorded::of).collect();
+        let next = rest.next().and(items.last()).map(|last| last.number.to_string());
+        Ok(Json(Listing { items, next }).into_response())
+    })
+    .await
+}
+
+/// A page ends with a whole trail, so `limit` counts trails.
+pub(super) async fn quarantine(app: Shared, InTenant(tenant): InTenant, Params(paging): Params<Paging>) -> Answer {
+    let after = paging.after.map(|after| after.parse()).transpose()?;
+    app.query(async move |instance| {
+        let is_listed = |history: &History| history.view.branches.iter().any(|branch| !branch.held.is_empty());
+        let page = instance.list(&tenant, &Query::default().held(), after, paging.limit.0, is_listed).await?;
+        let mut items = Vec::new();
+        for History { view, .. } in &page.trails {
+            for (branch, delivery) in view.branches.iter().flat_map(|on| on.held.iter().map(|held| (&on.branch, held)))
+            {
+                let expires = delivery.first_seen.after(instance.config().observation_window);
+                items.push(Held { trail: &view.id, branch, delivery, expires });
+            }
+        }
+        Ok(Json(Listing { items, next: page.next.map(|next| next.to_string()) }).into_response())
+    })
+    .await
+}
+
+impl<'a> Shown<'a> {
+    fn of(history: &'a History) -> Self {
+        Self { view: &history.view, removed: history.removed }
+    }
+}
+
+impl<'a> Recorded<'a> {
+    fn of((index, record): &'a (u64, Record)) -> Option<Self> {
+        let Body::Step { number, step, remark, .. } = &record.body else { return None };
+        let step = match *step {
+            Step::Delivered { ref delivery, decision, .. } => {
+                let (branch, hop) = (delivery.branch(), delivery.hop());
+                Happened::Delivered { hash: hop.hash(), branch, hop: hop.to_string(), event: hop.event(), decision }
+            }
+            Step::Redecided { of, decision } => Happened::Redecided { of, decision },
+            Step::Dismissed { of, how: Dismissal::Expired, .. } => Happened::Expired { of },
+            Step::Dismissed { of, how: Dismissal::Discarded, .. } => Happened::Discarded { of, remark },
+        };
+        Some(Self { number: *number, index: *index, observed: record.observed, submitter: &record.submitter, step })
+    }
+}

@@ -1,0 +1,167 @@
+//! What an operator can set, from a TOML file and the environment.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use config::{Environment, File, FileFormat};
+use serde::Deserialize;
+
+use crate::ServeError;
+
+/// A server's settings. Each has a safe default.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The host and port. Default: `127.0.0.1:7411`.
+    pub listen: String,
+    /// Allows an address beyond loopback without TLS, for a server behind a proxy that ends it.
+    pub plaintext: bool,
+    /// The data folder. Receipts that a client hasn't read yet wait there, in files that have no name.
+    pub data: Option<PathBuf>,
+    /// A trust file, which is recorded at the start and whenever it changes.
+    pub trust: Option<PathBuf>,
+    /// The observation window, for whoever opens the instance.
+    #[serde(with = "humantime_serde")]
+    pub window: Option<Duration>,
+    /// The daily quota of unverifiable deliveries, for whoever opens the instance.
+    pub quota: Option<u64>,
+    /// Serves HTTPS.
+    pub tls: Option<Tls>,
+    /// Accepts an identity provider's tokens too.
+    pub oidc: Option<Oidc>,
+    /// Bounds on clients.
+    pub limits: Limits,
+}
+
+/// The server's certificate. The files are read again when they change.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tls {
+    /// The chain in PEM, the server's own certificate first.
+    pub certificate: PathBuf,
+    /// Its private key in PEM.
+    pub key: PathBuf,
+}
+
+/// An OpenID Connect issuer whose JWTs are accepted as bearer tokens.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Oidc {
+    /// The `iss` of its tokens, and where its discovery document is.
+    pub issuer: String,
+    /// The `aud` that a token must have.
+    pub audience: String,
+    /// Where its keys are, in place of discovery.
+    pub jwks_url: Option<String>,
+    /// The claim that lists a token's roles, by name or as a JSON pointer. Default: `hopseal_roles`.
+    pub roles_claim: Option<String>,
+    /// The claim that lists its tenants. Default: `hopseal_tenants`.
+    pub tenants_claim: Option<String>,
+}
+
+/// Bounds on what clients can make the server hold or wait for.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Limits {
+    /// Open connections. Default: 4,096.
+    pub connections: usize,
+    /// Requests in progress under one token's name or subject. Default: 1,024.
+    pub requests_per_caller: usize,
+    /// Long submissions in progress. Default: 256.
+    pub streams: usize,
+    /// Searches, bundles and other reads of many records in progress. Default: 16.
+    pub queries: usize,
+    /// One submission's body. Default: 4 GiB.
+    pub body_bytes: u64,
+    /// How long a client may take over its headers, pause in a body, leave an answer unread, or idle. Default: 30 s.
+    #[serde(with = "humantime_serde")]
+    pub client_timeout: Duration,
+    /// How long a request waits for the instance to have room before it gets 503. Default: 5 s.
+    #[serde(with = "humantime_serde")]
+    pub queue_timeout: Duration,
+    /// How long requests in progress get to finish at shutdown. Default: 20 s.
+    #[serde(with = "humantime_serde")]
+    pub shutdown_timeout: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            listen: "127.0.0.1:7411".to_owned(),
+            plaintext: false,
+            data: None,
+            trust: None,
+            window: None,
+            quota: None,
+            tls: None,
+            oidc: None,
+            limits: Limits::default(),
+        }
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            connections: 4096,
+            requests_per_caller: 1024,
+            streams: 256,
+            queries: 16,
+            body_bytes: 4 << 30,
+            client_timeout: Duration::from_secs(30),
+            queue_timeout: Duration::from_secs(5),
+            shutdown_timeout: Duration::from_secs(20),
+        }
+    }
+}
+
+impl Settings {
+    /// Reads a TOML file, if one is given, and then overrides such as `HOPSEAL_SERVE_LIMITS__CONNECTIONS=100`.
+    pub fn load(file: Option<&Path>) -> Result<Self, ServeError> {
+        let text = file.map(read_text).transpose()?.unwrap_or_default();
+        let environment = Environment::with_prefix("HOPSEAL_SERVE").prefix_separator("_").separator("__");
+        let sources = config::Config::builder().add_source(File::from_str(&text, FileFormat::Toml));
+        let settings = sources.add_source(environment).build().and_then(config::Config::try_deserialize);
+        // A syntax error draws its place on lines of their own.
+        let on_one_line = |text: String| Vec::from_iter(text.lines().filter(|line| !line.contains(" |"))).join(": ");
+        settings.map_err(|error| ServeError::Settings(on_one_line(error.to_string())))
+    }
+
+    pub(crate) fn check(&self) -> Result<(), ServeError> {
+        let Limits { connections, requests_per_caller, streams, queries, client_timeout, queue_timeout, .. } =
+            self.limits;
+        if ![connections, requests_per_caller, streams, queries].iter().all(|count| (1..=1_000_000).contains(count)) {
+            return Err(ServeError::Settings("each count under `limits` must be from 1 to 1,000,000".to_owned()));
+        }
+        let allowed = Duration::from_millis(1)..=Duration::from_secs(24 * 3600);
+        if ![client_timeout, queue_timeout].iter().all(|timeout| allowed.contains(timeout)) {
+            return Err(ServeError::Settings("each timeout under `limits` must be from 1 ms to a day".to_owned()));
+        }
+        Ok(())
+    }
+}
+
+/// A file as UTF-8: a byte order mark is honoured and dropped.
+pub(crate) fn read_text(path: &Path) -> Result<String, ServeError> {
+    let decode = |file| encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
+    std::fs::File::open(path)
+        .map(decode)
+        .and_then(std::io::read_to_string)
+        .map_err(|error| ServeError::file(path, error))
+}
+
+/// A URL that we send to or take keys from: HTTPS, or HTTP on loopback.
+pub(crate) fn protected_url(setting: &str, text: &str) -> Result<reqwest::Url, ServeError> {
+    let url =
+        reqwest::Url::parse(text).map_err(|error| ServeError::Settings(format!("{setting} isn't a URL: {error}")))?;
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    let is_loopback = host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
+    if url.scheme() == "https" || (url.scheme() == "http" && is_loopback) {
+        Ok(url)
+    } else {
+        Err(ServeError::Settings(format!("{setting} must be an https URL, or an http one on loopback")))
+    }
+}
