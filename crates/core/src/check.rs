@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use crate::batch::{self, ForgeryRate};
 use crate::keys::Public;
-use crate::{Agent, Delivery, Hop, Trust, TrustedKey};
+use crate::{Agent, Algorithm, Branch, Claims, Delivery, Hop, Trust, TrustedKey};
 
 /// A delivery that has been through the signature check: either its signature holds, or its key isn't known.
 ///
-/// Only [`Trust::check`] and [`Trust::check_all`] make one, and the decision table takes nothing else.
+/// Only [`Trust::check`] and [`Trust::check_all`] make one, and nothing else leads to a [`Vetted`].
 ///
 /// ```compile_fail
 /// fn skip(delivery: hopseal_core::Delivery) -> hopseal_core::Checked {
@@ -19,6 +19,24 @@ use crate::{Agent, Delivery, Hop, Trust, TrustedKey};
 pub struct Checked {
     delivery: Delivery,
     author: Option<Arc<Agent>>,
+}
+
+/// What a signature check established, which is the only thing that the decision table takes.
+///
+/// It keeps the hop's bytes only while they may be needed again, so that a large quarantine stays small.
+#[derive(Clone, Debug)]
+pub struct Vetted {
+    branch: Branch,
+    claims: Arc<Claims>,
+    author: Option<Arc<Agent>>,
+    basis: Basis,
+}
+
+#[derive(Clone, Debug)]
+enum Basis {
+    Bytes(Hop),
+    /// The entry under whose Ed25519 key the signature held. It covers that key, so it holds under no other.
+    HeldUnder(Arc<Agent>),
 }
 
 /// A delivery whose key is known, and whose signature or algorithm doesn't fit it.
@@ -58,7 +76,62 @@ impl Checked {
     }
 }
 
-fn standing(author: Option<&Agent>, hop: &Hop) -> Standing {
+impl From<&Checked> for Vetted {
+    fn from(Checked { delivery, author }: &Checked) -> Self {
+        let hop = delivery.hop();
+        let verifier =
+            author.clone().filter(|author| hop.algorithm() == Algorithm::Ed25519 && author.key(hop.kid()).is_some());
+        let basis = verifier.map_or_else(|| Basis::Bytes(hop.clone()), Basis::HeldUnder);
+        Self { branch: delivery.branch().clone(), claims: hop.claims().clone(), author: author.clone(), basis }
+    }
+}
+
+impl Vetted {
+    /// Where it was delivered.
+    pub fn branch(&self) -> &Branch {
+        &self.branch
+    }
+
+    /// What the hop says.
+    pub fn claims(&self) -> &Arc<Claims> {
+        &self.claims
+    }
+
+    /// As [`Checked::standing`].
+    pub fn standing(&self) -> Standing {
+        standing(self.author.as_deref(), &self.claims)
+    }
+
+    /// Whether `trust` says the same of its author as the one that it was checked against.
+    pub fn is_current(&self, trust: &Trust) -> bool {
+        self.author.as_ref() == trust.agent(self.claims.author())
+    }
+
+    /// The delivery, if checking it against another trust file takes its bytes.
+    pub fn delivery(&self) -> Option<Delivery> {
+        let Basis::Bytes(hop) = &self.basis else { return None };
+        Delivery::new(self.branch.clone(), hop.clone()).ok()
+    }
+
+    /// The same under another trust file; `None` if the signature doesn't fit the key that this lists.
+    pub fn under(&self, trust: &Trust) -> Option<Self> {
+        let holds = trust.key_of(&self.claims).is_none_or(|key| match &self.basis {
+            Basis::Bytes(hop) => holds_alone(key, hop),
+            Basis::HeldUnder(agent) => agent.key(&key.kid).is_some_and(|verified| verified.key == key.key),
+        });
+        holds.then(|| Self { author: trust.agent(self.claims.author()).cloned(), ..self.clone() })
+    }
+
+    /// Roughly the memory that it takes.
+    pub fn footprint(&self) -> usize {
+        match &self.basis {
+            Basis::Bytes(hop) => hop.footprint(),
+            Basis::HeldUnder(_) => self.claims.footprint(),
+        }
+    }
+}
+
+fn standing(author: Option<&Agent>, hop: &Claims) -> Standing {
     let Some((author, key)) = author.and_then(|author| Some((author, author.key(hop.kid())?))) else {
         return Standing::UnknownKey;
     };
@@ -76,7 +149,7 @@ fn standing(author: Option<&Agent>, hop: &Hop) -> Standing {
 
 impl Trust {
     /// What this file says of the key that `hop` names. It doesn't check the signature.
-    pub fn standing(&self, hop: &Hop) -> Standing {
+    pub fn standing(&self, hop: &Claims) -> Standing {
         standing(self.agent(hop.author()).map(Arc::as_ref), hop)
     }
 
@@ -110,7 +183,7 @@ impl Trust {
         deliveries.into_iter().zip(holds).map(|(delivery, holds)| self.conclude(delivery, holds)).collect()
     }
 
-    fn key_of(&self, hop: &Hop) -> Option<&TrustedKey> {
+    fn key_of(&self, hop: &Claims) -> Option<&TrustedKey> {
         self.agent(hop.author())?.key(hop.kid())
     }
 

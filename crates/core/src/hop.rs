@@ -5,12 +5,10 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use base64_simd::URL_SAFE_NO_PAD as BASE64URL;
-use serde::{Deserialize, Serialize};
-use smol_str::SmolStr;
 
 use crate::json::Json;
 use crate::payload::{GENESIS, Header, Payload};
-use crate::{AgentId, Algorithm, Branch, Event, Hash, HopError, KeyId, Tenant, Timestamp, event};
+use crate::{Claims, Event, Hash, HopError, event};
 
 /// The event members that [`Hop::searchable`] has at hand.
 pub const SEARCHABLE: [&str; 7] = ["type", "task_id", "context_id", "traceparent", "principal", "agent", "to"];
@@ -25,27 +23,7 @@ struct Parsed {
     ends: [u16; 2],
     /// The searchable values, and where each ends.
     searchable: (Box<str>, [u16; SEARCHABLE.len()]),
-    hash: Hash,
-    fingerprint: Hash,
-    header: Header,
-    payload: Payload,
-}
-
-/// A child branch that a hop opens, and who may extend it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Opening {
-    pub(crate) name: SmolStr,
-    pub(crate) agents: Arc<[AgentId]>,
-}
-
-/// A trail: all of one tenant's hops that descend from one root.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct TrailId {
-    /// Who owns it.
-    pub tenant: Tenant,
-    /// The root's content hash.
-    #[serde(rename = "trail")]
-    pub root: Hash,
+    claims: Arc<Claims>,
 }
 
 impl Hop {
@@ -79,78 +57,13 @@ impl Hop {
         });
         let searchable = (values.concat().into(), value_ends);
         drop((header_json, payload_json));
-        Ok(Self(Arc::new(Parsed { bytes, ends, searchable, hash, fingerprint, header, payload })))
+        let claims = Arc::new(Claims { hash, fingerprint, header, payload });
+        Ok(Self(Arc::new(Parsed { bytes, ends, searchable, claims })))
     }
 
     /// The decoded header, payload and signature, exactly as signed.
     pub fn parts(&self) -> [&[u8]; 3] {
         split(&self.0.bytes, self.0.ends)
-    }
-
-    /// The content hash. It leaves out the key and the signature, so re-signing doesn't change it.
-    pub fn hash(&self) -> Hash {
-        self.0.hash
-    }
-
-    /// Tells apart copies of one content whose header or signature differs.
-    pub fn fingerprint(&self) -> Hash {
-        self.0.fingerprint
-    }
-
-    /// The predecessor's content hash; `None` on a root.
-    pub fn prev(&self) -> Option<Hash> {
-        self.0.header.prev
-    }
-
-    /// The trail that it names, or starts.
-    pub fn trail(&self) -> TrailId {
-        TrailId { tenant: self.tenant().clone(), root: self.0.payload.trail.unwrap_or(self.0.hash) }
-    }
-
-    /// The tenant that owns the trail.
-    pub fn tenant(&self) -> &Tenant {
-        &self.0.payload.tenant
-    }
-
-    /// Who it says signed it.
-    pub fn author(&self) -> &AgentId {
-        &self.0.payload.author
-    }
-
-    /// Which of the author's keys it names.
-    pub fn kid(&self) -> &KeyId {
-        &self.0.header.kid
-    }
-
-    /// The signature algorithm that it names.
-    pub fn algorithm(&self) -> Algorithm {
-        self.0.header.algorithm
-    }
-
-    /// The author's clock: a claim, never used for ordering.
-    pub fn claimed_time(&self) -> Timestamp {
-        self.0.payload.claimed_time
-    }
-
-    /// The branch that it was signed for, which for a root is `main`; `None` if it is unbound.
-    pub fn bound_to(&self) -> Option<&Branch> {
-        static MAIN: Branch = Branch::MAIN;
-        self.0.payload.branch.as_ref().or(self.prev().is_none().then_some(&MAIN))
-    }
-
-    /// The branches that it opens.
-    pub fn opens(&self) -> &[Opening] {
-        &self.0.payload.opens
-    }
-
-    /// The hops that it builds on beside its predecessor.
-    pub fn joins(&self) -> &[Hash] {
-        &self.0.payload.joins
-    }
-
-    /// Whether it ends its branch.
-    pub fn closes(&self) -> bool {
-        self.0.payload.closes
     }
 
     /// What happened. Parsed anew on each call.
@@ -169,8 +82,12 @@ impl Hop {
 
     /// Roughly the memory that it takes.
     pub fn footprint(&self) -> usize {
-        let entitled: usize = self.opens().iter().map(Opening::footprint).sum();
-        size_of::<Parsed>() + self.0.bytes.len() + self.0.searchable.0.len() + size_of_val(self.joins()) + entitled + 96
+        size_of::<Parsed>() + self.0.bytes.len() + self.0.searchable.0.len() + self.0.claims.footprint()
+    }
+
+    /// Its claims, to keep without its bytes.
+    pub fn claims(&self) -> &Arc<Claims> {
+        &self.0.claims
     }
 
     /// Writes the signed text. Only canonical base64url is let in, so this is what was sent.
@@ -196,6 +113,14 @@ fn check_size(bytes: usize) -> Result<(), HopError> {
         return Err(HopError::malformed(format!("the hop has {bytes} bytes; the limit is {}", Hop::MAX_BYTES)));
     }
     Ok(())
+}
+
+impl std::ops::Deref for Hop {
+    type Target = Claims;
+
+    fn deref(&self) -> &Claims {
+        &self.0.claims
+    }
 }
 
 impl FromStr for Hop {
@@ -239,26 +164,3 @@ impl PartialEq for Hop {
 }
 
 impl Eq for Hop {}
-
-impl Opening {
-    /// The child's name, without its parent's path.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// The agents that may extend the child.
-    pub fn agents(&self) -> &Arc<[AgentId]> {
-        &self.agents
-    }
-
-    /// Roughly the memory that it takes.
-    pub fn footprint(&self) -> usize {
-        size_of::<Self>() + self.agents.iter().map(|agent| 48 + agent.as_str().len()).sum::<usize>()
-    }
-}
-
-impl fmt::Display for TrailId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} of tenant {}", self.root.short(), self.tenant)
-    }
-}

@@ -21,6 +21,7 @@
 mod batch;
 mod branch;
 mod check;
+mod claims;
 mod decision;
 mod delivery;
 mod error;
@@ -40,13 +41,14 @@ mod trust;
 
 pub use batch::ForgeryRate;
 pub use branch::Branch;
-pub use check::{Checked, Forged, Standing};
+pub use check::{Checked, Forged, Standing, Vetted};
+pub use claims::{Claims, Opening, TrailId};
 pub use decision::{BranchStatus, Decision, Reason, Verdict};
 pub use delivery::Delivery;
 pub use error::HopError;
 pub use event::{Event, Value};
 pub use hash::Hash;
-pub use hop::{Hop, Opening, SEARCHABLE, TrailId};
+pub use hop::{Hop, SEARCHABLE};
 pub use ids::{AgentId, KeyId, Submitter, Tenant};
 pub use jwk::KeyError;
 pub use keys::{Algorithm, PublicKey, SigningKey};

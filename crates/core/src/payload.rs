@@ -14,12 +14,14 @@ const MAX_ENTITLED: usize = 64;
 const MAX_JOINED: usize = 256;
 const MAX_NONCE_BYTES: usize = 64;
 
+#[derive(Debug)]
 pub(crate) struct Header {
     pub(crate) algorithm: Algorithm,
     pub(crate) kid: KeyId,
     pub(crate) prev: Option<Hash>,
 }
 
+#[derive(Debug)]
 pub(crate) struct Payload {
     pub(crate) author: AgentId,
     pub(crate) tenant: Tenant,

@@ -171,7 +171,7 @@ impl Draft<'_> {
         let (Signer { id, key }, place) = (self.signer, self.place?);
         let (trail, prev) = place.after.unzip();
         let is_foreign = |other: &TrailId| other.tenant != place.tenant || Some(other.root) != trail;
-        if let Some(other) = self.joins.iter().map(Hop::trail).find(is_foreign) {
+        if let Some(other) = self.joins.iter().map(|hop| hop.trail()).find(is_foreign) {
             return Err(SignError::ForeignJoin(other));
         }
         let header = json::to_string(&HeaderJson {
@@ -189,7 +189,7 @@ impl Draft<'_> {
             branch: &place.branch,
             nonce: self.nonce,
             open: self.opens,
-            join: self.joins.iter().map(Hop::hash).collect(),
+            join: self.joins.iter().map(|hop| hop.hash()).collect(),
             close: self.closes,
             event: self.event,
         });

@@ -15,7 +15,7 @@ pub struct Config {
     pub observation_window: Duration,
     /// How many unverifiable deliveries one submitter may have stored each UTC day. Default: 100,000.
     pub quota: u64,
-    /// Roughly how much memory hot trails may take. Default: 160 MiB.
+    /// Roughly how much memory hot trails may take. Default: 224 MiB.
     pub cache_bytes: usize,
     /// The instance's clock. Default: the system's.
     pub clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
@@ -27,7 +27,7 @@ impl Default for Config {
             trust: None,
             observation_window: Duration::from_secs(7 * 24 * 3600),
             quota: 100_000,
-            cache_bytes: 160 << 20,
+            cache_bytes: 224 << 20,
             clock: Arc::new(|| SystemTime::now().into()),
         }
     }

@@ -16,8 +16,8 @@ use crate::shared::{Shared, Snapshot};
 use crate::writer::Writer;
 use crate::{Config, Error, Input, Receipt, committer, index};
 
-/// The bound on submissions between the caller and the disk. Past it, submitting waits.
-const IN_FLIGHT_BYTES: usize = 32 << 20;
+/// For each core, the bound on submissions between the caller and the disk. Past it, submitting waits.
+const IN_FLIGHT_BYTES: usize = 8 << 20;
 const MAX_REMARK_BYTES: usize = 512;
 
 /// A running instance. Clones share it, and any number of tasks may submit at once.
@@ -56,11 +56,12 @@ impl Instance {
             spawn_async("hopseal-commit", committer::run(shared.clone(), decided))?,
         ];
         let intake = Arc::new(Intake::new(shared.clone(), queued, work));
-        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        for _ in 0..cores {
             let intake = intake.clone();
             threads.push(spawn("hopseal-intake", move || intake.run())?);
         }
-        let room = Arc::new(Semaphore::new(IN_FLIGHT_BYTES));
+        let room = Arc::new(Semaphore::new(IN_FLIGHT_BYTES * cores.max(2)));
         let running = Running { shared, room, jobs: Some(jobs).into(), threads: threads.into() };
         let instance = Self(Arc::new(running), Tenure::Owned);
         instance.with_writer(|writer| Box::pin(writer.start())).await?;
@@ -105,7 +106,7 @@ impl Instance {
         while !inputs.as_slice().is_empty() {
             let (mut items, mut weight) = (Vec::with_capacity(inputs.len().min(BATCH)), 0);
             while items.len() < BATCH
-                && weight < IN_FLIGHT_BYTES / 8
+                && weight < IN_FLIGHT_BYTES / 2
                 && let Some(input) = inputs.next()
             {
                 weight += input.weight();

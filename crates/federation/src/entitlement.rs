@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use hopseal_core::{AgentId, Branch, Hash, Hop};
+use hopseal_core::{AgentId, Branch, Claims, Hash};
 
 /// A branch that may follow one placed hop. At most one accepted hop ever fills it.
 #[derive(Clone, Debug)]
@@ -16,7 +16,7 @@ pub(crate) struct Slot {
 
 impl Slot {
     /// Where a root goes: its author alone is entitled to `main`.
-    pub(crate) fn of_root(root: &Hop) -> Self {
+    pub(crate) fn of_root(root: &Claims) -> Self {
         Self { branch: Branch::MAIN, entitled: [root.author().clone()].into(), filled: false }
     }
 
@@ -25,7 +25,7 @@ impl Slot {
     }
 
     /// The slots that come into being when `hop` is placed in this one.
-    pub(crate) fn successors(&self, hop: &Hop) -> Box<[Self]> {
+    pub(crate) fn successors(&self, hop: &Claims) -> Box<[Self]> {
         let own = (!hop.closes()).then(|| Self { filled: false, ..self.clone() });
         // A delivery's names and depth were checked when it was parsed, so no child is left out here.
         let children = hop.opens().iter().filter_map(|opening| {

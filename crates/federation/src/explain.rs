@@ -1,6 +1,6 @@
 //! Puts a decision into a sentence. It looks up names, and decides nothing.
 
-use hopseal_core::{AgentId, Branch, Hash, Hop, Reason};
+use hopseal_core::{AgentId, Branch, Claims, Hash, Reason};
 
 use crate::Trail;
 use crate::entitlement::Slot;
@@ -12,7 +12,7 @@ pub(crate) fn accepted(author: &AgentId, hash: Hash, branch: &Branch) -> String 
 
 impl Trail {
     /// `hop` is needed only to name a missing join.
-    pub(crate) fn explain(&self, entry: &Entry, hop: Option<&Hop>) -> String {
+    pub(crate) fn explain(&self, entry: &Entry, hop: Option<&Claims>) -> String {
         let Entry { author, branch, kid, .. } = entry;
         let Some(reason) = entry.decision.reason else { return accepted(author, entry.hash, branch) };
         // Without a checked signature, anyone could have written the author's name.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use hopseal_core::{AgentId, Branch, Decision, Hash, Hop, Reason, TrailId};
+use hopseal_core::{AgentId, Branch, Claims, Decision, Hash, Reason, TrailId};
 use serde::Serialize;
 
 use crate::entry::Entry;
@@ -32,7 +32,7 @@ pub struct Outcome {
     /// Whether it is the second arm of a fork, or opens a branch that another hop opens too.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub forks: bool,
-    /// With `branch`, it tells which delivery a later outcome is about. See [`Hop::fingerprint`].
+    /// With `branch`, it tells which delivery a later outcome is about. See [`Claims::fingerprint`].
     #[serde(skip)]
     pub fingerprint: Hash,
     /// Built only where there is something to explain, since most hops are accepted.
@@ -41,7 +41,7 @@ pub struct Outcome {
 }
 
 impl Trail {
-    pub(crate) fn outcome(&self, entry: &Entry, hop: &Hop) -> Outcome {
+    pub(crate) fn outcome(&self, entry: &Entry, hop: &Claims) -> Outcome {
         let reason = entry.decision.reason;
         let is_accepted = matches!(reason, None | Some(Reason::Duplicate));
         let reopened = (is_accepted && !hop.opens().is_empty()).then(|| self.opened_twice(entry)).flatten();

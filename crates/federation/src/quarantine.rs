@@ -1,17 +1,35 @@
 //! Held deliveries, indexed by what they wait for, so that a change wakes only those that it could move.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use foldhash::HashMap;
-use hopseal_core::{Branch, Checked, Delivery, Hash, Reason};
+use hopseal_core::{Branch, Claims, Delivery, Hash, Reason, Vetted};
 
 use crate::entry::{Arrival, Entry};
 
 #[derive(Clone, Debug)]
-pub(crate) struct Held {
-    pub(crate) delivery: Delivery,
-    /// `None` after a restore: a stored verdict is no proof, so the signature is checked again before it can move.
-    pub(crate) checked: Option<Checked>,
+pub(crate) enum Held {
+    Vetted(Vetted),
+    /// From the log. A stored verdict is no proof, so the signature is checked again before it can move.
+    Restored(Delivery),
+}
+
+impl Held {
+    pub(crate) fn claims(&self) -> &Arc<Claims> {
+        match self {
+            Self::Vetted(vetted) => vetted.claims(),
+            Self::Restored(delivery) => delivery.hop().claims(),
+        }
+    }
+
+    pub(crate) fn footprint(&self) -> usize {
+        let own = match self {
+            Self::Vetted(vetted) => vetted.footprint(),
+            Self::Restored(delivery) => delivery.hop().footprint(),
+        };
+        own + 2 * size_of::<Self>() + size_of::<(Hash, Vec<Arrival>)>() * 2 * (2 + self.claims().joins().len())
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -29,7 +47,7 @@ pub(crate) struct Quarantine {
 
 impl Quarantine {
     pub(crate) fn hold(&mut self, arrival: Arrival, held: Held, is_placed: impl Fn(&Hash) -> bool) {
-        let hop = held.delivery.hop();
+        let hop = held.claims();
         let awaited = hop.joins().iter().copied().chain(hop.prev()).chain([hop.hash()]);
         for hash in awaited.filter(|hash| !is_placed(hash)) {
             self.awaiting_hop.entry(hash).or_default().push(arrival);

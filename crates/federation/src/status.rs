@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashSet;
-use hopseal_core::{Branch, BranchStatus, Hash, Hop, Reason, Standing, Timestamp, Trust};
+use hopseal_core::{Branch, BranchStatus, Claims, Hash, Reason, Standing, Timestamp, Trust};
 
 use crate::Trail;
 use crate::entry::Entry;
@@ -32,7 +32,7 @@ impl Trail {
     pub(crate) fn doubts(&self, trust: &Trust) -> Vec<(&Branch, String)> {
         let closing = self.members.iter().filter(|placed| placed.closes);
         let closed = &closing.map(|placed| &self.entries[placed.arrival].branch).collect();
-        let held = self.quarantine.held.iter().map(|(arrival, held)| (&self.entries[*arrival], held.delivery.hop()));
+        let held = self.quarantine.held.iter().map(|(arrival, held)| (&self.entries[*arrival], &**held.claims()));
         let held = held
             .filter(|(entry, hop)| self.held_raises_doubt(entry, hop, trust, closed))
             .map(|(entry, hop)| (&entry.branch, self.explain(entry, Some(hop))));
@@ -64,7 +64,7 @@ impl Trail {
         held.chain(stolen).chain(swapped).collect()
     }
 
-    fn held_raises_doubt(&self, entry: &Entry, hop: &Hop, trust: &Trust, closed: &HashSet<&Branch>) -> bool {
+    fn held_raises_doubt(&self, entry: &Entry, hop: &Claims, trust: &Trust, closed: &HashSet<&Branch>) -> bool {
         match entry.decision.reason {
             Some(Reason::MissingPredecessor) => {
                 trust.standing(hop) == Standing::Good && self.could_yet_extend(entry, closed)

@@ -1,22 +1,22 @@
 //! The decision table. It exists only here: ingest, promotion and the verifier all come through [`decide`].
 //!
-//! Rows 1 and 2 lie behind its argument: a [`Checked`] is well-formed, and its signature hasn't failed.
+//! Rows 1 and 2 lie behind its argument: a [`Vetted`] delivery is well-formed, and its signature hasn't failed.
 
-use hopseal_core::{Checked, Decision, Reason, Standing};
+use hopseal_core::{Decision, Reason, Standing, Vetted};
 
 use crate::Trail;
 use crate::entitlement::Slot;
 
-pub(crate) fn decide(trail: &Trail, checked: &Checked) -> Decision {
-    let standing = checked.standing();
+pub(crate) fn decide(trail: &Trail, vetted: &Vetted) -> Decision {
+    let standing = vetted.standing();
     Decision {
-        reason: first_row_that_applies(trail, checked, standing),
+        reason: first_row_that_applies(trail, vetted, standing),
         signature_checked: standing != Standing::UnknownKey,
     }
 }
 
-fn first_row_that_applies(trail: &Trail, checked: &Checked, standing: Standing) -> Option<Reason> {
-    let (branch, hop) = (checked.delivery().branch(), checked.delivery().hop());
+fn first_row_that_applies(trail: &Trail, vetted: &Vetted, standing: Standing) -> Option<Reason> {
+    let (branch, hop) = (vetted.branch(), vetted.claims());
 
     // Rows 3 and 4.
     if let Some(original) = trail.placed_entry(&hop.hash()) {

@@ -1,8 +1,10 @@
 //! A trail's state, and the ways in which it changes.
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
 use hopseal_core::{
-    Branch, Checked, Decision, Delivery, ForgeryRate, Hash, Hop, Reason, Timestamp, TrailId, Trust, Verdict,
+    Branch, Checked, Claims, Decision, Delivery, ForgeryRate, Hash, Reason, Timestamp, TrailId, Trust, Verdict, Vetted,
 };
 
 use crate::entitlement::{Entitlements, Slot};
@@ -26,7 +28,7 @@ pub struct Trail {
 }
 
 /// The room that hash tables and spare capacity add to each thing that a trail remembers.
-const BOOKKEEPING: usize = 160;
+const BOOKKEEPING: usize = 128;
 
 impl Trail {
     /// A trail of which nothing is known yet.
@@ -63,9 +65,9 @@ impl Trail {
         self.members.iter().next().is_some()
     }
 
-    /// The deliveries that count as held, in order of arrival.
-    pub fn held(&self) -> impl Iterator<Item = &Delivery> {
-        self.quarantine.held.values().map(|held| &held.delivery)
+    /// The hops that count as held, in order of arrival.
+    pub fn held(&self) -> impl Iterator<Item = &Claims> {
+        self.quarantine.held.values().map(|held| &**held.claims())
     }
 
     /// Decides a delivery of this trail, and then every held delivery that this could move.
@@ -73,7 +75,8 @@ impl Trail {
     /// `trust` is the one that it was checked against. A repeat changes nothing.
     pub fn admit(&mut self, checked: Checked, first_seen: Timestamp, trust: &Trust, changes: &mut Changes) -> Outcome {
         debug_assert_eq!(checked.delivery().hop().trail(), self.id);
-        let decision = table::decide(self, &checked);
+        let vetted = Vetted::from(&checked);
+        let decision = table::decide(self, &vetted);
         let mut entry = Entry::new(self.steps, checked.delivery(), decision, first_seen);
         if let Some(author) = checked.author() {
             // The same text, but shared with the trust file.
@@ -83,7 +86,7 @@ impl Trail {
         if let Some(number) = self.repeated(&entry) {
             return self.outcome(&Entry { number, ..entry }, delivery.hop());
         }
-        let arrival = self.arrive(entry, Held { delivery: delivery.clone(), checked: Some(checked) });
+        let arrival = self.arrive(entry, Held::Vetted(vetted));
         let outcome = self.outcome(&self.entries[arrival], delivery.hop());
         self.record(Step::Delivered { delivery, decision, first_seen }, changes);
         self.settle(trust, changes);
@@ -92,7 +95,7 @@ impl Trail {
 
     /// Whether [`Trail::admit`] would find nothing new in this delivery.
     pub fn is_repeat(&self, checked: &Checked) -> bool {
-        let entry = Entry::new(0, checked.delivery(), table::decide(self, checked), Timestamp::default());
+        let entry = Entry::new(0, checked.delivery(), table::decide(self, &checked.into()), Timestamp::default());
         self.repeated(&entry).is_some()
     }
 
@@ -104,12 +107,7 @@ impl Trail {
 
     /// Decides again the held deliveries whose authors' entries in the trust file have changed.
     pub fn reconsider(&mut self, trust: &Trust, changes: &mut Changes) {
-        for (arrival, held) in &mut self.quarantine.held {
-            held.checked.take_if(|checked| checked.author() != trust.agent(held.delivery.hop().author()));
-            if held.checked.is_none() {
-                self.quarantine.woken.insert(*arrival);
-            }
-        }
+        self.check_again(trust, true, changes);
         self.settle(trust, changes);
     }
 
@@ -144,7 +142,7 @@ impl Trail {
         let (arrival, decision) = match step {
             Step::Delivered { delivery, decision, first_seen } => {
                 let entry = Entry::new(number, delivery, *decision, *first_seen);
-                (self.arrive(entry, Held { delivery: delivery.clone(), checked: None }), Some(decision))
+                (self.arrive(entry, Held::Restored(delivery.clone())), Some(decision))
             }
             Step::Redecided { of, decision } => {
                 let arrival = self.held_arrival(*of)?;
@@ -189,32 +187,40 @@ impl Trail {
             woken.remove(&arrival);
             cursor = arrival + 1;
 
-            if self.quarantine.held.get(&arrival).is_some_and(|held| held.checked.is_none()) {
-                self.check_again(trust, changes);
+            if let Some(Held::Restored(_)) = self.quarantine.held.get(&arrival) {
+                self.check_again(trust, false, changes);
             }
-            let Some(checked) = self.quarantine.held.get(&arrival).and_then(|held| held.checked.as_ref()) else {
-                continue;
-            };
-            let decision = table::decide(self, checked);
+            let Some(Held::Vetted(vetted)) = self.quarantine.held.get(&arrival) else { continue };
+            let decision = table::decide(self, vetted);
             if decision != self.entries[arrival].decision {
                 self.report_redecision(arrival, decision, changes);
             }
         }
     }
 
-    /// Row 2 for every held delivery that lacks a current signature check, in one batch.
-    fn check_again(&mut self, trust: &Trust, changes: &mut Changes) {
-        let unchecked = self.quarantine.held.iter().filter(|(_, held)| held.checked.is_none());
-        let (arrivals, deliveries): (Vec<_>, _) =
-            unchecked.map(|(arrival, held)| (*arrival, held.delivery.clone())).unzip();
-        for (arrival, result) in arrivals.into_iter().zip(trust.check_all(deliveries, ForgeryRate::default())) {
-            match (result, self.quarantine.held.get_mut(&arrival)) {
-                (Ok(checked), Some(held)) => held.checked = Some(checked),
-                _ => {
-                    let forged = Decision { reason: Some(Reason::BadSignature), signature_checked: false };
-                    self.report_redecision(arrival, forged, changes);
-                }
-            }
+    /// Row 2 for every held delivery that lacks a signature check under `trust`, in one batch.
+    fn check_again(&mut self, trust: &Trust, wakes: bool, changes: &mut Changes) {
+        let stale = self.quarantine.held.iter().filter_map(|(arrival, held)| match held {
+            Held::Restored(delivery) => Some((*arrival, Ok(delivery.clone()))),
+            Held::Vetted(vetted) if vetted.is_current(trust) => None,
+            Held::Vetted(vetted) => Some((*arrival, vetted.delivery().ok_or_else(|| vetted.under(trust)))),
+        });
+        let stale: Vec<_> = stale.collect();
+        let with_bytes = stale.iter().filter_map(|(_, how)| how.as_ref().ok().cloned()).collect();
+        let mut checked = trust.check_all(with_bytes, ForgeryRate::default()).into_iter();
+        for (arrival, how) in stale {
+            let vetted = how.map_or_else(|known| known, |_| Some(Vetted::from(&checked.next()?.ok()?)));
+            let Some((vetted, held)) = vetted.zip(self.quarantine.held.get_mut(&arrival)) else {
+                self.report_redecision(
+                    arrival,
+                    Decision { reason: Some(Reason::BadSignature), signature_checked: false },
+                    changes,
+                );
+                continue;
+            };
+            let before = std::mem::replace(held, Held::Vetted(vetted));
+            self.footprint = self.footprint + held.footprint() - before.footprint();
+            self.quarantine.woken.extend(wakes.then_some(arrival));
         }
     }
 
@@ -239,17 +245,17 @@ impl Trail {
         let decision = entry.decision;
         self.entries.push(entry);
         if decision.verdict() == Verdict::Quarantine {
-            self.footprint += held_footprint(&held);
+            self.footprint += held.footprint();
             self.quarantine.hold(arrival, held, |hash| self.members.contains(hash));
             self.quarantine.claim(arrival, &self.entries[arrival]);
         } else if decision.places() {
-            self.place(arrival, held.delivery.hop());
+            self.place(arrival, held.claims());
         }
         arrival
     }
 
-    fn redecide(&mut self, arrival: Arrival, decision: Decision) -> Option<Hop> {
-        let hop = self.quarantine.held.get(&arrival)?.delivery.hop().clone();
+    fn redecide(&mut self, arrival: Arrival, decision: Decision) -> Option<Arc<Claims>> {
+        let hop = self.quarantine.held.get(&arrival)?.claims().clone();
         let entry = &mut self.entries[arrival];
         self.quarantine.withdraw_claim(arrival, entry);
         entry.decision = decision;
@@ -276,13 +282,13 @@ impl Trail {
     }
 
     fn release(&mut self, arrival: Arrival) {
-        self.footprint -= self.quarantine.held.remove(&arrival).as_ref().map_or(0, held_footprint);
+        self.footprint -= self.quarantine.held.remove(&arrival).as_ref().map_or(0, Held::footprint);
         if self.quarantine.held.is_empty() {
             self.quarantine = Quarantine::default();
         }
     }
 
-    fn place(&mut self, arrival: Arrival, hop: &Hop) {
+    fn place(&mut self, arrival: Arrival, hop: &Claims) {
         let entry = &self.entries[arrival];
         // A second copy of a fork's arm is told `fork` again, and placed only once.
         if self.members.contains(&entry.hash) {
@@ -312,9 +318,4 @@ impl Trail {
         let arrival = self.entries.binary_search_by_key(&number, |entry| entry.number).ok();
         arrival.filter(|arrival| self.quarantine.held.contains_key(arrival)).ok_or(StepError::NotHeld(number))
     }
-}
-
-fn held_footprint(held: &Held) -> usize {
-    let hop = held.delivery.hop();
-    hop.footprint() + BOOKKEEPING * (2 + hop.joins().len())
 }

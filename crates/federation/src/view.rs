@@ -154,7 +154,7 @@ impl Trail {
             first_seen: entry.first_seen,
             original: self.original(entry).cloned(),
             dismissed: entry.dismissed,
-            explanation: self.explain(entry, self.quarantine.held.get(&arrival).map(|held| held.delivery.hop())),
+            explanation: self.explain(entry, self.quarantine.held.get(&arrival).map(|held| &**held.claims())),
         }
     }
 }

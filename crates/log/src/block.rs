@@ -1,12 +1,13 @@
 //! Blocks: runs of leaves, compressed together because neighbours share most of their text.
 
+use std::cell::RefCell;
 use std::io;
 
 use hopseal_core::Hash;
 use hopseal_evidence::merkle::leaf_hash;
 use hopseal_store::{Block, LogId};
 use serde::{Deserialize, Serialize, Serializer};
-use zstd::bulk::Compressor;
+use zstd::bulk::{Compressor, Decompressor};
 use zstd::zstd_safe::CParameter;
 
 use crate::LogError;
@@ -14,6 +15,11 @@ use crate::LogError;
 /// More would save little space, and slow the reading of one record.
 const MAX_RECORDS: usize = 64;
 const MAX_UNPACKED_BYTES: usize = MAX_RECORDS * (hopseal_evidence::Record::MAX_BYTES + 8);
+
+thread_local! {
+    /// Making one costs as much as unpacking a block.
+    static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
+}
 
 /// What a log holds at one index.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -93,7 +99,9 @@ impl Packed {
         };
         let size = zstd::zstd_safe::get_frame_content_size(&self.block.bytes).ok().flatten();
         let size = size.filter(|size| *size <= MAX_UNPACKED_BYTES as u64).ok_or_else(|| damaged(&"no valid frame"))?;
-        let bytes = zstd::bulk::decompress(&self.block.bytes, size as usize).map_err(|error| damaged(&error))?;
+        let bytes = DECOMPRESSOR
+            .with_borrow_mut(|zstd| zstd.decompress(&self.block.bytes, size as usize))
+            .map_err(|error| damaged(&error))?;
         let slots: Vec<Slot<'_>> = postcard::from_bytes(&bytes).map_err(|error| damaged(&error))?;
         if slots.len() != self.block.count as usize {
             return Err(damaged(&"the count is wrong"));

@@ -77,7 +77,7 @@ impl World {
             if self.rng.random_bool(0.25) {
                 payload["close"] = true.into();
             }
-            let hop = Forger(&format!("{author}-1")).hop(tip.after.as_ref().map(Hop::hash), payload.to_string());
+            let hop = Forger(&format!("{author}-1")).hop(tip.after.as_ref().map(|hop| hop.hash()), payload.to_string());
             let own = (!hop.closes()).then(|| (tip.branch.clone(), tip.entitled));
             tips.extend(children.into_iter().chain(own).map(|(branch, entitled)| Tip {
                 branch,

@@ -81,7 +81,7 @@ impl Writer {
 
     fn reconsider(&mut self, submitter: &Submitter, id: &TrailId, report: Report<'_>) {
         let held = self.cache.peek(id).into_iter().flat_map(|hot| hot.trail.held());
-        for author in held.map(|delivery| delivery.hop().author().clone()).collect::<BTreeSet<_>>() {
+        for author in held.map(|hop| hop.author().clone()).collect::<BTreeSet<_>>() {
             self.record_author(self.home(&id.tenant), &author);
         }
         self.change(id, (submitter, ""), |trail, trust, changes| trail.reconsider(trust, changes))
@@ -92,12 +92,11 @@ impl Writer {
 
     /// Nothing may be placed in the instance's own log, so tenants that the new trust vouches for get theirs first.
     async fn open_vouched_logs(&mut self, ids: &[TrailId], report: Report<'_>) -> Result<(), Error> {
-        self.warm(ids.to_vec()).await?;
-        let held = ids.iter().filter_map(|id| self.cache.peek(id)).flat_map(|hot| hot.trail.held());
-        let hopeful = held.filter(|delivery| {
+        let records = self.book(OWN).load(ids, u64::MAX).await?.into_iter().flat_map(|loaded| loaded.records);
+        let hopeful = records.filter_map(|(_, record)| record.delivery().cloned()).filter(|delivery| {
             self.named.contains(delivery.hop().tenant()) || self.trust.standing(delivery.hop()) == Standing::Good
         });
-        for delivery in hopeful.cloned().collect::<Vec<_>>() {
+        for delivery in hopeful.collect::<Vec<_>>() {
             let tenant = delivery.hop().tenant().clone();
             if !self.by_tenant.contains_key(&tenant)
                 && self.trust.check(delivery).is_ok_and(|checked| self.needs_log(&checked))
