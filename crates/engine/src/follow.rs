@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;
-use hopseal_core::{AgentId, Branch, Decision, Hash, Submitter, Tenant, Timestamp, TrailId};
+use hopseal_core::{AgentId, Branch, Decision, Delivery, Hash, Submitter, Tenant, Timestamp, TrailId};
 use hopseal_evidence::{Body, Record};
 use hopseal_federation::{Dismissal, Step};
 use serde::Serialize;
@@ -39,6 +39,9 @@ pub struct Decided {
     pub observed: Timestamp,
     /// On whose account.
     pub submitter: Submitter,
+    /// The delivery itself.
+    #[serde(skip)]
+    pub delivery: Delivery,
 }
 
 /// What a [`Decided`] tells of.
@@ -133,6 +136,7 @@ async fn read(book: &Book, range: std::ops::Range<u64>) -> Result<Vec<Decided>, 
             number: of,
             observed: record.observed,
             submitter: record.submitter.clone(),
+            delivery: delivery.clone(),
         })
     };
     Ok(records.iter().filter_map(decided).collect())

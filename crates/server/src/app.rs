@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hopseal_engine::Instance;
 use parking_lot::RwLock;
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
@@ -24,6 +24,8 @@ pub(crate) struct App {
     pub(crate) turns: Turns,
     pub(crate) streams: Arc<Semaphore>,
     queries: Arc<Semaphore>,
+    /// Asks for the trust file and the certificate to be read again.
+    pub(crate) reload: Arc<Notify>,
     /// Cancelled when shutdown begins.
     pub(crate) stopping: CancellationToken,
 }
@@ -39,6 +41,7 @@ impl App {
             turns: Turns::new(settings.limits.requests_per_caller),
             streams: Semaphore::new(settings.limits.streams).into(),
             queries: Semaphore::new(settings.limits.queries).into(),
+            reload: Arc::default(),
             stopping: CancellationToken::new(),
             instance,
             settings,

@@ -24,7 +24,7 @@
 //! | a route | `routes::table`, `openapi.yaml`, and the table in `tests/service/access.rs` |
 //! | a setting | [`Settings`] |
 //! | a metric | `metrics::Metrics` |
-//! | a background task | `background::start` |
+//! | a background task | `background::tasks` |
 
 mod app;
 mod auth;
@@ -41,4 +41,4 @@ mod tls;
 pub use auth::{Grant, Role, Token, TokenError, Tokens};
 pub use error::ServeError;
 pub use server::{Reloader, Server};
-pub use settings::{Limits, Oidc, Settings, Tls};
+pub use settings::{Alerts, Limits, Oidc, Settings, Tls};

@@ -21,6 +21,8 @@ pub(crate) struct Metrics {
     pub(crate) records: Gauge,
     pub(crate) tenants: Gauge,
     pub(crate) ready: Gauge,
+    pub(crate) alerts: Labelled<1, Counter>,
+    pub(crate) alert_failures: Counter,
     pub(crate) reloads: Labelled<2, Counter>,
 }
 
@@ -42,6 +44,8 @@ impl Metrics {
             records: add(to, "records", "Records in all logs", Gauge::default()),
             tenants: add(to, "tenants", "Tenants that have a log", Gauge::default()),
             ready: add(to, "ready", "1 while deliveries are acknowledged", Gauge::default()),
+            alerts: add(to, "alerts", "Alerts that the webhook has taken", Family::default()),
+            alert_failures: add(to, "alert_failures", "Posts to the webhook that failed", Counter::default()),
             reloads: add(to, "reloads", "Reloads of the trust file and the certificate", Family::default()),
             registry,
         }

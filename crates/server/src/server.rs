@@ -3,12 +3,13 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use hopseal_engine::Instance;
 use tokio::net::{TcpListener, TcpSocket, lookup_host};
+use tokio::task::JoinSet;
 
 use crate::app::App;
-use crate::background::{self, reload};
-use crate::{ServeError, Settings, Tokens, connections, routes};
+use crate::{ServeError, Settings, Tokens, background, connections, routes};
 
 const BACKLOG: u32 = 4096;
 
@@ -17,7 +18,7 @@ pub struct Server {
     app: Arc<App>,
     listener: TcpListener,
     address: SocketAddr,
-    watched: reload::Watched,
+    tasks: Vec<BoxFuture<'static, ()>>,
 }
 
 /// Has a running server read its trust file and certificate again.
@@ -36,8 +37,8 @@ impl Server {
         let listener = listen(address).map_err(cannot)?;
         let address = listener.local_addr().map_err(cannot)?;
         let app = Arc::new(App::new(instance, settings).await?);
-        let watched = reload::Watched::start(&app).await?;
-        Ok(Self { app, listener, address, watched })
+        let tasks = background::tasks(&app).await?;
+        Ok(Self { app, listener, address, tasks })
     }
 
     /// Where it listens, such as `http://127.0.0.1:7411`.
@@ -52,14 +53,14 @@ impl Server {
 
     /// A handle that outlives [`Server::run`].
     pub fn reloader(&self) -> Reloader {
-        Reloader(self.watched.asked.clone())
+        Reloader(self.app.reload.clone())
     }
 
     /// Serves until `shutdown` ends, and then lets the requests in progress finish. The instance stays open.
     pub async fn run(self, shutdown: impl Future<Output = ()>) {
-        let Self { app, listener, watched, .. } = self;
+        let Self { app, listener, tasks, .. } = self;
         let _stop_if_dropped = app.stopping.clone().drop_guard();
-        let mut tasks = background::start(&app, watched);
+        let mut tasks = JoinSet::from_iter(tasks);
         let stop = async {
             shutdown.await;
             app.stopping.cancel();

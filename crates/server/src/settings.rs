@@ -30,6 +30,8 @@ pub struct Settings {
     pub tls: Option<Tls>,
     /// Accepts an identity provider's tokens too.
     pub oidc: Option<Oidc>,
+    /// Sends alerts to a webhook.
+    pub alerts: Option<Alerts>,
     /// Bounds on clients.
     pub limits: Limits,
 }
@@ -59,6 +61,20 @@ pub struct Oidc {
     pub roles_claim: Option<String>,
     /// The claim that lists its tenants. Default: `hopseal_tenants`.
     pub tenants_claim: Option<String>,
+}
+
+/// Where replays, forks, defects and long-held deliveries are reported.
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Alerts {
+    /// The webhook.
+    pub url: String,
+    /// Signs each post. It is 24 or more bytes in base64, with or without `whsec_` before them.
+    pub secret: Option<String>,
+    /// How long a delivery may be held before it is reported. Default: an hour.
+    #[serde(with = "humantime_serde", default = "an_hour")]
+    pub held_after: Duration,
 }
 
 /// Bounds on what clients can make the server hold or wait for.
@@ -98,6 +114,7 @@ impl Default for Settings {
             quota: None,
             tls: None,
             oidc: None,
+            alerts: None,
             limits: Limits::default(),
         }
     }
@@ -116,6 +133,37 @@ impl Default for Limits {
             shutdown_timeout: Duration::from_secs(20),
         }
     }
+}
+
+impl Oidc {
+    /// An issuer whose keys are found by discovery.
+    pub fn new(issuer: &str, audience: &str) -> Self {
+        Self {
+            issuer: issuer.into(),
+            audience: audience.into(),
+            jwks_url: None,
+            roles_claim: None,
+            tenants_claim: None,
+        }
+    }
+}
+
+impl Alerts {
+    /// Unsigned posts to `url`.
+    pub fn new(url: &str) -> Self {
+        Self { url: url.to_owned(), secret: None, held_after: an_hour() }
+    }
+}
+
+/// The URL may be a secret too.
+impl std::fmt::Debug for Alerts {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Alerts").field("held_after", &self.held_after).finish_non_exhaustive()
+    }
+}
+
+fn an_hour() -> Duration {
+    Duration::from_secs(3600)
 }
 
 impl Settings {

@@ -1,15 +1,21 @@
 //! What a server does besides answering. Each task is dropped at shutdown, so it must be safe to stop at any wait.
 
-pub(crate) mod reload;
+mod alerts;
+mod reload;
 
 use std::sync::Arc;
 
-use tokio::task::JoinSet;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 
+use crate::ServeError;
 use crate::app::App;
 
-pub(crate) fn start(app: &Arc<App>, watched: reload::Watched) -> JoinSet<()> {
-    let mut tasks = JoinSet::new();
-    tasks.spawn(watched.run(app.clone()));
-    tasks
+/// Sets every task up, so that a wrong setting stops the start. They run once the server does.
+pub(crate) async fn tasks(app: &Arc<App>) -> Result<Vec<BoxFuture<'static, ()>>, ServeError> {
+    let mut tasks = vec![reload::Watched::start(app).await?.run(app.clone()).boxed()];
+    if let Some(settings) = &app.settings.alerts {
+        tasks.push(alerts::Alerter::new(app, settings).await?.run().boxed());
+    }
+    Ok(tasks)
 }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use hopseal_core::{Submitter, Trust};
-use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use crate::app::App;
@@ -18,7 +17,6 @@ const POLL: Duration = Duration::from_secs(1);
 type Stamps = Vec<Option<(SystemTime, u64)>>;
 
 pub(crate) struct Watched {
-    pub(crate) asked: Arc<Notify>,
     trust: Stamps,
     tls: Stamps,
 }
@@ -27,12 +25,12 @@ impl Watched {
     pub(crate) async fn start(app: &App) -> Result<Self, ServeError> {
         let (trust, tls) = stamps(app).await;
         load_trust(app).await?;
-        Ok(Self { asked: Arc::default(), trust, tls })
+        Ok(Self { trust, tls })
     }
 
     pub(super) async fn run(mut self, app: Arc<App>) {
         loop {
-            let is_asked = timeout(POLL, self.asked.notified()).await.is_ok();
+            let is_asked = timeout(POLL, app.reload.notified()).await.is_ok();
             let (trust, tls) = stamps(&app).await;
             if !trust.is_empty() && (is_asked || trust != self.trust) {
                 report(&app, "trust", load_trust(&app).await);

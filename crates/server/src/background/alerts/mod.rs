@@ -1,0 +1,126 @@
+//! Tells a webhook of replays, forks, defects and deliveries that stay held.
+//!
+//! Alerts are worked out from the logs, and the place reached is stored only after the webhook has taken them. So
+//! each is sent at least once, whether the webhook or the server was down.
+
+mod find;
+mod webhook;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hopseal_core::{Tenant, Timestamp};
+use hopseal_engine::{Error, Query};
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
+
+use self::webhook::Webhook;
+use crate::app::App;
+use crate::{Alerts, ServeError};
+
+const KEY: &[u8] = b"alerts";
+const POLL: Duration = Duration::from_millis(500);
+/// While there is nothing to tell, the place is stored this often.
+const SAVE_EVERY: Duration = Duration::from_secs(60);
+/// How many batches one tenant gets before the others have their turn.
+const BATCHES: usize = 16;
+
+pub(crate) struct Alerter {
+    app: Arc<App>,
+    webhook: Webhook,
+    held_after: Duration,
+    reached: Reached,
+    stored: Option<Vec<u8>>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Reached {
+    /// Each log's first record that hasn't been looked at.
+    logs: BTreeMap<Tenant, u64>,
+    /// What was first seen before this has been told of, if it was held for too long.
+    held_before: Timestamp,
+}
+
+impl Alerter {
+    /// On first use it starts from now, and leaves the past to `findings` and `show`.
+    pub(crate) async fn new(app: &Arc<App>, settings: &Alerts) -> Result<Self, ServeError> {
+        let (instance, webhook) = (&app.instance, Webhook::new(settings)?);
+        let stored = instance.state().get(KEY).await.map_err(Error::from)?;
+        let reached = stored.as_deref().and_then(|stored| serde_json::from_slice(stored).ok()).unwrap_or_else(|| {
+            let end = |tenant: Tenant| (tenant.clone(), instance.follow(&tenant, None).position());
+            Reached { logs: instance.tenants().into_iter().map(end).collect(), ..Reached::default() }
+        });
+        let mut alerter = Self { app: app.clone(), webhook, held_after: settings.held_after, reached, stored };
+        alerter.save().await?;
+        Ok(alerter)
+    }
+
+    pub(super) async fn run(mut self) {
+        let (mut saved, mut swept) = (Instant::now(), None::<Instant>);
+        loop {
+            let round = async {
+                let (mut has_sent, is_behind) = self.tell_of_decisions().await?;
+                // A sweep reads every held trail.
+                if swept.is_none_or(|swept| swept.elapsed() >= self.held_after / 10) {
+                    swept = Some(Instant::now());
+                    has_sent |= self.tell_of_held().await?;
+                }
+                if has_sent || saved.elapsed() >= SAVE_EVERY {
+                    self.save().await?;
+                    saved = Instant::now();
+                }
+                Ok::<_, Error>(is_behind)
+            };
+            match round.await {
+                Ok(true) => tokio::task::yield_now().await,
+                Ok(false) => sleep(POLL).await,
+                Err(cause) => {
+                    tracing::error!(%cause, "alerts can't be worked out");
+                    sleep(SAVE_EVERY).await;
+                }
+            }
+        }
+    }
+
+    /// Says whether it sent any, and whether a log has more to look at.
+    async fn tell_of_decisions(&mut self) -> Result<(bool, bool), Error> {
+        let (instance, mut has_sent, mut is_behind) = (&self.app.instance, false, false);
+        for tenant in instance.tenants() {
+            let mut follow = instance.follow(&tenant, Some(self.reached.logs.get(&tenant).copied().unwrap_or(0)));
+            for batch in 1..=BATCHES {
+                let Some(decided) = follow.ready().await? else { break };
+                let alerts = find::in_decisions(instance, &decided).await?;
+                has_sent |= self.webhook.send(&self.app, &alerts).await;
+                self.reached.logs.insert(tenant.clone(), follow.position());
+                is_behind |= batch == BATCHES;
+            }
+        }
+        Ok((has_sent, is_behind))
+    }
+
+    async fn tell_of_held(&mut self) -> Result<bool, Error> {
+        let instance = &self.app.instance;
+        let age = u64::try_from(self.held_after.as_millis()).unwrap_or(u64::MAX);
+        let due = self.reached.held_before..Timestamp::from_millis(instance.now().millis().saturating_sub(age));
+        let (mut trails, mut alerts, mut has_sent) = (instance.trails(Query::default().held()), Vec::new(), false);
+        while let Some(history) = trails.next().await? {
+            alerts.extend(find::held_since(&history.view, &due));
+            if alerts.len() >= webhook::BATCH {
+                has_sent |= self.webhook.send(&self.app, &std::mem::take(&mut alerts)).await;
+            }
+        }
+        has_sent |= self.webhook.send(&self.app, &alerts).await;
+        self.reached.held_before = due.end.max(due.start);
+        Ok(has_sent)
+    }
+
+    async fn save(&mut self) -> Result<(), Error> {
+        let (state, new) = (self.app.instance.state(), serde_json::to_vec(&self.reached).ok());
+        if new != self.stored {
+            state.compare_and_swap(KEY, self.stored.as_deref(), new.as_deref()).await?;
+            self.stored = state.get(KEY).await?;
+        }
+        Ok(())
+    }
+}

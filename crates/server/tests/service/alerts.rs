@@ -1,0 +1,111 @@
+//! The alert webhook.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use axum::Router;
+use axum::http::{HeaderMap, StatusCode};
+use axum::routing::post;
+use base64_simd::STANDARD as BASE64;
+use hmac::{Hmac, KeyInit, Mac};
+use hopseal_core::{Delivery, Event};
+use hopseal_server::{Alerts, Settings};
+use hopseal_tests::{START, acme, agent, diamond};
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use crate::rig::{Rig, eventually, mock};
+
+const SECRET: [u8; 32] = [7; 32];
+
+/// Takes only what is rightly signed, and nothing while it is down.
+#[derive(Default)]
+struct Hook {
+    is_down: AtomicBool,
+    alerts: Mutex<Vec<Value>>,
+}
+
+impl Hook {
+    async fn start() -> (Arc<Self>, impl Fn(&mut Settings)) {
+        let hook = Arc::new(Self::default());
+        let taking = hook.clone();
+        let url = mock(|_| Router::new().route("/", post(async move |headers, body| taking.take(headers, body)))).await;
+        (hook, move |settings: &mut Settings| {
+            settings.alerts.insert(Alerts::new(&url)).secret =
+                Some(format!("whsec_{}", BASE64.encode_to_string(SECRET)));
+        })
+    }
+
+    fn take(&self, headers: HeaderMap, body: String) -> StatusCode {
+        let [id, time, signature] =
+            ["id", "timestamp", "signature"].map(|name| headers[format!("webhook-{name}")].to_str().unwrap());
+        let mac = Hmac::<sha2::Sha256>::new_from_slice(&SECRET).unwrap().chain_update(format!("{id}.{time}.{body}"));
+        mac.verify_slice(&BASE64.decode_to_vec(&signature["v1,".len()..]).unwrap()).unwrap();
+        if self.is_down.load(Ordering::SeqCst) {
+            return StatusCode::BAD_GATEWAY;
+        }
+        self.alerts.lock().extend(serde_json::from_str::<Value>(&body).unwrap()["alerts"].as_array().unwrap().clone());
+        StatusCode::NO_CONTENT
+    }
+
+    /// Waits for so many, and returns the kind and branch of each.
+    async fn told(&self, count: usize) -> Vec<String> {
+        eventually(async || self.alerts.lock().len() >= count).await;
+        let mut told =
+            Vec::from_iter(self.alerts.lock().iter().map(|alert| format!("{} {}", alert["kind"], alert["branch"])));
+        told.sort();
+        told.iter().map(|told| told.replace('"', "")).collect()
+    }
+}
+
+fn with_replay(nonce: &str) -> Vec<Delivery> {
+    let hops = diamond(&acme(), nonce);
+    let replay = Delivery::new("main/c".parse().unwrap(), hops[1].hop().clone()).unwrap();
+    hops.into_iter().chain([replay]).collect()
+}
+
+#[tokio::test]
+async fn replays_forks_and_long_holds_are_told_and_honest_traffic_is_not() {
+    let (hook, settings) = Hook::start().await;
+    let rig = Rig::with(|all| {
+        settings(all);
+        all.alerts.as_mut().unwrap().held_after = Duration::from_secs(1);
+    });
+    let rig = rig.await;
+    rig.submit(diamond(&acme(), "honest").into_iter().rev().chain(with_replay("replayed"))).await;
+    let ([root, _, from_c, _], [a, c]) = (diamond(&acme(), "forked"), ["a", "c"].map(agent));
+    let second = c.enter(&root, "c", Event::new("another story")).sign(START).unwrap();
+    let reopening = a.follow(&root, Event::new("again")).open("b", [c.id()]).sign(START).unwrap();
+    rig.submit([root, from_c, second, reopening, diamond(&acme(), "held")[3].clone()]).await;
+    assert_eq!(hook.told(3).await, ["fork main/b", "fork main/c", "replay main/c"]);
+    rig.clock.advance(Duration::from_secs(2));
+    assert_eq!(hook.told(4).await, ["fork main/b", "fork main/c", "held main/b/d", "replay main/c"]);
+
+    rig.clock.advance(Duration::from_secs(2));
+    let mut early = with_replay("early");
+    early.swap(1, 4);
+    rig.submit(early).await;
+    assert_eq!(hook.told(5).await[4..], ["wrong_branch main/c"]);
+}
+
+#[tokio::test]
+async fn an_alert_outlasts_the_webhooks_absence_and_a_restart() {
+    let (hook, settings) = Hook::start().await;
+    let rig = Rig::new().await;
+    rig.submit(with_replay("before there was a webhook")).await;
+    let (instance, clock) = rig.stop().await;
+    hook.is_down.store(true, Ordering::SeqCst);
+    let failures =
+        async |rig: &Rig| eventually(async || !rig.get("/metrics").await.body.contains("failures_total 0")).await;
+
+    let rig = Rig::serving(instance, clock, &settings).await;
+    rig.submit(with_replay("1")).await;
+    failures(&rig).await;
+    let (instance, clock) = rig.stop().await;
+    let rig = Rig::serving(instance, clock, &settings).await;
+    failures(&rig).await;
+    hook.is_down.store(false, Ordering::SeqCst);
+    assert_eq!(hook.told(1).await, ["replay main/c"]);
+    assert_eq!(hook.alerts.lock()[0]["trail"], with_replay("1")[0].hop().hash().to_string());
+}

@@ -1,0 +1,10 @@
+//! The service, over real connections on loopback.
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod access;
+mod alerts;
+mod deliveries;
+mod identity;
+mod limits;
+mod reading;
+mod rig;
