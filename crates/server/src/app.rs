@@ -14,6 +14,9 @@ use crate::metrics::Metrics;
 use crate::problem::Problem;
 use crate::{ServeError, Settings, Tokens, tls};
 
+/// The receipts of about three million deliveries.
+const BACKLOG_BYTES: usize = 1 << 30;
+
 pub(crate) struct App {
     pub(crate) instance: Instance,
     pub(crate) settings: Settings,
@@ -23,6 +26,9 @@ pub(crate) struct App {
     pub(crate) metrics: Metrics,
     pub(crate) turns: Turns,
     pub(crate) streams: Arc<Semaphore>,
+    pub(crate) bundles: Arc<Semaphore>,
+    /// Room on disk for receipts that clients haven't read, in bytes.
+    pub(crate) backlog: Arc<Semaphore>,
     queries: Arc<Semaphore>,
     /// Asks for the trust file and the certificate to be read again.
     pub(crate) reload: Arc<Notify>,
@@ -40,6 +46,8 @@ impl App {
             metrics: Metrics::new(),
             turns: Turns::new(settings.limits.requests_per_caller),
             streams: Semaphore::new(settings.limits.streams).into(),
+            bundles: Semaphore::new(settings.limits.bundles).into(),
+            backlog: Semaphore::new(BACKLOG_BYTES).into(),
             queries: Semaphore::new(settings.limits.queries).into(),
             reload: Arc::default(),
             stopping: CancellationToken::new(),

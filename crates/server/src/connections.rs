@@ -14,9 +14,9 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
-use tokio_io_timeout::TimeoutStream;
 
 use crate::app::App;
+use crate::patience::Patient;
 use crate::problem::Problem;
 
 /// Past the limit, this many more connections are told to come back. Further ones wait in the system's queue.
@@ -69,9 +69,7 @@ pub(crate) async fn serve(app: &Arc<App>, listener: TcpListener, routes: Router)
 async fn connect(app: &App, stream: TcpStream, routes: Router) {
     let patience = app.settings.limits.client_timeout;
     let _ = stream.set_nodelay(true);
-    let mut stream = TimeoutStream::new(stream);
-    stream.set_write_timeout(Some(patience));
-    let (stream, tls) = (Box::pin(stream), app.tls.read().clone());
+    let (stream, tls) = (Patient::new(stream, patience), app.tls.read().clone());
     match tls {
         None => converse(app, stream, routes).await,
         Some(tls) => match app.stopping.run_until_cancelled(timeout(patience, tls.accept(stream))).await {

@@ -32,6 +32,7 @@ mod background;
 mod connections;
 mod error;
 mod metrics;
+mod patience;
 mod problem;
 mod routes;
 mod server;

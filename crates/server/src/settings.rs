@@ -88,8 +88,10 @@ pub struct Limits {
     pub requests_per_caller: usize,
     /// Long submissions in progress. Default: 256.
     pub streams: usize,
-    /// Searches, bundles and other reads of many records in progress. Default: 16.
+    /// Searches and other reads of many records in progress. Default: 16.
     pub queries: usize,
+    /// Bundles being written or sent. Each takes its size on disk meanwhile. Default: 4.
+    pub bundles: usize,
     /// One submission's body. Default: 4 GiB.
     pub body_bytes: u64,
     /// How long a client may take over its headers, pause in a body, leave an answer unread, or idle. Default: 30 s.
@@ -127,6 +129,7 @@ impl Default for Limits {
             requests_per_caller: 1024,
             streams: 256,
             queries: 16,
+            bundles: 4,
             body_bytes: 4 << 30,
             client_timeout: Duration::from_secs(30),
             queue_timeout: Duration::from_secs(5),
@@ -179,9 +182,13 @@ impl Settings {
     }
 
     pub(crate) fn check(&self) -> Result<(), ServeError> {
-        let Limits { connections, requests_per_caller, streams, queries, client_timeout, queue_timeout, .. } =
-            self.limits;
-        if ![connections, requests_per_caller, streams, queries].iter().all(|count| (1..=1_000_000).contains(count)) {
+        let Limits {
+            connections, requests_per_caller, streams, queries, bundles, client_timeout, queue_timeout, ..
+        } = self.limits;
+        if ![connections, requests_per_caller, streams, queries, bundles]
+            .iter()
+            .all(|count| (1..=1_000_000).contains(count))
+        {
             return Err(ServeError::Settings("each count under `limits` must be from 1 to 1,000,000".to_owned()));
         }
         let allowed = Duration::from_millis(1)..=Duration::from_secs(24 * 3600);

@@ -75,14 +75,15 @@ pub(super) async fn bundle(app: Shared, InTenant(tenant): InTenant, Params(part)
 
 /// The bundle is written whole before it is sent, since an export keeps retention waiting and a client may be slow.
 pub(crate) async fn send_bundle(app: &crate::app::App, tenant: Tenant, scope: Scope) -> Answer {
+    let turn = app.queued(app.bundles.clone().acquire_owned()).await?;
     let scratch = BufWriter::with_capacity(BUFFER_BYTES, app.scratch_file()?);
-    let (file, length) = app
+    let (file, length, turn) = app
         .query(async move |instance| {
             let (written, _) = instance.export(&tenant, scope, scratch).await?;
             let mut file = written.into_inner().map_err(io::Error::from)?;
             let length = io::Seek::stream_position(&mut file)?;
             io::Seek::rewind(&mut file)?;
-            Ok((file, length))
+            Ok((file, length, turn))
         })
         .await?;
     let headers = [
@@ -91,5 +92,5 @@ pub(crate) async fn send_bundle(app: &crate::app::App, tenant: Tenant, scope: Sc
         (header::CONTENT_DISPOSITION, "attachment; filename=\"bundle.jsonl\"".to_owned()),
     ];
     let body = Body::from_stream(ReaderStream::with_capacity(tokio::fs::File::from_std(file), BUFFER_BYTES));
-    Ok((headers, body).into_response())
+    Ok((headers, super::keeping(body, turn)).into_response())
 }

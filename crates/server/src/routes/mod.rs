@@ -14,6 +14,7 @@ use std::time::Instant;
 use axum::Router;
 use axum::body::{Body, HttpBody};
 use axum::extract::{Request, State};
+use axum::handler::Handler;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
@@ -64,7 +65,10 @@ pub(crate) fn router(app: &Arc<App>) -> Router {
     let no_route = || async { Problem::new(StatusCode::NOT_FOUND, "there is no such route; /openapi.json lists them") };
     let no_method = || async { Problem::new(StatusCode::METHOD_NOT_ALLOWED, "the route doesn't take this method") };
     let router = table().into_iter().fold(Router::new(), add);
-    router.fallback(no_route).method_not_allowed_fallback(no_method).with_state(app.clone())
+    router
+        .fallback(no_route.layer(guarded("other", Anyone)))
+        .method_not_allowed_fallback(no_method)
+        .with_state(app.clone())
 }
 
 async fn guard(
@@ -93,10 +97,13 @@ async fn admit(app: &App, access: Access, mut request: Request, next: Next) -> A
     if response.body().size_hint().exact().is_some() {
         return Ok(response);
     }
-    // A stream keeps its turn to its end.
-    let keep = move |frame| {
+    Ok(response.map(|body| keeping(body, turn)))
+}
+
+/// A body that holds on to a turn until it is sent or dropped.
+fn keeping(body: Body, turn: impl Send + 'static) -> Body {
+    Body::new(body.map_frame(move |frame| {
         let _ = &turn;
         frame
-    };
-    Ok(response.map(|body| Body::new(body.map_frame(keep))))
+    }))
 }

@@ -1,5 +1,7 @@
 //! Submitting: whole, streamed and through the client.
 
+use std::time::Duration;
+
 use hopseal_core::{Reason, Verdict};
 use hopseal_engine::{Config, Instance};
 use hopseal_server::Role;
@@ -77,12 +79,18 @@ async fn a_stream_is_answered_line_by_line_until_its_token_is_revoked() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_client_that_reads_only_after_sending_everything_gets_every_receipt() {
-    let rig = Rig::new().await;
+    let patience = Duration::from_secs(3);
+    let rig = Rig::with(|settings| settings.limits.client_timeout = patience).await;
     // Both the body and its receipts are far more than the sockets' buffers hold.
     let (lines, line) = (60_000, format!("{{{}\n", " x".repeat(250)));
     let mut stream =
-        rig.begin_post(&rig.admin, &format!("Connection: close\r\nContent-Length: {}", lines * line.len())).await;
+        rig.begin_post(&rig.admin, &format!("Connection: close\r\nContent-Length: {}", lines * line.len() + 8)).await;
     soon(stream.write_all(line.repeat(lines).as_bytes())).await.unwrap();
+    // It goes on sending for longer than an answer may otherwise stay unread.
+    for _ in 0..8 {
+        tokio::time::sleep(patience / 5).await;
+        stream.write_all(b"\n").await.unwrap();
+    }
     let answer = read_rest(&mut stream).await;
     let numbers =
         answer.split(r#""line":"#).skip(1).map(|rest| rest.split(',').next().unwrap().parse::<usize>().unwrap());

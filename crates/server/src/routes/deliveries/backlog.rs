@@ -2,6 +2,7 @@
 //!
 //! Many HTTP libraries send their whole body before they read any answer. Waiting for such a client would stall both
 //! sides, and keeping its receipts in memory would have no bound, so they overflow to a file.
+//! Only when the room for that is used up does the server wait for the client to read.
 
 use std::fs::File;
 use std::io;
@@ -17,8 +18,7 @@ use crate::problem::Problem;
 use crate::routes::Answer;
 
 const MEMORY_BYTES: usize = 1 << 20;
-/// The receipts of about three million deliveries. Past it, the server waits for the client to read.
-const FILE_BYTES: usize = 1 << 30;
+const FILE_BYTES: u64 = 16 << 20;
 
 enum Piece {
     InMemory(Bytes, #[expect(dead_code, reason = "held until it is read")] OwnedSemaphorePermit),
@@ -29,7 +29,6 @@ pub(super) struct Sender {
     app: Arc<App>,
     pieces: mpsc::UnboundedSender<Answer<Piece>>,
     memory: Arc<Semaphore>,
-    disk: Arc<Semaphore>,
     /// The file, and its length.
     overflow: Option<(Arc<File>, u64)>,
 }
@@ -38,8 +37,8 @@ pub(super) struct Receiver(mpsc::UnboundedReceiver<Answer<Piece>>);
 
 pub(super) fn new(app: Arc<App>) -> (Sender, Receiver) {
     let (pieces, receiver) = mpsc::unbounded_channel();
-    let [memory, disk] = [MEMORY_BYTES, FILE_BYTES].map(|bytes| Arc::new(Semaphore::new(bytes)));
-    (Sender { app, pieces, memory, disk, overflow: None }, Receiver(receiver))
+    let memory = Arc::new(Semaphore::new(MEMORY_BYTES));
+    (Sender { app, pieces, memory, overflow: None }, Receiver(receiver))
 }
 
 impl Sender {
@@ -50,14 +49,19 @@ impl Sender {
     }
 
     async fn keep(&mut self, mut lines: Vec<u8>) -> Answer<Piece> {
-        let (len, weight) = (lines.len(), lines.len().min(FILE_BYTES) as u32);
-        if let Ok(room) = self.memory.clone().try_acquire_many_owned(weight) {
-            lines.shrink_to_fit();
-            return Ok(Piece::InMemory(lines.into(), room));
-        }
-        let _room = self.disk.clone().acquire_many_owned(weight).await.map_err(Problem::unavailable)?;
+        let len = lines.len();
+        let _room = tokio::select! {
+            biased;
+            Ok(room) = self.memory.clone().acquire_many_owned(len.min(MEMORY_BYTES) as u32) => {
+                lines.shrink_to_fit();
+                return Ok(Piece::InMemory(lines.into(), room));
+            }
+            room = self.app.backlog.clone().acquire_many_owned(len.min(FILE_BYTES as usize) as u32) => {
+                room.map_err(Problem::unavailable)?
+            }
+        };
         // A full file is left to its readers, and goes when they are done.
-        let (file, at) = match self.overflow.take().filter(|(_, end)| *end < FILE_BYTES as u64 / 16) {
+        let (file, at) = match self.overflow.take().filter(|(_, end)| *end < FILE_BYTES) {
             Some(overflow) => overflow,
             None => (Arc::new(self.app.scratch_file()?), 0),
         };
