@@ -1,0 +1,176 @@
+//! Finds where a capture's entries are, holding one at a time.
+
+use std::borrow::Cow;
+use std::io::Read;
+
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use sha2::{Digest, Sha256};
+
+use super::HarError;
+use crate::timeline::agent_time;
+
+const BLOCK_BYTES: usize = 1 << 20;
+/// A body of 100 MB in base64 fits.
+pub(super) const MAX_ENTRY_BYTES: usize = 160 << 20;
+
+/// An entry's place in the file.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Slot {
+    /// Microseconds since 1970; `None` if it gives no time that can be read.
+    pub(super) started: Option<u64>,
+    pub(super) offset: u64,
+    pub(super) len: u32,
+    /// From 1, in the file's order.
+    pub(super) number: u32,
+}
+
+struct Started(Option<u64>);
+
+impl<'de> Deserialize<'de> for Started {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Entry<'a> {
+            #[serde(borrow, default, rename = "startedDateTime")]
+            started: Cow<'a, str>,
+        }
+        Ok(Self(agent_time(&Entry::deserialize(deserializer)?.started).and_then(|micros| micros.try_into().ok())))
+    }
+}
+
+/// Checks that the whole file is JSON, and gives its entries' places and its SHA-256.
+pub(super) fn scan(file: impl Read) -> Result<(Vec<Slot>, [u8; 32]), HarError> {
+    let mut window = Window { file, bytes: Vec::new(), position: 0, dropped: 0, hash: Sha256::new() };
+    window.fill()?;
+    match window.bytes[..] {
+        [0xef, 0xbb, 0xbf, ..] => window.position = 3,
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => return Err(HarError::Encoding("UTF-16; save it as UTF-8")),
+        [0x1f, 0x8b, ..] | [b'P', b'K', ..] => return Err(HarError::Encoding("compressed; unpack it first")),
+        _ => {}
+    }
+    let mut slots = None;
+    window.member("log", |window| window.member("entries", |window| window.entries(slots.get_or_insert_default())))?;
+    if window.peek()?.is_some() {
+        return Err(window.syntax("more follows the end of the HAR"));
+    }
+    Ok((slots.ok_or(HarError::NoEntries)?, window.hash.finalize().into()))
+}
+
+struct Window<R> {
+    file: R,
+    bytes: Vec<u8>,
+    position: usize,
+    /// How much of the file comes before `bytes`.
+    dropped: u64,
+    hash: Sha256,
+}
+
+impl<R: Read> Window<R> {
+    fn offset(&self) -> u64 {
+        self.dropped + self.position as u64
+    }
+
+    fn syntax(&self, cause: &'static str) -> HarError {
+        HarError::Syntax { offset: self.offset(), cause }
+    }
+
+    /// Reads more, doubling what is held so that a large value is parsed only a few times. `false` at the end.
+    fn fill(&mut self) -> Result<bool, HarError> {
+        self.bytes.drain(..self.position);
+        self.dropped += std::mem::take(&mut self.position) as u64;
+        let held = self.bytes.len();
+        if held >= MAX_ENTRY_BYTES {
+            return Err(HarError::EntryTooLarge { offset: self.dropped, limit_mib: MAX_ENTRY_BYTES >> 20 });
+        }
+        let wanted = held.max(BLOCK_BYTES).min(MAX_ENTRY_BYTES - held);
+        self.bytes.reserve_exact(wanted);
+        let read = self.file.by_ref().take(wanted as u64).read_to_end(&mut self.bytes)?;
+        self.hash.update(&self.bytes[held..]);
+        Ok(read > 0)
+    }
+
+    fn peek(&mut self) -> Result<Option<u8>, HarError> {
+        loop {
+            self.position = self.bytes.len() - self.bytes[self.position..].trim_ascii_start().len();
+            if self.position < self.bytes.len() || !self.fill()? {
+                return Ok(self.bytes.get(self.position).copied());
+            }
+        }
+    }
+
+    fn eat(&mut self, wanted: u8) -> Result<bool, HarError> {
+        let found = self.peek()?.ok_or_else(|| self.syntax(CUT_SHORT))? == wanted;
+        self.position += usize::from(found);
+        Ok(found)
+    }
+
+    /// Reads the next value. `None` if it is JSON of another shape.
+    fn value<T: DeserializeOwned>(&mut self) -> Result<Option<T>, HarError> {
+        loop {
+            let mut values = serde_json::Deserializer::from_slice(&self.bytes[self.position..]).into_iter::<T>();
+            let (result, end) = (values.next(), self.position + values.byte_offset());
+            match result {
+                // A number at the window's end may go on beyond it.
+                Some(Ok(value)) if end < self.bytes.len() => {
+                    self.position = end;
+                    return Ok(Some(value));
+                }
+                Some(Err(error)) if error.is_data() => return self.value::<IgnoredAny>().map(|_| None),
+                Some(Err(error)) if !error.is_eof() => return Err(self.syntax("the value that starts here isn't JSON")),
+                _ if self.fill()? => {}
+                _ => return Err(self.syntax(CUT_SHORT)),
+            }
+        }
+    }
+
+    /// Calls `each` at every item between `open` and `close`.
+    fn items(
+        &mut self,
+        [open, close]: [u8; 2],
+        mut each: impl FnMut(&mut Self) -> Result<(), HarError>,
+    ) -> Result<(), HarError> {
+        if !self.eat(open)? {
+            return Err(HarError::NoEntries);
+        }
+        let mut first = true;
+        while !self.eat(close)? {
+            if !std::mem::take(&mut first) && !self.eat(b',')? {
+                return Err(self.syntax("a comma is missing"));
+            }
+            self.peek()?;
+            each(self)?;
+        }
+        Ok(())
+    }
+
+    /// Passes over an object, and calls `read` at the value of its member `name`.
+    fn member(&mut self, name: &str, mut read: impl FnMut(&mut Self) -> Result<(), HarError>) -> Result<(), HarError> {
+        self.items(*b"{}", |window| match window.value::<String>()? {
+            Some(key) if window.eat(b':')? => {
+                if key == name {
+                    read(window)
+                } else {
+                    window.value::<IgnoredAny>().map(drop)
+                }
+            }
+            _ => Err(window.syntax("a key and a colon are missing")),
+        })
+    }
+
+    fn entries(&mut self, slots: &mut Vec<Slot>) -> Result<(), HarError> {
+        self.items(*b"[]", |window| {
+            let offset = window.offset();
+            let started = window.value()?.and_then(|Started(started)| started);
+            // An entry is smaller than `MAX_ENTRY_BYTES`, and the number serves only in messages.
+            slots.push(Slot {
+                started,
+                offset,
+                len: (window.offset() - offset) as u32,
+                number: slots.len() as u32 + 1,
+            });
+            Ok(())
+        })
+    }
+}
+
+const CUT_SHORT: &str = "the file is cut short";

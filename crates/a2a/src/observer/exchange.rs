@@ -1,0 +1,101 @@
+//! One request and its replies.
+
+use hopseal_core::Timestamp;
+
+use super::task::Cause;
+use crate::timeline::Moment;
+use crate::wire::{Call, Operation};
+use crate::{AuditEvent, Caller, Detail, Safe, TaskState};
+
+/// A request that an [`Observer`](super::Observer) is following. Events gather here until they are taken.
+#[derive(Debug)]
+#[must_use = "give it to `Observer::finish`, or its events are lost"]
+pub struct Exchange {
+    pub(super) call: Call,
+    pub(super) agent: Safe,
+    pub(super) started: Moment,
+    pub(super) is_a2a: bool,
+    /// Whether the agent answered at all, and whether with a result.
+    pub(super) answered: bool,
+    pub(super) served: bool,
+    /// The task that the request or its first reply names.
+    pub(super) task_id: Option<Safe>,
+    pub(super) last_shown: Option<TaskState>,
+    /// Whether an event has told of the request yet.
+    pub(super) described: bool,
+    pub(super) events: Vec<AuditEvent>,
+}
+
+impl Exchange {
+    /// The events since the last call. A proxy stores them before it passes on what they tell of.
+    pub fn take_events(&mut self) -> Vec<AuditEvent> {
+        std::mem::take(&mut self.events)
+    }
+
+    /// Whether the request, the place or a reply has shown this to be A2A. Until then nothing is recorded.
+    pub fn is_a2a(&self) -> bool {
+        self.is_a2a
+    }
+
+    /// A `request` event, for a proxy that must have one on disk before it forwards the request.
+    pub fn request_event(&self) -> AuditEvent {
+        let mut event = self.event(Detail::Request, self.started.at);
+        self.describe(&mut event);
+        event
+    }
+
+    pub(crate) fn lacks_body(&self) -> bool {
+        self.call.operation == Operation::Unknown && self.call.request_digest.is_none()
+    }
+
+    pub(super) fn cause(&self) -> Cause {
+        let (caller, scope) = (self.call.caller.clone(), self.call.scope.clone());
+        Cause { caller, scope, exchange: self.started.tick, served: self.served }
+    }
+
+    pub(super) fn event(&self, detail: Detail, at: Timestamp) -> AuditEvent {
+        AuditEvent {
+            agent: Some(self.agent.clone()),
+            task_id: self.task_id.clone(),
+            context_id: self.call.context_id.clone(),
+            observed_at: Some(at),
+            caller: Caller::clone(&self.call.caller),
+            ..AuditEvent::new(detail)
+        }
+    }
+
+    /// Adds the request's particulars to the first event from position `from` on that has its caller.
+    pub(super) fn describe_once(&mut self, from: usize) {
+        let is_own = |event: &AuditEvent| event.caller == *self.call.caller;
+        let Some(position) = self.events.iter().skip(from).position(is_own).filter(|_| !self.described) else { return };
+        self.described = true;
+        let mut event = self.events[from + position].clone();
+        self.describe(&mut event);
+        let more = join_references(&self.call.references).skip(1);
+        let more: Vec<_> =
+            more.map(|ids| AuditEvent { references: Some(ids), detail: Detail::Request, ..event.clone() }).collect();
+        self.events[from + position] = event;
+        self.events.extend(more);
+    }
+
+    fn describe(&self, event: &mut AuditEvent) {
+        event.method = self.call.operation.method().map(Safe::vetted);
+        event.request_digest = self.call.request_digest.clone();
+        event.input_digest = self.call.input_digest.clone();
+        event.references = join_references(&self.call.references).next();
+    }
+}
+
+/// Packs ids into as few values as hold them.
+pub(super) fn join_references(ids: &[Safe]) -> impl Iterator<Item = Safe> {
+    let mut values: Vec<String> = Vec::new();
+    for id in ids {
+        let joined = values.last().map(|value| format!("{value} {id}"));
+        // Two harmless ids could read as a credential once a space is between them.
+        match joined.filter(|joined| hopseal_core::Event::admits(joined)) {
+            Some(joined) => drop(values.splice(values.len() - 1.., [joined])),
+            None => values.push(id.to_string()),
+        }
+    }
+    values.into_iter().map(|value| Safe::vetted(&value))
+}

@@ -1,0 +1,91 @@
+//! Compares the record with the Task that an agent reports.
+
+use serde::Serialize;
+
+use super::TaskHistory;
+use crate::timeline::agent_time;
+use crate::wire::{Reply, Update};
+use crate::{Detail, Redactor, Safe};
+
+/// A Task as its agent reports it, redacted as the record is.
+#[derive(Clone, Debug)]
+pub struct ReportedTask(Update);
+
+/// A body that holds no Task, or several.
+#[derive(Debug, thiserror::Error)]
+#[error("expected one A2A Task, with an `id` and a `status`, such as the reply to GetTask")]
+pub struct NotATask;
+
+/// One thing on which the record and the agent disagree.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Difference {
+    /// `task_id`, `context_id`, `state`, `timestamp`, or `artifact` and its id.
+    pub about: String,
+    /// What the record has.
+    pub recorded: Option<String>,
+    /// What the agent reports.
+    pub reported: Option<String>,
+}
+
+impl ReportedTask {
+    /// Reads a Task of either version, bare or in a reply.
+    pub fn read(body: &[u8], redactor: &Redactor<'_>) -> Result<Self, NotATask> {
+        match Reply::whole(200, body, redactor).said.updates() {
+            [task] if task.status.is_some() => Ok(Self(task.clone())),
+            _ => Err(NotATask),
+        }
+    }
+}
+
+impl TaskHistory {
+    /// Where `reported` departs from the record. What it leaves out, as lists leave out artifacts, is no difference.
+    pub fn differences(&self, ReportedTask(reported): &ReportedTask) -> Vec<Difference> {
+        let mut found = Vec::new();
+        let mut compare = |about: &str, recorded: Option<&str>, reported: Option<&str>| {
+            if recorded != reported {
+                let (recorded, reported) = (recorded.map(str::to_owned), reported.map(str::to_owned));
+                found.push(Difference { about: about.to_owned(), recorded, reported });
+            }
+        };
+        compare("task_id", Some(&self.task_id), Some(&reported.task_id));
+        if let (Some(recorded), Some(reported)) = (self.context_id(), &reported.context_id) {
+            compare("context_id", Some(recorded), Some(reported));
+        }
+        let last = self.transitions().last().map(|(_, change)| change);
+        if let Some(status) = &reported.status {
+            let state = status.state.as_ref().map_or_else(|unknown| &**unknown, |state| state.name());
+            compare("state", last.map(|change| change.to.name()), Some(state));
+            // Progress moves the time of any other state. SDKs differ in how many digits they keep.
+            let ended = last.filter(|change| change.to.is_terminal() && change.to.name() == state);
+            if let (Some(recorded), Some((micros, text))) =
+                (ended.and_then(|change| change.agent_time.as_ref()), &status.time)
+                && agent_time(recorded).is_some_and(|recorded| recorded.abs_diff(*micros) >= 1000)
+            {
+                compare("timestamp", Some(recorded), Some(text));
+            }
+        }
+        let recorded: Vec<(&Safe, &Safe, bool)> = (self.timeline.iter())
+            .filter_map(|record| match &record.event.detail {
+                Detail::Artifact { artifact_id, digest, append, .. } => Some((artifact_id.as_ref()?, digest, *append)),
+                _ => None,
+            })
+            .collect();
+        let listed: Vec<_> =
+            reported.artifacts.iter().filter_map(|artifact| Some((artifact.id.as_ref()?, &artifact.digest))).collect();
+        let ids = recorded.iter().map(|(id, ..)| *id).chain(listed.iter().map(|(id, _)| *id));
+        for id in ids.filter(|_| !listed.is_empty()).collect::<std::collections::BTreeSet<_>>() {
+            let now = listed.iter().find(|(other, _)| *other == id).map(|(_, digest)| *digest);
+            let mut pieces = recorded.iter().filter(|(other, ..)| *other == id);
+            // The digest of a whole can't be worked out from those of its pieces.
+            if !pieces.clone().any(|(_, digest, append)| now.is_some() && (*append || Some(*digest) == now)) {
+                compare(
+                    &format!("artifact {id}"),
+                    pieces.next_back().map(|(_, digest, _)| &***digest),
+                    now.map(|digest| &**digest),
+                );
+            }
+        }
+        found
+    }
+}
