@@ -25,14 +25,12 @@ pub struct AuditEvent {
     pub caller: Caller,
     /// What the agent made of the caller's credentials.
     pub authorization: Option<Authorization>,
-    /// The operation, in v1.0's spelling. This and the next three are on the first event of an exchange.
+    /// The operation, in v1.0's spelling. This and the next two are on the first event of an exchange.
     pub method: Option<Safe>,
     /// The digest of the request's body, as sent.
     pub request_digest: Option<Safe>,
     /// The digest of the content of the request's message.
     pub input_digest: Option<Safe>,
-    /// The message's `referenceTaskIds`, with spaces between them.
-    pub references: Option<Safe>,
     /// The SHA-256 of the capture that it was imported from.
     pub capture: Option<Safe>,
     /// What happened.
@@ -63,6 +61,11 @@ pub struct Caller {
 pub enum Detail {
     /// A request that left no other event.
     Request,
+    /// A message of this task had another in its `referenceTaskIds`.
+    Reference {
+        /// The other task's id. Under this key it can be searched for.
+        to: Safe,
+    },
     /// A task changed state.
     Transition(Change),
     /// A task left a terminal state. This is evidence, and no part of the task's history.
@@ -276,7 +279,6 @@ impl AuditEvent {
             method: None,
             request_digest: None,
             input_digest: None,
-            references: None,
             capture: None,
             detail,
         }
@@ -323,9 +325,16 @@ impl AuditEvent {
         self.caller.traceparent.as_ref()?.split('-').nth(1)
     }
 
-    /// The ids of the tasks that the message referred to.
-    pub fn referenced_tasks(&self) -> impl Iterator<Item = &str> {
-        self.references.iter().flat_map(|ids| ids.split(' '))
+    /// A `reference` event like this one for each of `ids`.
+    pub(crate) fn references(&self, ids: &[Safe]) -> Vec<Self> {
+        let bare = |to: &Safe| Self {
+            method: None,
+            request_digest: None,
+            input_digest: None,
+            detail: Detail::Reference { to: to.clone() },
+            ..self.clone()
+        };
+        ids.iter().map(bare).collect()
     }
 }
 

@@ -40,8 +40,7 @@ pub(crate) fn size(path: &Path) -> Result<Option<u64>> {
 
 /// Opens a file, or `-` for standard input, as UTF-8: a byte order mark is honoured and dropped.
 pub(crate) fn open(path: &Path, progress: &ProgressBar) -> Result<Reader> {
-    let raw: Box<dyn Read + Send> =
-        if is_stdin(path) { caller::stdin() } else { Box::new(File::open(path).with_context(|| cannot_read(path))?) };
+    let raw = open_raw(path)?;
     let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(progress.wrap_read(raw));
     Ok(BufReader::with_capacity(BUFFER_BYTES, Box::new(text)))
 }
@@ -51,6 +50,22 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
         .with_context(|| cannot_read(path))?;
     ensure!(text.len() as u64 <= MAX_TEXT_BYTES, "{} is over the limit of {} MiB", name(path), MAX_TEXT_BYTES >> 20);
     Ok(text)
+}
+
+/// A file's very bytes, for what is signed or digested.
+pub(crate) fn read_bytes(path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    open_raw(path)?.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes).with_context(|| cannot_read(path))?;
+    ensure!(bytes.len() as u64 <= MAX_TEXT_BYTES, "{} is over the limit of {} MiB", name(path), MAX_TEXT_BYTES >> 20);
+    Ok(bytes)
+}
+
+pub(crate) fn open_raw(path: &Path) -> Result<Box<dyn Read + Send>> {
+    Ok(if is_stdin(path) {
+        caller::stdin()
+    } else {
+        Box::new(File::open(path).with_context(|| cannot_read(path))?)
+    })
 }
 
 pub(crate) fn read_trust(path: &Path) -> Result<Trust> {

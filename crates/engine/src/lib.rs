@@ -4,6 +4,8 @@
 //! the `writer` decides in order, and the `committer` makes many decisions durable at once and only then answers.
 //! Queries read the durable logs, and never wait for those stages.
 
+#[cfg(feature = "a2a")]
+pub mod a2a;
 mod book;
 mod committer;
 mod config;

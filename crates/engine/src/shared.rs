@@ -23,6 +23,8 @@ pub(crate) struct Shared {
     pub(crate) maintenance: Arc<tokio::sync::RwLock<()>>,
     /// Wakes followers after each commit.
     pub(crate) committed: tokio::sync::Notify,
+    #[cfg(feature = "a2a")]
+    pub(crate) vault: OnceLock<crate::a2a::Vault>,
     tenants: RwLock<BTreeMap<Tenant, Arc<Book>>>,
     trust: RwLock<Arc<Trust>>,
     identity: RwLock<Arc<Identity>>,
@@ -78,6 +80,8 @@ impl Shared {
             appender: appender.into(),
             maintenance: Arc::default(),
             committed: tokio::sync::Notify::new(),
+            #[cfg(feature = "a2a")]
+            vault: OnceLock::new(),
             tenants: tenants.into(),
             trust: Arc::new(trust).into(),
             identity: Arc::new(identity).into(),

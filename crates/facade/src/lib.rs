@@ -1,7 +1,8 @@
 //! An audit trail for federations of A2A agents that proves who was entitled to extend which branch.
 //!
 //! This crate only re-exports. A service that just signs hops needs `hopseal-core` alone, and an auditor's tool
-//! `hopseal-evidence`. The features `redb` (default), `rocksdb` and `sled` choose what a [`DataFolder`] can hold.
+//! `hopseal-evidence`. The features `redb` (default), `rocksdb` and `sled` choose what a [`DataFolder`] can hold, and
+//! `a2a` (default) adds the module `a2a`.
 //!
 //! ```
 //! use hopseal::{Algorithm, Config, Delivery, Event, Instance, Reason, Signer, SigningKey, Storage, Tenants, Trust};

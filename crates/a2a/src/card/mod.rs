@@ -11,7 +11,7 @@ mod strict;
 use std::fmt;
 
 use base64_simd::URL_SAFE_NO_PAD;
-use hopseal_core::{Event, Timestamp};
+use hopseal_core::Timestamp;
 use jsonwebtoken::{Algorithm, AlgorithmFamily};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -19,6 +19,7 @@ use serde_json::Value;
 pub use self::keys::{JkuOrigins, KeySet};
 pub use self::profile::Profile;
 pub use self::sign::CardSigner;
+use crate::redact::is_plain_id;
 use crate::{Detail, Safe};
 
 const MAX_SIGNATURES: usize = 64;
@@ -43,8 +44,8 @@ pub enum CardError {
     Keys(String),
     /// Not a private key that can sign.
     #[error(
-        "expected an unencrypted PKCS #8 private key in PEM (P-256, Ed25519, or RSA of 2048 bits or more); \
-         `openssl genpkey -algorithm ed25519` makes one"
+        "expected a private JWK as `hopseal keygen` writes it, or an unencrypted PKCS #8 key in PEM (P-256, Ed25519, or \
+         RSA of 2048 bits or more)"
     )]
     SigningKey,
     /// Not an origin.
@@ -139,11 +140,9 @@ impl Verification {
 
     pub(crate) fn to_detail(&self, extended: bool, digest: Safe) -> Detail {
         // A key id is public, but a stranger's card can put anything there.
-        let is_plain =
-            |kid: &&str| Event::admits(kid) && !kid.contains(|c: char| c == '@' || c == '?' || c.is_whitespace());
         Detail::Card {
             outcome: self.verdict,
-            kid: self.kid.as_deref().filter(is_plain).map(Safe::vetted),
+            kid: self.kid.as_deref().filter(|kid| is_plain_id(kid)).map(Safe::vetted),
             profile: self.profile.map(|profile| Safe::vetted(profile.name())),
             uncovered: self.profile.and(self.uncovered.len().try_into().ok()),
             extended,

@@ -1,11 +1,14 @@
 //! Signs a card in the forms that the official SDKs check.
 
+use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, Ed25519KeyPair};
 use base64_simd::URL_SAFE_NO_PAD;
 use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::{Algorithm, EncodingKey};
 use serde_json::{Value, json};
+use zeroize::Zeroizing;
 
 use super::{CardError, Profile, Signed, signing_input};
+use crate::wire::json::Object;
 
 /// A private key for signing cards.
 pub struct CardSigner {
@@ -27,6 +30,29 @@ impl CardSigner {
         let usable = keys.find(|(key, algorithm)| jsonwebtoken::crypto::sign(b"", key, *algorithm).is_ok());
         let (key, algorithm) = usable.ok_or(CardError::SigningKey)?;
         Ok(Self { key, algorithm, kid: kid.to_owned(), jku: None })
+    }
+
+    /// Reads a private Ed25519 or P-256 JWK with a `kid`, such as `hopseal keygen` writes.
+    pub fn from_jwk(jwk: &[u8]) -> Result<Self, CardError> {
+        let read = || {
+            let jwk = Object::from_bytes(jwk)?;
+            let bytes = |name| URL_SAFE_NO_PAD.decode_to_vec(jwk.text(name)?.as_bytes()).ok().map(Zeroizing::new);
+            let (key, algorithm) = match &*jwk.text("crv")? {
+                "Ed25519" => {
+                    let pair = Ed25519KeyPair::from_seed_and_public_key(&bytes("d")?, &bytes("x")?).ok()?;
+                    (EncodingKey::from_ed_der(pair.to_pkcs8v1().ok()?.as_ref()), Algorithm::EdDSA)
+                }
+                "P-256" => {
+                    let (curve, point) =
+                        (&ECDSA_P256_SHA256_FIXED_SIGNING, [&[4][..], &bytes("x")?, &bytes("y")?].concat());
+                    let pair = EcdsaKeyPair::from_private_key_and_public_key(curve, &bytes("d")?, &point).ok()?;
+                    (EncodingKey::from_ec_der(pair.to_pkcs8v1().ok()?.as_ref()), Algorithm::ES256)
+                }
+                _ => return None,
+            };
+            Some(Self { key, algorithm, kid: jwk.text("kid")?.into_owned(), jku: None })
+        };
+        read().ok_or(CardError::SigningKey)
     }
 
     /// Names, in each signature, the URL at which the public key is published.

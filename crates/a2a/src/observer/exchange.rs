@@ -71,9 +71,7 @@ impl Exchange {
         self.described = true;
         let mut event = self.events[from + position].clone();
         self.describe(&mut event);
-        let more = join_references(&self.call.references).skip(1);
-        let more: Vec<_> =
-            more.map(|ids| AuditEvent { references: Some(ids), detail: Detail::Request, ..event.clone() }).collect();
+        let more = event.references(&self.call.references);
         self.events[from + position] = event;
         self.events.extend(more);
     }
@@ -82,20 +80,5 @@ impl Exchange {
         event.method = self.call.operation.method().map(Safe::vetted);
         event.request_digest = self.call.request_digest.clone();
         event.input_digest = self.call.input_digest.clone();
-        event.references = join_references(&self.call.references).next();
     }
-}
-
-/// Packs ids into as few values as hold them.
-pub(super) fn join_references(ids: &[Safe]) -> impl Iterator<Item = Safe> {
-    let mut values: Vec<String> = Vec::new();
-    for id in ids {
-        let joined = values.last().map(|value| format!("{value} {id}"));
-        // Two harmless ids could read as a credential once a space is between them.
-        match joined.filter(|joined| hopseal_core::Event::admits(joined)) {
-            Some(joined) => drop(values.splice(values.len() - 1.., [joined])),
-            None => values.push(id.to_string()),
-        }
-    }
-    values.into_iter().map(|value| Safe::vetted(&value))
 }

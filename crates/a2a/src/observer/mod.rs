@@ -49,7 +49,7 @@ impl Observer {
     /// Names the agent at every URL under `prefix`. Returns `false` if that isn't an HTTP URL.
     #[must_use]
     pub fn name_agent(&mut self, prefix: &str, agent: &str, redactor: &Redactor<'_>) -> bool {
-        Address::parse(prefix).map(|prefix| self.directory.name(&prefix, redactor.id(agent))).is_some()
+        Address::parse(prefix).map(|prefix| self.directory.name(&prefix, redactor.agent(agent))).is_some()
     }
 
     /// Whether the observer has the state of this task in memory.

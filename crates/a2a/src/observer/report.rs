@@ -3,7 +3,6 @@
 use hopseal_core::Timestamp;
 
 use super::Observer;
-use super::exchange::join_references;
 use super::task::Delivery;
 use crate::card::Verification;
 use crate::wire::Status;
@@ -105,9 +104,14 @@ impl<'a> Report<'a> {
         Self { body: Some(body), ..self }
     }
 
-    /// The task that it is about.
-    pub fn task_id(&self) -> Option<&'a str> {
-        self.task_id
+    /// The task whose past must be known to judge this statement. A task that is just submitted has none.
+    pub fn continues(&self) -> Option<&'a str> {
+        self.task_id.filter(|_| !matches!(self.what, What::State(TaskState::Submitted, _)))
+    }
+
+    /// Makes the keys that its events will need, so that they can be saved ahead of time.
+    pub fn make_keys(&self, redactor: &Redactor<'_>) {
+        self.principal.into_iter().for_each(|principal| drop(redactor.named_caller(principal, None)));
     }
 }
 
@@ -139,14 +143,8 @@ impl Observer {
         {
             change.trigger = Some(trigger.into());
         }
-        let mut references = join_references(&references);
-        event.references = references.next();
         let event = event.clone();
-        events.extend(references.map(|ids| AuditEvent {
-            references: Some(ids),
-            detail: Detail::Request,
-            ..event.clone()
-        }));
+        events.extend(event.references(&references));
         if let (Some(agent), Some(task_id)) = (&event.agent, &event.task_id) {
             self.recall(agent, task_id, [&event]);
         }
@@ -160,7 +158,7 @@ impl Observer {
         redactor: &Redactor<'_>,
         at: Timestamp,
     ) -> Vec<AuditEvent> {
-        let (now, mut agent) = (self.moment(at), redactor.id(agent));
+        let (now, mut agent) = (self.moment(at), redactor.agent(agent));
         let digest = report.body.map(|body| redactor.digest(body));
         let mut task = report.task_id.map(|id| self.task(&agent, &redactor.id(id)));
         if let (Some(task), Some(id)) = (&mut task, report.context_id) {

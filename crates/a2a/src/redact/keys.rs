@@ -15,11 +15,13 @@ use super::Safe;
 pub type Secret = Zeroizing<[u8; 32]>;
 
 /// Named secrets that can be erased one by one. The names that this crate uses hold no personal data.
+///
+/// An erased secret's name must go with it, or it would show that a given person was once known.
 pub trait Keys: Send + Sync {
     /// The secret of this name, if there is one.
     fn get(&self, name: &str) -> Option<Secret>;
 
-    /// The secret of this name, which becomes `fresh` if there is none.
+    /// The secret of this name, which is made from the random bytes `fresh` if there is none.
     ///
     /// This needn't wait for a disk, but the secret must be there before any event made since is stored.
     fn get_or_insert(&self, name: &str, fresh: Secret) -> Secret;
@@ -35,9 +37,9 @@ impl MemoryKeys {
         self.secrets().remove(name).is_some()
     }
 
-    /// A copy of every secret, to be saved.
-    pub fn to_vec(&self) -> Vec<(String, Secret)> {
-        self.secrets().iter().map(|(name, secret)| (name.clone(), secret.clone())).collect()
+    /// The secrets' names.
+    pub fn names(&self) -> Vec<String> {
+        self.secrets().keys().cloned().collect()
     }
 
     fn secrets(&self) -> MutexGuard<'_, HashMap<String, Secret>> {
@@ -92,9 +94,10 @@ impl<'a> TenantKeys<'a> {
         Some(DigestKey::new(&self.keys.get(&self.digest_key_name())?).opening(&Sha256::digest(body).into()))
     }
 
-    /// What records hold in place of an id or a name that couldn't be stored as it is.
-    pub fn digest(&self, body: &[u8]) -> Option<Safe> {
-        Some(self.opening(body)?.digest(body))
+    /// The digest that records hold in place of `id`, if it is one that can't be stored as it is.
+    pub fn hidden_id(&self, id: &str) -> Option<Safe> {
+        let id = (!super::is_plain_id(id)).then_some(id.as_bytes())?;
+        Some(self.opening(id)?.digest(id))
     }
 
     /// What records hold as the principal of a credential that names nobody, such as an API key.

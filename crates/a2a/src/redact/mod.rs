@@ -72,8 +72,12 @@ impl<'a> Redactor<'a> {
 
     /// An id as it is, or its digest if it is long or holds a credential, an address, a query or white space.
     pub fn id(&self, id: &str) -> Safe {
-        let odd = |c: char| matches!(c, '@' | '?') || c.is_whitespace() || c.is_control();
-        self.keep_if(id.len() <= MAX_ID_BYTES && !id.contains(odd) && !id.contains("%40"), id)
+        self.keep_if(is_plain_id(id), id)
+    }
+
+    /// An agent's id, which its operator chose, as it is unless it holds a credential.
+    pub fn agent(&self, id: &str) -> Safe {
+        self.keep_if(true, id)
     }
 
     /// A name such as `refund` or `Flight plan` as it is; its digest if it could hold a person's name or number.
@@ -95,4 +99,9 @@ impl<'a> Redactor<'a> {
     fn keep_if(&self, harmless: bool, text: &str) -> Safe {
         if harmless && Event::admits(text) { Safe::vetted(text) } else { self.digest(text.as_bytes()) }
     }
+}
+
+pub(crate) fn is_plain_id(id: &str) -> bool {
+    let odd = |c: char| matches!(c, '@' | '?') || c.is_whitespace() || c.is_control();
+    id.len() <= MAX_ID_BYTES && !id.contains(odd) && !id.contains("%40") && Event::admits(id)
 }

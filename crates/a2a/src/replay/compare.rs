@@ -9,7 +9,10 @@ use crate::{Detail, Redactor, Safe};
 
 /// A Task as its agent reports it, redacted as the record is.
 #[derive(Clone, Debug)]
-pub struct ReportedTask(Update);
+pub struct ReportedTask {
+    task: Update,
+    compares_content: bool,
+}
 
 /// A body that holds no Task, or several.
 #[derive(Debug, thiserror::Error)]
@@ -32,15 +35,22 @@ impl ReportedTask {
     /// Reads a Task of either version, bare or in a reply.
     pub fn read(body: &[u8], redactor: &Redactor<'_>) -> Result<Self, NotATask> {
         match Reply::whole(200, body, redactor).said.updates() {
-            [task] if task.status.is_some() => Ok(Self(task.clone())),
+            [task] if task.status.is_some() => Ok(Self { task: task.clone(), compares_content: true }),
             _ => Err(NotATask),
         }
+    }
+
+    /// Leaves the artifacts' content out of a comparison, as when the key of the recorded digests is erased.
+    #[must_use]
+    pub fn without_content(self) -> Self {
+        Self { compares_content: false, ..self }
     }
 }
 
 impl TaskHistory {
     /// Where `reported` departs from the record. What it leaves out, as lists leave out artifacts, is no difference.
-    pub fn differences(&self, ReportedTask(reported): &ReportedTask) -> Vec<Difference> {
+    pub fn differences(&self, reported: &ReportedTask) -> Vec<Difference> {
+        let ReportedTask { task: reported, compares_content } = reported;
         let mut found = Vec::new();
         let mut compare = |about: &str, recorded: Option<&str>, reported: Option<&str>| {
             if recorded != reported {
@@ -74,11 +84,18 @@ impl TaskHistory {
         let listed: Vec<_> =
             reported.artifacts.iter().filter_map(|artifact| Some((artifact.id.as_ref()?, &artifact.digest))).collect();
         let ids = recorded.iter().map(|(id, ..)| *id).chain(listed.iter().map(|(id, _)| *id));
-        for id in ids.filter(|_| !listed.is_empty()).collect::<std::collections::BTreeSet<_>>() {
+        // Other signers needn't record artifacts at all.
+        let has_artifacts_on_record = !recorded.is_empty() || last.is_some_and(|change| change.channel.is_some());
+        for id in
+            ids.filter(|_| !listed.is_empty() && has_artifacts_on_record).collect::<std::collections::BTreeSet<_>>()
+        {
             let now = listed.iter().find(|(other, _)| *other == id).map(|(_, digest)| *digest);
             let mut pieces = recorded.iter().filter(|(other, ..)| *other == id);
             // The digest of a whole can't be worked out from those of its pieces.
-            if !pieces.clone().any(|(_, digest, append)| now.is_some() && (*append || Some(*digest) == now)) {
+            if !pieces
+                .clone()
+                .any(|(_, digest, append)| now.is_some() && (*append || !compares_content || Some(*digest) == now))
+            {
                 compare(
                     &format!("artifact {id}"),
                     pieces.next_back().map(|(_, digest, _)| &***digest),

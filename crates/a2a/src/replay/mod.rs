@@ -6,7 +6,7 @@ mod links;
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::{HashMap, HashSet};
-use hopseal_core::{Event, Timestamp};
+use hopseal_core::{BranchStatus, Event, Timestamp};
 
 pub use self::compare::{Difference, NotATask, ReportedTask};
 pub use self::links::{Link, LinkBasis, Relation};
@@ -24,10 +24,14 @@ pub struct Recorded {
     pub trail: String,
     /// The hop's branch.
     pub branch: String,
+    /// That branch's status.
+    pub provenance: BranchStatus,
     /// The hop's content hash.
     pub hop: String,
     /// The hop's `ts`.
     pub signed_at: Timestamp,
+    /// When the instance first saw the hop, by its own clock.
+    pub stored_at: Timestamp,
     /// The event as it is in the hop.
     pub raw: Event,
     /// The same, typed.
@@ -231,6 +235,14 @@ impl TaskHistory {
 
     /// The ids of the tasks that its messages referred to.
     pub fn references(&self) -> BTreeSet<&str> {
-        self.timeline.iter().flat_map(|record| record.event.referenced_tasks()).collect()
+        let details = self.timeline.iter().map(|record| &record.event.detail);
+        details.filter_map(|detail| if let Detail::Reference { to } = detail { Some(&**to) } else { None }).collect()
+    }
+
+    /// The status of the worst branch that its events are on.
+    pub fn provenance(&self) -> BranchStatus {
+        let is_on = |status| self.timeline.iter().any(|record| record.provenance == status);
+        let doubtful = [BranchStatus::Forked, BranchStatus::ProvenanceUnconfirmed];
+        doubtful.into_iter().find(|status| is_on(*status)).unwrap_or(BranchStatus::Confirmed)
     }
 }

@@ -8,7 +8,7 @@ use super::reply::{Said, read_result};
 use super::route::{Address, Operation, decode, rest_route};
 use crate::{Caller, Principal, Redactor, Safe};
 
-const MAX_REFERENCES: usize = 1024;
+const MAX_REFERENCES: usize = 256;
 const KEY_HEADERS: [&str; 4] = ["x-api-key", "api-key", "x-goog-api-key", "x-auth-token"];
 const KEY_PARAMETERS: [&str; 5] = ["access_token", "api_key", "apikey", "key", "token"];
 
@@ -152,7 +152,7 @@ impl Call {
         let has_body = !request.body.is_empty();
         Some(Self {
             operation,
-            agent: request.agent.map(|agent| redactor.id(agent)),
+            agent: request.agent.map(|agent| redactor.agent(agent)),
             origin: redactor.id(&address.origin),
             prefix: prefix.split('/').skip(1).map(|segment| redactor.id(&decode(segment))).collect(),
             is_rest: route.is_some(),

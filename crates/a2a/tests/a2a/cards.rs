@@ -137,7 +137,7 @@ fn an_integer_that_canonicalisation_rounds_is_uncovered() {
 /// `HOPSEAL_A2A_SDKS` is a folder with `node_modules` and the virtual environments `py` and `py03`; see docs/a2a.md.
 #[test]
 #[ignore = "needs HOPSEAL_A2A_SDKS"]
-fn official_sdks_accept_what_we_sign() {
+fn sdks_accept_what_we_sign() {
     let sdks = std::path::PathBuf::from(std::env::var("HOPSEAL_A2A_SDKS").unwrap());
     let run = |program: &Path, flag: &str, script: &str, mut cases: Vec<Value>| {
         let tampered = Entry(cases[0].clone()).set("/card/version", "6.6.6").0;

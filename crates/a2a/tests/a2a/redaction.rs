@@ -49,7 +49,7 @@ fn a_person_has_one_pseudonym_that_the_operator_can_look_up() {
     assert_eq!(log.show("transition", &["principal", "principal_basis"]), expected);
     assert_ne!(expected[0], expected[2]);
     assert_eq!(TenantKeys::new(&log.keys, "globex").pseudonym(PERSON), None);
-    assert!(log.keys.to_vec().iter().all(|(name, _)| !name.contains("zoe") && !name.contains("user-7")));
+    assert!(log.keys.names().iter().all(|name| !name.contains("zoe") && !name.contains("user-7")));
 }
 
 #[test]

@@ -61,6 +61,8 @@ impl Log {
             signer: signer.into(),
             trail: trail.into(),
             branch: branch.into(),
+            provenance: hopseal_core::BranchStatus::Confirmed,
+            stored_at: Timestamp::default(),
             hop: self.records.len().to_string(),
             signed_at: Timestamp::from_millis(millis),
             event: AuditEvent::from_event(&raw),

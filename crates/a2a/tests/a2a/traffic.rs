@@ -43,7 +43,8 @@ fn snake_case_and_enum_numbers_are_read() {
     let done = json!({"status_update": {"task_id": "t", "status": {"state": 3}}});
     let log = Log::of([send(0).result(asked), rpc(10, "SendStreamingMessage", resumed).stream(&[(1, done)])]);
     assert_eq!(log.story(), "input-required completed");
-    assert_eq!(log.show("transition", &["context_id", "trigger", "references"]), ["c message -", "c message s"]);
+    assert_eq!(log.show("transition", &["context_id", "trigger"]), ["c message"; 2]);
+    assert_eq!(log.show("reference", &["task_id", "to"]), ["t s"]);
 }
 
 #[test]

@@ -1,9 +1,15 @@
 //! One module for each command.
 
+mod card;
 mod checkpoint;
 mod demo;
+mod digest;
 mod export;
+mod find;
+mod findings;
+mod forget;
 mod held;
+mod import;
 mod key;
 mod keygen;
 mod prove;
@@ -15,6 +21,7 @@ mod show;
 mod sign;
 mod since;
 mod token;
+mod task;
 mod trust;
 mod verify;
 
@@ -38,9 +45,10 @@ impl Command {
     pub(crate) fn home(&self) -> Home {
         match self {
             Self::Serve(_) => Home::Service,
-            Self::Demo(_) | Self::Keygen(_) | Self::Sign(_) => Home::Here,
+            Self::Card(_) | Self::Demo(_) | Self::Keygen(_) | Self::Sign(_) => Home::Here,
             // An auditor's check mustn't be left to the server that is audited.
             Self::Verify(arguments) if arguments.bundle.is_some() => Home::Here,
+            Self::Digest(arguments) if arguments.check.is_some() => Home::Here,
             _ => Home::Folder,
         }
     }
@@ -69,6 +77,14 @@ commands! {
     Reconcile => reconcile,
     Show => show,
     Held => held,
+
+    Import => import,
+    Task => task,
+    Find => find,
+    Findings => findings,
+    Card => card,
+    Digest => digest,
+    Forget => forget,
 
     Keygen => keygen,
     Trust => trust,

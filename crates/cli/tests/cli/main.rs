@@ -6,6 +6,7 @@ mod docs;
 mod evidence;
 mod interop;
 mod members;
+mod a2a;
 mod reconcile;
 mod retention;
 mod serve;

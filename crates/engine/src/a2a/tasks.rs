@@ -1,0 +1,111 @@
+//! Replays tasks and reviews tenants, from the log alone.
+
+use std::collections::BTreeSet;
+
+use hopseal_a2a::findings::{Finding, Review, Thresholds};
+use hopseal_a2a::replay::{self, Difference, Recorded, ReportedTask, TaskHistory};
+use hopseal_a2a::{Detail, Redactor, Refusal, TenantKeys};
+use hopseal_core::Tenant;
+
+use super::Search;
+use super::search::{accepted, forms_of_id};
+use crate::{Error, Field, Instance, Query};
+
+/// A trace or a context with more trails than this says little about any one task, and isn't followed.
+const MAX_NEIGHBOURING_TRAILS: usize = 1000;
+
+impl Instance {
+    /// Each agent's task with this id, with its links to other tasks.
+    pub async fn task(&self, tenant: Option<&Tenant>, task_id: &str) -> Result<Vec<TaskHistory>, Error> {
+        let mut found = Vec::new();
+        for tenant in self.tenants_among(tenant) {
+            for id in forms_of_id(task_id, &TenantKeys::new(self.vault(), tenant.as_str())) {
+                found.extend(self.linked_histories(&tenant, &id).await?);
+            }
+        }
+        // A request for a task that the agent says it doesn't have makes no task.
+        let is_miss =
+            |record: &Recorded| matches!(record.event.detail, Detail::Refused { reason: Refusal::TaskNotFound, .. });
+        found.retain(|task| !task.timeline.iter().all(is_miss));
+        Ok(found)
+    }
+
+    /// Where `reported`, a Task in JSON as its agent gives it, departs from `history`.
+    pub async fn compare(&self, history: &TaskHistory, reported: &[u8]) -> Result<Vec<Difference>, Error> {
+        let unusable = |cause: &dyn std::fmt::Display| Error::Request(cause.to_string());
+        let tenant: Tenant = history.tenant.parse().map_err(|error| unusable(&error))?;
+        let redactor = Redactor::new(self.vault(), tenant.as_str());
+        let reported = ReportedTask::read(reported, &redactor).map_err(|error| unusable(&error))?;
+        let erased = self.digests_erased(&tenant).await?;
+        let is_opaque = history.timeline.iter().any(|record| erased.is_some_and(|erased| record.stored_at <= erased));
+        Ok(history.differences(&if is_opaque { reported.without_content() } else { reported }))
+    }
+
+    /// Reads every accepted event of a tenant, or of each, and gives its findings, oldest first.
+    pub async fn findings(&self, tenant: Option<&Tenant>, thresholds: &Thresholds) -> Result<Vec<Finding>, Error> {
+        let mut findings = Vec::new();
+        for tenant in self.tenants_among(tenant) {
+            let mut review = Review::default();
+            let mut events = self.find(Search { tenant: Some(tenant.clone()), ..Search::default() });
+            while let Some(records) = events.next().await? {
+                records.iter().for_each(|record| review.see(record));
+            }
+            let mut of_suspects = Vec::new();
+            for id in review.suspects() {
+                of_suspects.extend(self.histories(&tenant, id).await?.iter().flat_map(TaskHistory::findings));
+            }
+            findings.extend(review.finish(of_suspects, thresholds));
+        }
+        findings.sort();
+        Ok(findings)
+    }
+
+    /// The tasks whose id, as it is stored, is `id`.
+    pub(super) async fn histories(&self, tenant: &Tenant, id: &str) -> Result<Vec<TaskHistory>, Error> {
+        let mut trails = self.trails(Query::default().tenant(tenant.clone()).with(Field::Task, id));
+        let mut records = Vec::new();
+        while let Some(history) = trails.next().await? {
+            records.extend(accepted(&history, |hop| Field::Task.matches(hop, id)));
+        }
+        Ok(replay::tasks(records))
+    }
+
+    async fn linked_histories(&self, tenant: &Tenant, id: &str) -> Result<Vec<TaskHistory>, Error> {
+        let (mut records, mut seen) = (Vec::new(), BTreeSet::new());
+        self.gather(tenant, (Field::Task, id), usize::MAX, &mut seen, &mut records).await?;
+        let own = replay::tasks(records.iter().filter(|record| record.event.task_id.as_deref() == Some(id)).cloned());
+        let mut leads = Vec::new();
+        for task in &own {
+            // A `reference` event has the task that it refers to under `to`.
+            leads.push((Field::State, id));
+            leads.extend(task.references().into_iter().map(|id| (Field::Task, id)));
+            leads.extend(task.context_id().map(|id| (Field::Context, id)));
+            leads.extend(task.trace_ids().into_iter().map(|id| (Field::Trace, id)));
+        }
+        for lead in leads {
+            self.gather(tenant, lead, MAX_NEIGHBOURING_TRAILS, &mut seen, &mut records).await?;
+        }
+        Ok(replay::task(id, records))
+    }
+
+    /// Adds the events of the trails that have `value` and aren't `seen`, unless more than `limit` have it.
+    async fn gather(
+        &self,
+        tenant: &Tenant,
+        (field, value): (Field, &str),
+        limit: usize,
+        seen: &mut BTreeSet<hopseal_core::Hash>,
+        records: &mut Vec<Recorded>,
+    ) -> Result<(), Error> {
+        let query = Query::default().tenant(tenant.clone()).with(field, value).at_most_per_log(limit.saturating_add(1));
+        let (mut trails, mut histories) = (self.trails(query), Vec::new());
+        while let Some(history) = trails.next().await? {
+            histories.push(history);
+        }
+        if histories.len() <= limit {
+            histories.retain(|history| seen.insert(history.view.id.root));
+            records.extend(histories.iter().flat_map(|history| accepted(history, |_| true)));
+        }
+        Ok(())
+    }
+}
