@@ -25,7 +25,7 @@ pub struct AuditEvent {
     pub caller: Caller,
     /// What the agent made of the caller's credentials.
     pub authorization: Option<Authorization>,
-    /// The operation, in v1.0's spelling. This and the next two are on the first event of an exchange.
+    /// The operation, in v1.0's spelling. This and the next two are on one event of each exchange.
     pub method: Option<Safe>,
     /// The digest of the request's body, as sent.
     pub request_digest: Option<Safe>,

@@ -11,6 +11,7 @@ mod promises;
 mod proofs;
 mod quarantine;
 mod queries;
+mod recorder;
 mod retention;
 mod rig;
 mod scenarios;

@@ -40,7 +40,7 @@ impl Exchange {
     /// A `request` event, for a proxy that must have one on disk before it forwards the request.
     pub fn request_event(&self) -> AuditEvent {
         let mut event = self.event(Detail::Request, self.started.at);
-        self.describe(&mut event);
+        self.call.describe(&mut event);
         event
     }
 
@@ -64,21 +64,25 @@ impl Exchange {
         }
     }
 
-    /// Adds the request's particulars to the first event from position `from` on that has its caller.
+    /// Adds the request's particulars to one of its caller's events from position `from` on: a change, if there is one.
     pub(super) fn describe_once(&mut self, from: usize) {
-        let is_own = |event: &AuditEvent| event.caller == *self.call.caller;
-        let Some(position) = self.events.iter().skip(from).position(is_own).filter(|_| !self.described) else { return };
+        if self.described {
+            return;
+        }
+        let own = (from..self.events.len()).filter(|position| self.events[*position].caller == *self.call.caller);
+        let is_change = |position: &usize| matches!(self.events[*position].detail, Detail::Transition(_) | Detail::Defect(_));
+        let Some(position) = own.min_by_key(|position| !is_change(position)) else { return };
         self.described = true;
-        let mut event = self.events[from + position].clone();
-        self.describe(&mut event);
-        let more = event.references(&self.call.references);
-        self.events[from + position] = event;
-        self.events.extend(more);
+        self.call.describe(&mut self.events[position]);
+        let references = self.events[position].references(&self.call.references);
+        self.events.extend(references);
     }
+}
 
+impl Call {
     fn describe(&self, event: &mut AuditEvent) {
-        event.method = self.call.operation.method().map(Safe::vetted);
-        event.request_digest = self.call.request_digest.clone();
-        event.input_digest = self.call.input_digest.clone();
+        event.method = self.operation.method().map(Safe::vetted);
+        event.request_digest = self.request_digest.clone();
+        event.input_digest = self.input_digest.clone();
     }
 }
