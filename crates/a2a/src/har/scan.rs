@@ -109,6 +109,8 @@ impl<R: Read> Window<R> {
         loop {
             let mut values = serde_json::Deserializer::from_slice(&self.bytes[self.position..]).into_iter::<T>();
             let (result, end) = (values.next(), self.position + values.byte_offset());
+            // serde_json calls a number that breaks off invalid, rather than unfinished.
+            let may_be_in_number = self.bytes.last().is_some_and(|last| b"-+.eE".contains(last));
             match result {
                 // A number at the window's end may go on beyond it.
                 Some(Ok(value)) if end < self.bytes.len() => {
@@ -116,7 +118,7 @@ impl<R: Read> Window<R> {
                     return Ok(Some(value));
                 }
                 Some(Err(error)) if error.is_data() => return self.value::<IgnoredAny>().map(|_| None),
-                Some(Err(error)) if !error.is_eof() => return Err(self.syntax("the value that starts here isn't JSON")),
+                Some(Err(error)) if !error.is_eof() && !may_be_in_number => return Err(self.syntax("the value that starts here isn't JSON")),
                 _ if self.fill()? => {}
                 _ => return Err(self.syntax(CUT_SHORT)),
             }
@@ -174,3 +176,17 @@ impl<R: Read> Window<R> {
 }
 
 const CUT_SHORT: &str = "the file is cut short";
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_block_may_end_at_any_byte() {
+        let har = r#"{"n": -12, "log": {"entries": [{"time": -1.5e+3, "a": [true, null, "\u00e9é"]}, 1.25, {}]}}"#;
+        for split in 0..har.len() {
+            let file = " ".repeat(BLOCK_BYTES - split) + har;
+            assert_eq!(scan(file.as_bytes()).unwrap().0.len(), 3, "{split}");
+        }
+    }
+}
