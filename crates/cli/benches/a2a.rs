@@ -8,9 +8,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use hopseal::a2a::Search;
+use hopseal::a2a::har::Capture;
+use hopseal::a2a::{MemoryKeys, Observer, Redactor, Search};
 use hopseal::{Config, DataFolder, Instance, Timestamp};
 use serde_json::Value;
+
+/// As in the binary.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const RECORDINGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../a2a/tests/data/traffic");
 const SAMPLES: usize = 500;
@@ -26,6 +31,9 @@ struct Arguments {
     /// Leave out the requests for cards, which are recorded only once and so cost little
     #[arg(long)]
     no_cards: bool,
+    /// Give every copy the same date, as if captures had been joined
+    #[arg(long)]
+    same_day: bool,
     /// Only time look-ups, in this data folder
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
@@ -42,6 +50,7 @@ async fn main() -> Result<()> {
     if arguments.data.is_none() {
         let capture = folder.path().join("capture.har");
         write_capture(&arguments, &capture)?;
+        observe(&capture)?;
         import(&capture, &data)?;
     }
     look_up(&Instance::open(DataFolder::open(&data)?, Config::default()).await?).await
@@ -70,7 +79,10 @@ fn write_capture(arguments: &Arguments, path: &Path) -> Result<()> {
 
     let mut file = BufWriter::new(File::create(path)?);
     for copy in 0..(arguments.megabytes * 1_000_000).div_ceil(template.len() as u64) {
-        let (id, day) = (format!("{copy:06x}"), Timestamp::from_seconds(1_800_000_000 + copy * 86_400).to_string());
+        let (id, day) = (
+            format!("{copy:06x}"),
+            Timestamp::from_seconds(1_800_000_000 + u64::from(!arguments.same_day) * copy * 86_400).to_string(),
+        );
         uuids.iter().chain(&traces).for_each(|at| template[at + 12..at + 18].copy_from_slice(id.as_bytes()));
         dates.iter().for_each(|at| template[*at..at + 10].copy_from_slice(&day.as_bytes()[..10]));
         file.write_all(if copy == 0 { br#"{"log": {"entries": ["# } else { b",\n" })?;
@@ -78,6 +90,21 @@ fn write_capture(arguments: &Arguments, path: &Path) -> Result<()> {
     }
     file.write_all(b"]}}")?;
     Ok(file.into_inner()?.sync_all()?)
+}
+
+/// The share of `hopseal-a2a`: from the file to flat events, on one thread.
+fn observe(capture: &Path) -> Result<()> {
+    let (keys, started) = (MemoryKeys::default(), Instant::now());
+    let redactor = Redactor::new(&keys, "bench");
+    let mut playback = Capture::open(File::open(capture)?)?.play(Observer::default(), &redactor);
+    while let Some(events) = playback.next_exchange()? {
+        events.iter().for_each(|event| drop(std::hint::black_box(event.to_event())));
+    }
+    println!(
+        "observer alone: {:.0} exchanges/s",
+        playback.summary().exchanges as f64 / started.elapsed().as_secs_f64()
+    );
+    Ok(())
 }
 
 /// Reads the peak memory and the CPU time from Linux's `/proc`.
@@ -110,7 +137,7 @@ async fn look_up(instance: &Instance) -> Result<()> {
     while let Some(records) = all.next().await? {
         for record in records {
             hops += 1;
-            sample.extend((hops % stride == 0).then_some(record.event));
+            sample.extend((hops % stride == 0 && record.raw.kind() == "transition").then_some(record.event));
             if sample.len() == 4 * SAMPLES {
                 (sample, stride) = (sample.into_iter().step_by(2).collect(), stride * 2);
             }

@@ -1,7 +1,7 @@
 //! Reads a HAR capture of any size, as browsers and proxies write it.
 //!
 //! The file is read twice: once to check it, hash it and sort its entries, and once to play them to an
-//! [`Observer`] in order of arrival. Memory holds 32 bytes an entry and the exchanges that are open at one time.
+//! [`Observer`] in order of arrival. Memory holds 40 bytes an entry and the exchanges that are open at one time.
 //!
 //! ```
 //! # use hopseal_a2a::{MemoryKeys, Observer, Redactor, har::Capture};
@@ -30,6 +30,9 @@ use serde::Serialize;
 use self::scan::Slot;
 use crate::wire::Reply;
 use crate::{AuditEvent, Exchange, Observer, Redactor, Safe};
+
+/// How many exchanges may be open at one time.
+const MAX_OPEN: usize = 30_000;
 
 /// A file that can't be read as a HAR. No message quotes it, since it may hold secrets.
 #[derive(Debug, thiserror::Error)]
@@ -114,6 +117,9 @@ pub struct Summary {
     pub entries: u64,
     /// Those that were A2A, even in part.
     pub exchanges: u64,
+    /// Whether more than 30,000 entries overlap in time, as when captures are joined, so that the file's own order
+    /// was followed.
+    pub in_file_order: bool,
     /// The others.
     pub skipped: BTreeMap<Gap, Tally>,
     /// The exchanges of which something is missing.
@@ -129,6 +135,7 @@ fn count(tallies: &mut BTreeMap<Gap, Tally>, gap: Gap, entry: u32) {
 pub struct Capture<R> {
     file: R,
     slots: Vec<Slot>,
+    in_file_order: bool,
     digest: Safe,
 }
 
@@ -138,8 +145,12 @@ impl<R: Read + Seek> Capture<R> {
         file.rewind()?;
         let (mut slots, hash) = scan::scan(&mut file)?;
         slots.sort_unstable();
+        let in_file_order = is_crowded(&slots);
+        if in_file_order {
+            slots.sort_unstable_by_key(|slot| slot.offset);
+        }
         file.rewind()?;
-        Ok(Self { file, slots, digest: Safe::tagged("sha256:", &hash) })
+        Ok(Self { file, slots, in_file_order, digest: Safe::tagged("sha256:", &hash) })
     }
 
     /// `sha256:` and the file's hash in hex.
@@ -147,17 +158,17 @@ impl<R: Read + Seek> Capture<R> {
         &self.digest
     }
 
-    /// When the first request began.
-    pub fn started(&self) -> Option<Timestamp> {
-        self.slots.iter().find_map(|slot| slot.started).map(timestamp)
-    }
-
     /// Starts to play the capture to `observer`.
     pub fn play<'r>(self, observer: Observer, redactor: &'r Redactor<'r>) -> Playback<'r, R> {
         Playback {
-            summary: Summary { entries: self.slots.len() as u64, ..Summary::default() },
+            summary: Summary {
+                entries: self.slots.len() as u64,
+                in_file_order: self.in_file_order,
+                ..Summary::default()
+            },
             file: BufReader::with_capacity(64 << 10, self.file),
             offset: 0,
+            last_start: 0,
             buffer: Vec::new(),
             slots: self.slots.into_iter(),
             digest: self.digest,
@@ -172,6 +183,7 @@ impl<R: Read + Seek> Capture<R> {
 pub struct Playback<'r, R> {
     file: BufReader<R>,
     offset: u64,
+    last_start: u64,
     buffer: Vec<u8>,
     slots: vec::IntoIter<Slot>,
     digest: Safe,
@@ -195,6 +207,8 @@ impl<R: Read + Seek> Playback<'_, R> {
     pub fn next_exchange(&mut self) -> Result<Option<Vec<AuditEvent>>, HarError> {
         loop {
             let next_start = self.slots.as_slice().first().map(|slot| slot.started.unwrap_or_default());
+            // Where the clock goes back another capture begins, and the exchanges of the last one end first.
+            let next_start = next_start.filter(|start| *start >= self.last_start && self.open.len() < MAX_OPEN);
             let due = self.open.first_entry().filter(|open| next_start.is_none_or(|start| open.key().0 <= start));
             let mut events = if let Some(((at, number), open)) = due.map(|open| open.remove_entry()) {
                 self.advance(open, at, number)
@@ -222,7 +236,7 @@ impl<R: Read + Seek> Playback<'_, R> {
         self.file.seek_relative(slot.offset.wrapping_sub(self.offset).cast_signed())?;
         self.buffer.resize(slot.len as usize, 0);
         self.file.read_exact(&mut self.buffer)?;
-        self.offset = slot.offset + u64::from(slot.len);
+        (self.offset, self.last_start) = (slot.offset + u64::from(slot.len), slot.started.unwrap_or_default());
         let read = |started| Ok((started, entry::read(&self.buffer, started, self.redactor)?));
         match slot.started.ok_or(Gap::BrokenEntry).and_then(read) {
             Ok((started, entry::Captured { call, replies, ended, broke_off, gap })) => {
@@ -261,6 +275,14 @@ impl<R: Read + Seek> Playback<'_, R> {
         }
         self.observer.finish(open.exchange, timestamp(at))
     }
+}
+
+/// Whether too many of these sorted entries are open at some moment.
+fn is_crowded(slots: &[Slot]) -> bool {
+    let spans = || slots.iter().filter_map(|slot| Some((slot.started?, u64::from(slot.millis) * 1000)));
+    let mut ends: Vec<_> = spans().map(|(start, length)| start + length).collect();
+    ends.sort_unstable();
+    spans().skip(MAX_OPEN).zip(ends).any(|((start, _), earlier_end)| start < earlier_end)
 }
 
 fn timestamp(micros: u64) -> Timestamp {

@@ -23,18 +23,22 @@ pub(super) struct Slot {
     pub(super) len: u32,
     /// From 1, in the file's order.
     pub(super) number: u32,
+    /// How long it was open, in whole milliseconds and at least one.
+    pub(super) millis: u32,
 }
 
-struct Started(Option<u64>);
+struct Span(Option<u64>, u32);
 
-impl<'de> Deserialize<'de> for Started {
+impl<'de> Deserialize<'de> for Span {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         #[derive(Deserialize)]
         struct Entry<'a> {
             #[serde(borrow, default, rename = "startedDateTime")]
             started: Cow<'a, str>,
+            time: Option<f64>,
         }
-        Ok(Self(agent_time(&Entry::deserialize(deserializer)?.started).and_then(|micros| micros.try_into().ok())))
+        let Entry { started, time } = Entry::deserialize(deserializer)?;
+        Ok(Self(agent_time(&started).and_then(|micros| micros.try_into().ok()), time.unwrap_or_default() as u32))
     }
 }
 
@@ -118,7 +122,9 @@ impl<R: Read> Window<R> {
                     return Ok(Some(value));
                 }
                 Some(Err(error)) if error.is_data() => return self.value::<IgnoredAny>().map(|_| None),
-                Some(Err(error)) if !error.is_eof() && !may_be_in_number => return Err(self.syntax("the value that starts here isn't JSON")),
+                Some(Err(error)) if !error.is_eof() && !may_be_in_number => {
+                    return Err(self.syntax("the value that starts here isn't JSON"));
+                }
                 _ if self.fill()? => {}
                 _ => return Err(self.syntax(CUT_SHORT)),
             }
@@ -162,13 +168,14 @@ impl<R: Read> Window<R> {
     fn entries(&mut self, slots: &mut Vec<Slot>) -> Result<(), HarError> {
         self.items(*b"[]", |window| {
             let offset = window.offset();
-            let started = window.value()?.and_then(|Started(started)| started);
+            let Span(started, millis) = window.value()?.unwrap_or(Span(None, 0));
             // An entry is smaller than `MAX_ENTRY_BYTES`, and the number serves only in messages.
             slots.push(Slot {
                 started,
                 offset,
                 len: (window.offset() - offset) as u32,
                 number: slots.len() as u32 + 1,
+                millis: millis.saturating_add(1),
             });
             Ok(())
         })

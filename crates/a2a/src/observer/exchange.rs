@@ -70,7 +70,8 @@ impl Exchange {
             return;
         }
         let own = (from..self.events.len()).filter(|position| self.events[*position].caller == *self.call.caller);
-        let is_change = |position: &usize| matches!(self.events[*position].detail, Detail::Transition(_) | Detail::Defect(_));
+        let is_change =
+            |position: &usize| matches!(self.events[*position].detail, Detail::Transition(_) | Detail::Defect(_));
         let Some(position) = own.min_by_key(|position| !is_change(position)) else { return };
         self.described = true;
         self.call.describe(&mut self.events[position]);

@@ -88,3 +88,12 @@ fn damage_anywhere_in_a_capture_causes_no_panic() {
     }
     assert!(imported > 30);
 }
+
+#[test]
+fn joined_captures_that_overlap_too_much_are_read_in_the_files_order() {
+    let page = json!({"startedDateTime": time(0), "time": 900, "request": {"method": "GET", "url": "/"}});
+    let blocking = [send(0).lasting(50).result(task("completed", None)), webhook(10, update("working", None))];
+    let mut log = Log::default();
+    log.import(&har(blocking.into_iter().chain(std::iter::repeat_n(Entry(page), 30_001))));
+    assert_eq!((log.story(), log.summary.in_file_order), ("working completed".into(), true));
+}

@@ -122,6 +122,9 @@ fn report(file: &str, imported: &Imported, out: &mut Out) -> Result<()> {
         count(imported.defects, "defect", "defects"),
         count(imported.recorded, "record", "records"),
     ))?;
+    if summary.in_file_order {
+        out.line("  too many entries overlap in time to be sorted, so they were read in the file's order")?;
+    }
     for (what, tallies) in [("skipped", &summary.skipped), ("incomplete", &summary.incomplete)] {
         for (gap, tally) in tallies {
             out.line(format_args!("  {} {what}, first at entry {}: {gap}", tally.count, tally.first_entry))?;
