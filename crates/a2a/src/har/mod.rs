@@ -41,9 +41,12 @@ pub enum HarError {
     /// Reading failed.
     #[error(transparent)]
     Io(#[from] io::Error),
-    /// It isn't plain UTF-8.
-    #[error("the capture is {0}")]
-    Encoding(&'static str),
+    /// It starts with UTF-16's byte order mark.
+    #[error("the capture is UTF-16; save it as UTF-8")]
+    Utf16,
+    /// It is a gzip or zip file.
+    #[error("the capture is compressed; unpack it first")]
+    Compressed,
     /// It isn't JSON.
     #[error("at byte {offset}, {cause}; export the capture again")]
     Syntax {

@@ -48,8 +48,8 @@ pub(super) fn scan(file: impl Read) -> Result<(Vec<Slot>, [u8; 32]), HarError> {
     window.fill()?;
     match window.bytes[..] {
         [0xef, 0xbb, 0xbf, ..] => window.position = 3,
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => return Err(HarError::Encoding("UTF-16; save it as UTF-8")),
-        [0x1f, 0x8b, ..] | [b'P', b'K', ..] => return Err(HarError::Encoding("compressed; unpack it first")),
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => return Err(HarError::Utf16),
+        [0x1f, 0x8b, ..] | [b'P', b'K', ..] => return Err(HarError::Compressed),
         _ => {}
     }
     let mut slots = None;

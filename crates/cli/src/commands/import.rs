@@ -1,10 +1,11 @@
 use std::fs::File;
-use std::io;
+use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
+use encoding_rs_io::DecodeReaderBytes;
 use hopseal::Tenant;
-use hopseal::a2a::har::Capture;
+use hopseal::a2a::har::{Capture, HarError};
 use hopseal::a2a::{Import, Imported};
 use indicatif::{ProgressBar, ProgressBarIter};
 use serde::Serialize;
@@ -87,17 +88,26 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
     Ok(Exit::Done)
 }
 
-/// A capture is read twice, so a pipe is first copied to a file that has no name and that only we can read.
+/// A capture is read twice and as UTF-8, so a pipe or UTF-16 is copied first.
 fn open(path: &Path, progress: &ProgressBar) -> Result<Capture<ProgressBarIter<File>>> {
-    let file = match files::size(path)? {
-        Some(_) => File::open(path).with_context(|| files::cannot_read(path))?,
-        None => {
-            let mut copy = tempfile::tempfile().context("can't make a temporary file; check TMPDIR")?;
-            io::copy(&mut files::open_raw(path)?, &mut copy).with_context(|| files::cannot_read(path))?;
-            copy
+    let open = || -> Result<_> {
+        let mut file = if files::size(path)?.is_some() { File::open(path)? } else { copy(files::open_raw(path)?)? };
+        match Capture::open(progress.wrap_read(file.try_clone()?)) {
+            Err(HarError::Utf16) => {
+                file.rewind()?;
+                Ok(Capture::open(progress.wrap_read(copy(DecodeReaderBytes::new(file))?))?)
+            }
+            opened => Ok(opened?),
         }
     };
-    Capture::open(progress.wrap_read(file)).with_context(|| format!("nothing of {} was imported", files::name(path)))
+    open().with_context(|| format!("nothing of {} was imported", files::name(path)))
+}
+
+/// The copy has no name, and only its owner can read it.
+fn copy(mut source: impl Read) -> Result<File> {
+    let mut file = tempfile::tempfile().context("can't make a temporary file; check TMPDIR")?;
+    io::copy(&mut source, &mut file)?;
+    Ok(file)
 }
 
 fn report(file: &str, imported: &Imported, out: &mut Out) -> Result<()> {

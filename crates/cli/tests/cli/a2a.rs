@@ -239,6 +239,14 @@ fn a_broken_capture_records_nothing_and_the_others_are_imported() {
     assert_eq!((piped.code, each(&piped, "/skipped/unrelated/count")), (2, json!([1])));
 }
 
+#[test]
+fn a_capture_in_utf16_is_the_same_capture() {
+    let shell = imported();
+    let text = format!("\u{feff}{}", shell.read("day.har"));
+    shell.write("wide.har", text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    assert!(shell.expect(0, "import --tenant acme wide.har").stdout.contains("imported already"));
+}
+
 fn check_cards(folder: &Path) {
     let shell = Shell::new();
     for (name, expected) in read_json(&folder.join("expected.json")).as_object().unwrap() {
