@@ -124,7 +124,7 @@ impl Observer {
         redactor: &Redactor<'_>,
         at: Timestamp,
     ) -> Vec<AuditEvent> {
-        let mut events = self.reported_events(agent, report, redactor, at);
+        let mut events = self.reported_events(redactor.agent(agent), report, redactor, at);
         let mut caller = report.principal.map(|principal| redactor.named_caller(principal, None));
         let traceparent = report.traceparent.map(|header| redactor.traceparent(header));
         let references: Vec<_> = report.references.iter().map(|id| redactor.id(id)).collect();
@@ -153,12 +153,12 @@ impl Observer {
 
     fn reported_events(
         &mut self,
-        agent: &str,
+        mut agent: Safe,
         report: &Report<'_>,
         redactor: &Redactor<'_>,
         at: Timestamp,
     ) -> Vec<AuditEvent> {
-        let (now, mut agent) = (self.moment(at), redactor.agent(agent));
+        let now = self.moment(at);
         let digest = report.body.map(|body| redactor.digest(body));
         let mut task = report.task_id.map(|id| self.task(&agent, &redactor.id(id)));
         if let (Some(task), Some(id)) = (&mut task, report.context_id) {

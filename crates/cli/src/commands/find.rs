@@ -80,12 +80,14 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
         limit: _,
     } = arguments;
     let limit = arguments.limit.unwrap_or(if out.json { usize::MAX } else { TABLE_ROWS });
-    let mut found = context.open().await?.find(search);
+    let instance = context.open().await?;
+    let (mut found, importer, mut has_imported) = (instance.find(search), instance.own_signer(), false);
     let (mut rows, mut count) = (Vec::new(), 0);
     while count <= limit
         && let Some(records) = found.next().await?
     {
         for record in records.iter().take(limit - count) {
+            has_imported |= record.signer == importer.id().as_str();
             if out.json { out.object(&Shown::flat(record))? } else { rows.push(row(record)) }
         }
         count += records.len();
@@ -95,6 +97,9 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
         out.table(["TIME", "TENANT", "AGENT", "TASK", "EVENT", "PRINCIPAL", "TRAIL"], rows)?;
     }
     out.flush()?;
+    if has_imported {
+        out::notice("Among these are imported events, which this instance observed and signed. The agents didn't.");
+    }
     if count == 0 {
         out::notice("No accepted event meets the search.");
     } else if count > limit {
