@@ -61,11 +61,7 @@ pub(crate) fn read_bytes(path: &Path) -> Result<Vec<u8>> {
 }
 
 pub(crate) fn open_raw(path: &Path) -> Result<Box<dyn Read + Send>> {
-    Ok(if is_stdin(path) {
-        caller::stdin()
-    } else {
-        Box::new(File::open(path).with_context(|| cannot_read(path))?)
-    })
+    Ok(if is_stdin(path) { caller::stdin() } else { Box::new(File::open(path).with_context(|| cannot_read(path))?) })
 }
 
 pub(crate) fn read_trust(path: &Path) -> Result<Trust> {

@@ -6,7 +6,9 @@ use super::Observer;
 use super::task::Delivery;
 use crate::card::Verification;
 use crate::wire::Status;
-use crate::{AuditEvent, Authorization, Channel, Detail, Incident, Principal, Redactor, Refusal, TaskState, Trigger};
+use crate::{
+    AuditEvent, Authorization, Channel, Detail, Incident, Principal, Redactor, Refusal, Safe, TaskState, Trigger,
+};
 
 /// One statement by an agent, in clear text. It is redacted on its way into an event.
 ///

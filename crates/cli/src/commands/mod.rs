@@ -20,8 +20,8 @@ mod serve;
 mod show;
 mod sign;
 mod since;
-mod token;
 mod task;
+mod token;
 mod trust;
 mod verify;
 

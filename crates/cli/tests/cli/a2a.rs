@@ -247,6 +247,18 @@ fn a_capture_in_utf16_is_the_same_capture() {
     assert!(shell.expect(0, "import --tenant acme wide.har").stdout.contains("imported already"));
 }
 
+#[test]
+fn importing_and_forgetting_work_while_a_server_holds_the_folder() {
+    let shell = imported();
+    let _server = shell.serve("");
+    shell.expect(0, "import --tenant globex day.har");
+    let find = format!("find --tenant globex --principal {PERSON} --json");
+    assert!(!shell.expect(0, &find).json().is_empty());
+    shell.expect(0, &format!("forget --tenant globex --principal {PERSON}"));
+    assert!(shell.expect(0, &find).json().is_empty());
+    shell.expect(0, "verify");
+}
+
 fn check_cards(folder: &Path) {
     let shell = Shell::new();
     for (name, expected) in read_json(&folder.join("expected.json")).as_object().unwrap() {
