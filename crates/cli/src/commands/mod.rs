@@ -1,6 +1,7 @@
 //! One module for each command.
 
 mod card;
+mod backup;
 mod checkpoint;
 mod demo;
 mod digest;
@@ -12,6 +13,7 @@ mod held;
 mod import;
 mod key;
 mod keygen;
+mod migrate;
 mod prove;
 mod reconcile;
 mod reindex;
@@ -102,4 +104,6 @@ commands! {
 
     Retention => retention,
     Reindex => reindex,
+    Backup => backup,
+    Migrate => migrate,
 }
