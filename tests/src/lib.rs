@@ -3,6 +3,7 @@
 
 mod forge;
 mod scenario;
+mod witness;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -12,6 +13,7 @@ use hopseal::{Config, Delivery, Event, Signer, SigningKey, Submitter, Tenant, Te
 
 pub use crate::forge::{Forger, on, seed, with_broken_signature};
 pub use crate::scenario::{Scenario, scenario_folder, shared_folder};
+pub use crate::witness::{Witness, standing, troubled_lines};
 
 /// When the tests' hops are signed, and where their clocks start.
 pub const START: Timestamp = Timestamp::from_seconds(1_798_761_600);

@@ -12,3 +12,4 @@ mod retention;
 mod serve;
 mod serving;
 mod shell;
+mod storage;
