@@ -1,6 +1,10 @@
 //! The workspace's chores: `cargo xtask --help`.
 
+mod bench;
+mod features;
+mod layers;
 mod test;
+mod workspace;
 
 use anyhow::Result;
 use clap::Parser;
@@ -18,15 +22,42 @@ enum Task {
     },
     /// Check hops against PyJWT and jose, and checkpoints and proofs against Go's sumdb
     TestInterop,
+    /// Check with strace that each backend syncs before each acknowledgement
+    TestSyncs,
+    /// Kill the binary during ingest on each backend, and check that nothing acknowledged is lost
+    Crash {
+        /// How many kills for each backend
+        #[arg(long, default_value_t = 200)]
+        rounds: u64,
+        /// Chooses the input and the moments
+        #[arg(long, default_value_t = 1)]
+        seed: u64,
+    },
+    /// Check that dependencies point down, that the pure crates stay pure, and that the facade only re-exports
+    Layers,
+    /// Check that each crate and each feature builds alone
+    Features,
+    /// Compare the backends; `bench --help` lists the options
+    #[command(disable_help_flag = true)]
+    Bench {
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
 }
 
 fn main() -> Result<()> {
     let task = Task::parse();
     let shell = Shell::new()?;
     shell.change_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
+    workspace::add_library_path(&shell)?;
     match task {
         Task::Test => test::all(&shell),
         Task::TestShared { folder } => test::shared(&shell, &folder),
         Task::TestInterop => test::interop(&shell),
+        Task::TestSyncs => test::syncs(&shell),
+        Task::Crash { rounds, seed } => test::crash(&shell, rounds, seed),
+        Task::Layers => layers::check(&shell),
+        Task::Features => features::check(&shell),
+        Task::Bench { arguments } => bench::run(&shell, &arguments),
     }
 }

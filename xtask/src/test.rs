@@ -5,6 +5,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use xshell::{Cmd, Shell, cmd};
 
+use crate::workspace::has_rocksdb;
+
 pub(crate) fn all(shell: &Shell) -> Result<()> {
     Ok(cargo_test(shell).run()?)
 }
@@ -18,6 +20,15 @@ pub(crate) fn interop(shell: &Shell) -> Result<()> {
     Ok(ignored(shell, "interop_").run()?)
 }
 
+pub(crate) fn syncs(shell: &Shell) -> Result<()> {
+    Ok(ignored(shell, "strace_").run()?)
+}
+
+pub(crate) fn crash(shell: &Shell, rounds: u64, seed: u64) -> Result<()> {
+    let settings = [("HOPSEAL_KILL_ROUNDS", rounds.to_string()), ("HOPSEAL_KILL_SEED", seed.to_string())];
+    Ok(cargo_test(shell).args(["--test", "cli", "--", "--nocapture", "survives_kills"]).envs(settings).run()?)
+}
+
 fn ignored<'a>(shell: &'a Shell, prefix: &str) -> Cmd<'a> {
     cargo_test(shell).args(["--tests", "--", "--ignored", prefix])
 }
@@ -26,11 +37,11 @@ fn cargo_test(shell: &Shell) -> Cmd<'_> {
     cmd!(shell, "cargo test --locked").args(packages(shell))
 }
 
-/// The whole workspace with every backend, but RocksDB only if it is prebuilt: its C++ takes long to compile.
-pub(crate) fn packages(shell: &Shell) -> &'static [&'static str] {
-    match shell.var_os("ROCKSDB_LIB_DIR") {
-        Some(_) => &["--workspace", "--all-features"],
-        None => {
+/// The whole workspace with every backend, but RocksDB only if it is prebuilt.
+fn packages(shell: &Shell) -> &'static [&'static str] {
+    match has_rocksdb(shell) {
+        true => &["--workspace", "--all-features"],
+        false => {
             &["--workspace", "--exclude", "hopseal-store-rocksdb", "--features", "hopseal-cli/sled,hopseal-tests/sled"]
         }
     }

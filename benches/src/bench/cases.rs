@@ -1,0 +1,215 @@
+//! The cases that write. Runs take turns between the backends, so that a noisy moment doesn't fall on one alone.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use hopseal::Backend;
+use hopseal_benches::{HOPS_A_TRAIL, Load};
+
+use crate::Options;
+use crate::job::Job;
+use crate::process::{self, Finished};
+use crate::reading::Store;
+use crate::report::{Report, Row, Unit};
+
+const CONCURRENT_SUBMITTERS: u64 = 64;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub(crate) enum Case {
+    /// `reconcile` of the load, beside the yardstick. It also runs for the cases that compare with it
+    Ingest,
+    /// Reopening, `show`, `verify` and `export` of that store
+    Read,
+    /// Single durable appends, of a twentieth of the load
+    Append,
+    /// 64 submitters that each send one hop at a time, of a quarter of the load
+    Concurrent,
+    /// 1% forged signatures: scattered, and from one of 8 submitters
+    Forged,
+    /// One trail of 25,000 and of 100,000 hops, forwards and backwards
+    Long,
+    /// Ten times the load: all of ingest and read, and reopening after a kill. It needs about 7 GB of disk
+    Large,
+}
+
+pub(crate) struct Bench<'a> {
+    pub(crate) options: &'a Options,
+    pub(crate) folder: &'a Path,
+    pub(crate) report: Report,
+}
+
+pub(crate) fn write_load(options: &Options, folder: &Path) -> Result<()> {
+    fs::write(folder.join("trust.json"), serde_json::to_string(&Load::new(options.seed)?.trust()?)?)?;
+    let [] = Job::Diamonds { file: "hops.jsonl".into(), seed: options.seed, trails: options.trails, forged: 0.0 }
+        .run(folder)?;
+    Ok(())
+}
+
+impl Bench<'_> {
+    pub(crate) fn run(&mut self) -> Result<()> {
+        let Options { trails, runs, case: ref chosen, .. } = *self.options;
+        let wants = |case| chosen.contains(&case);
+        write_load(self.options, self.folder)?;
+        if [Case::Ingest, Case::Read, Case::Forged, Case::Large].into_iter().any(wants) {
+            self.in_turn("ingest", Self::ingest)?;
+        }
+        if wants(Case::Read) {
+            self.in_turn("read", |bench, backend| {
+                let ingest_rate = bench.median("ingest", "reconcile", backend)?;
+                let store = Store { case: "read", data: backend.name(), backend, trails, ingest_rate };
+                bench.read_one_trail(&store).and_then(|()| bench.read_whole(&store))
+            })?;
+        }
+        if wants(Case::Append) {
+            self.in_turn("append", |bench, backend| bench.append("append", backend, trails / 20, 1))?;
+        }
+        if wants(Case::Concurrent) {
+            self.in_turn("concurrent", |bench, backend| {
+                bench.append("concurrent", backend, trails / 4, CONCURRENT_SUBMITTERS)
+            })?;
+        }
+        if wants(Case::Forged) {
+            self.write_diamonds("forged.jsonl", self.options.seed, trails, 0.01)?;
+            self.in_turn("forged", Self::forged)?;
+        }
+        if wants(Case::Long) {
+            self.long_trail(trails * 5)?;
+        }
+        if wants(Case::Large) {
+            self.write_diamonds("large.jsonl", self.options.seed, trails * 10, 0.0)?;
+            self.options.backend.iter().try_for_each(|backend| self.large(*backend, runs))?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn write_diamonds(&self, file: &str, seed: u64, trails: u64, forged: f64) -> Result<()> {
+        Job::Diamonds { file: file.into(), seed, trails, forged }.run(self.folder).map(|[]| ())
+    }
+
+    pub(crate) fn hopseal(&self, code: i32, arguments: &str) -> Result<Finished> {
+        process::measure(process::hopseal(self.folder, arguments)?, code)
+    }
+
+    pub(crate) fn row<'r>(&'r mut self, case: &'r str, backend: Backend) -> Row<'r> {
+        self.report.row(case, backend.name())
+    }
+
+    fn median(&self, case: &str, name: &str, backend: Backend) -> Result<f64> {
+        self.report.median(case, name, backend.name())
+    }
+
+    fn in_turn(&mut self, title: &str, mut case: impl FnMut(&mut Self, Backend) -> Result<()>) -> Result<()> {
+        for run in 1..=self.options.runs {
+            eprintln!("{title}: run {run} of {}", self.options.runs);
+            self.options.backend.iter().try_for_each(|backend| case(self, *backend))?;
+        }
+        Ok(())
+    }
+
+    /// The name of a data folder that doesn't exist, or no longer does.
+    fn fresh(&self, data: &str) -> Result<String> {
+        if self.folder.join(data).exists() {
+            fs::remove_dir_all(self.folder.join(data))?;
+        }
+        Ok(data.into())
+    }
+
+    /// Reconciles a file into a new data folder, and requires that exactly `hops` are accepted.
+    fn reconcile(&self, data: &str, backend: Backend, file: &str, hops: u64, code: i32) -> Result<Finished> {
+        let data = self.fresh(data)?;
+        let run =
+            self.hopseal(code, &format!("reconcile --data {data} --backend {backend} --trust trust.json {file}"))?;
+        ensure!(run.last_line.contains(&format!(" {hops} accepted")), "{file} has {hops} good hops: {}", run.last_line);
+        Ok(run)
+    }
+
+    /// Records what a bulk ingest cost, and gives its rate.
+    fn bulk(&mut self, case: &str, data: &str, backend: Backend, file: &str, trails: u64) -> Result<f64> {
+        let hops = trails * HOPS_A_TRAIL;
+        let run = self.reconcile(data, backend, file, hops, 0)?;
+        let (rate, bytes) = (hops as f64 / run.seconds, process::bytes_in(&self.folder.join(data))?);
+        self.row(case, backend)
+            .add("reconcile", Unit::HopsASecond, rate)
+            .add("peak memory", Unit::Mebibytes, run.peak_mib)
+            .add("disk", Unit::BytesAHop, bytes / hops as f64);
+        Ok(rate)
+    }
+
+    fn ingest(&mut self, backend: Backend) -> Result<()> {
+        let [yardstick] = Job::Yardstick.run(self.folder)?;
+        let rate = self.bulk("ingest", backend.name(), backend, "hops.jsonl", self.options.trails)?;
+        self.row("ingest", backend).add("yardstick, just before", Unit::HopsASecond, yardstick).add(
+            "reconcile / yardstick",
+            Unit::Ratio,
+            rate / yardstick,
+        );
+        Ok(())
+    }
+
+    fn append(&mut self, case: &str, backend: Backend, trails: u64, submitters: u64) -> Result<()> {
+        let (data, seed) = (self.fresh("scratch")?, self.options.seed);
+        let [rate, median, tail] =
+            Job::Appends { data, backend: backend.to_string(), seed, trails, submitters }.run(self.folder)?;
+        let bytes = process::bytes_in(&self.folder.join("scratch"))?;
+        self.row(case, backend)
+            .add("rate", Unit::HopsASecond, rate)
+            .add("median wait", Unit::Microseconds, median)
+            .add("99th percentile", Unit::Microseconds, tail)
+            .add("disk", Unit::BytesAHop, bytes / (trails * HOPS_A_TRAIL) as f64);
+        Ok(())
+    }
+
+    fn forged(&mut self, backend: Backend) -> Result<()> {
+        let Options { seed, trails, .. } = *self.options;
+        let clean = self.median("ingest", "reconcile", backend)?;
+        let hops = trails * HOPS_A_TRAIL;
+        let scattered = hops as f64 / self.reconcile("scratch", backend, "forged.jsonl", hops, 1)?.seconds;
+        let others = |has_forger| {
+            Job::Streams { data: self.fresh("scratch")?, backend: backend.to_string(), seed, trails, has_forger }
+                .run(self.folder)
+        };
+        let ([undisturbed], [beside]) = (others(false)?, others(true)?);
+        self.row("forged", backend)
+            .add("scattered", Unit::HopsASecond, scattered)
+            .add("scattered / clean", Unit::Ratio, scattered / clean)
+            .add("the others, with no forger", Unit::HopsASecond, undisturbed)
+            .add("the others, beside a forger", Unit::HopsASecond, beside)
+            .add("beside a forger / with none", Unit::Ratio, beside / undisturbed);
+        Ok(())
+    }
+
+    fn long_trail(&mut self, longest: u64) -> Result<()> {
+        let shortest = longest / 4;
+        for hops in [shortest, longest] {
+            let [] = Job::Chain { seed: self.options.seed, hops }.run(self.folder)?;
+            self.in_turn(&format!("long, {hops} hops"), |bench, backend| {
+                for order in ["forwards", "backwards"] {
+                    let run = bench.reconcile("scratch", backend, &format!("{order}.jsonl"), hops, 0)?;
+                    let (rate, name) = (hops as f64 / run.seconds, |hops| format!("{order}, {hops} hops"));
+                    bench.row("long", backend).add(&name(hops), Unit::HopsASecond, rate);
+                    if hops == longest {
+                        let shorter = bench.median("long", &name(shortest), backend)?;
+                        bench
+                            .row("long", backend)
+                            .add(&format!("{order}, rate of longer / shorter"), Unit::Ratio, rate / shorter)
+                            .add(&format!("{order}, peak memory"), Unit::Mebibytes, run.peak_mib);
+                    }
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    fn large(&mut self, backend: Backend, runs: u64) -> Result<()> {
+        eprintln!("large: {backend}");
+        let (trails, usual) = (self.options.trails * 10, self.median("ingest", "reconcile", backend)?);
+        let rate = self.bulk("large", "scratch", backend, "large.jsonl", trails)?;
+        self.row("large", backend).add("reconcile / that of a tenth", Unit::Ratio, rate / usual);
+        let store = Store { case: "large", data: "scratch", backend, trails, ingest_rate: rate };
+        (0..runs).try_for_each(|_| self.read_one_trail(&store))?;
+        self.read_whole(&store)?;
+        (1..=runs).try_for_each(|run| self.reopen_after_kill(&store, run))
+    }
+}
