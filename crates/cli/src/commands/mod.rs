@@ -1,7 +1,7 @@
 //! One module for each command.
 
-mod card;
 mod backup;
+mod card;
 mod checkpoint;
 mod demo;
 mod digest;
