@@ -214,6 +214,53 @@ paths:
         "200": {description: A bundle that `hopseal verify` reads., content: {application/x-ndjson: {}}}
         default: *problem
 
+  /v1/peering/heads:
+    get:
+      operationId: peeringHeads
+      summary: The logs that the calling peer may read, with their checkpoints. Needs `peer`
+      responses:
+        "200":
+          description: Each of `logs` is a tenant and its signed checkpoint.
+          content: {application/json: {schema: {type: object, required: [endorsements, sight, logs]}}}
+        default: *problem
+  /v1/peering/pages:
+    post:
+      operationId: peeringPage
+      summary: The next records of a log that the calling peer may see. Needs `peer`
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [tenant, cursor, known_size]
+              properties:
+                tenant: *string
+                known_size: *count
+                cursor:
+                  type: object
+                  required: [next]
+                  properties: {next: *count, within: {type: [array, "null"], items: *count, minItems: 2, maxItems: 2}}
+      responses:
+        "200": {description: A page in the postcard wire format., content: {application/octet-stream: {}}}
+        default: *problem
+  /v1/peering/add-checkpoint:
+    post:
+      operationId: addCheckpoint
+      summary: Cosign a checkpoint of the calling peer's, as C2SP tlog-witness defines it. Needs `peer`
+      requestBody: {required: true, content: {text/plain: *text}}
+      responses:
+        "200": {description: The cosignature's line., content: {text/plain: *text}}
+        "409": {description: The size that was last cosigned., content: {text/x.tlog.size: *text}}
+        default: *problem
+  /v1/peers:
+    get:
+      operationId: peers
+      summary: How far behind we are with each peer, and any that was caught. Needs `read` in every tenant
+      responses:
+        "200": {description: The peers., content: {application/json: {schema: {$ref: "#/components/schemas/Listing"}}}}
+        default: *problem
+
   /v1/trust:
     get:
       operationId: trust
@@ -358,6 +405,10 @@ components:
         status: *status
         empty_branches: *count
         removed: {type: integer, description: When retention removed it.}
+        peers:
+          description: The peers that share its tenant. A status speaks only of the evidence here.
+          type: array
+          items: {type: object, required: [name, last_heard, behind, caught]}
         branches:
           type: array
           items:

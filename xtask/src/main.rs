@@ -33,6 +33,15 @@ enum Task {
         #[arg(long, default_value_t = 1)]
         seed: u64,
     },
+    /// Simulate a federation with a faulty network and a lying peer
+    Simulate {
+        /// How many runs
+        #[arg(long, default_value_t = 10_000)]
+        seeds: u64,
+        /// The first run's seed
+        #[arg(long, default_value_t = 0)]
+        first: u64,
+    },
     /// Check that dependencies point down, that the pure crates stay pure, and that the facade only re-exports
     Layers,
     /// Check that each crate and each feature builds alone
@@ -56,6 +65,7 @@ fn main() -> Result<()> {
         Task::TestInterop => test::interop(&shell),
         Task::TestSyncs => test::syncs(&shell),
         Task::Crash { rounds, seed } => test::crash(&shell, rounds, seed),
+        Task::Simulate { seeds, first } => test::simulate(&shell, first, seeds),
         Task::Layers => layers::check(&shell),
         Task::Features => features::check(&shell),
         Task::Bench { arguments } => bench::run(&shell, &arguments),

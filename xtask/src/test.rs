@@ -29,6 +29,14 @@ pub(crate) fn crash(shell: &Shell, rounds: u64, seed: u64) -> Result<()> {
     Ok(cargo_test(shell).args(["--test", "cli", "--", "--nocapture", "survives_kills"]).envs(settings).run()?)
 }
 
+/// Optimised, since it has thousands of runs.
+pub(crate) fn simulate(shell: &Shell, first: u64, seeds: u64) -> Result<()> {
+    let settings = [("HOPSEAL_FIRST_SEED", first.to_string()), ("HOPSEAL_SIMULATIONS", seeds.to_string())];
+    Ok(cmd!(shell, "cargo test --locked --release -p hopseal-tests --test stack -- simulation::")
+        .envs(settings)
+        .run()?)
+}
+
 fn ignored<'a>(shell: &'a Shell, prefix: &str) -> Cmd<'a> {
     cargo_test(shell).args(["--tests", "--", "--ignored", prefix])
 }

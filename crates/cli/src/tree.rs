@@ -1,6 +1,6 @@
 //! Draws a trail as a tree of its branches.
 
-use hopseal::{BranchView, DeliveryView, History, Verdict};
+use hopseal::{BranchView, DeliveryView, Heard, History, Verdict};
 use termtree::Tree;
 
 use crate::out::{count, plain};
@@ -17,7 +17,18 @@ pub(crate) fn draw(history: &History, unfolded: bool) -> Tree<String> {
     };
     let mut branches = view.branches.iter().peekable();
     let title = plain(format_args!("trail {}  tenant {}  {state}", view.id.root, view.id.tenant));
-    Tree::new(title).with_leaves(subtrees(&mut branches, "", &|branch| draw_branch(history, branch, unfolded)))
+    let mut tree =
+        Tree::new(title).with_leaves(subtrees(&mut branches, "", &|branch| draw_branch(history, branch, unfolded)));
+    tree.extend(history.peers.iter().map(describe_peer));
+    tree
+}
+
+fn describe_peer(peer: &Heard) -> String {
+    let heard =
+        peer.last_heard.map_or_else(|| "never heard from".to_owned(), |heard| format!("last heard from at {heard}"));
+    let behind =
+        if peer.behind > 0 { format!(", {} unread", count(peer.behind, "record", "records")) } else { String::new() };
+    format!("peer {}: {heard}{behind}{}", peer.name, if peer.caught { ", CAUGHT rewriting its log" } else { "" })
 }
 
 /// Branches come each before those below it, so those with `prefix` are the next ones.

@@ -241,6 +241,15 @@ impl Tenants {
     }
 }
 
+impl std::fmt::Display for Tenants {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::All => Tenant::WILDCARD.fmt(f),
+            Self::Only(tenants) => f.pad(&Vec::from_iter(tenants.iter().map(Tenant::as_str)).join(", ")),
+        }
+    }
+}
+
 impl FromIterator<Tenant> for Tenants {
     fn from_iter<I: IntoIterator<Item = Tenant>>(tenants: I) -> Self {
         let tenants: BTreeSet<_> = tenants.into_iter().collect();

@@ -5,19 +5,27 @@ use hopseal_core::{Delivery, Timestamp, TrailId, Trust};
 use hopseal_evidence::{Body, Record};
 use hopseal_federation::{Trail, TrailView};
 
-use crate::Error;
-use crate::book::Book;
+use serde::Serialize;
 
-/// All that is durably recorded of one trail.
-#[derive(Clone, Debug)]
+use crate::book::Book;
+use crate::{Error, Heard, PeerStatus};
+
+/// All that is durably recorded of one trail. It serialises without its records.
+#[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct History {
     /// Its branches and statuses.
+    #[serde(flatten)]
     pub view: TrailView,
     /// Its records in order, each with its index in the log. A record's number is its position here.
+    #[serde(skip)]
     pub records: Vec<(u64, Record)>,
     /// When retention removed it, if it did.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub removed: Option<Timestamp>,
+    /// The peers that share its tenant, and when each was last heard from.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub peers: Vec<Heard>,
 }
 
 impl History {
@@ -53,10 +61,11 @@ impl Loaded {
         self.removals.iter().any(|(_, record)| matches!(record.body, Body::Removal { sealed: true, .. }))
     }
 
-    pub(crate) fn into_history(self, trust: &Trust) -> Option<History> {
+    pub(crate) fn into_history(self, trust: &Trust, peers: &[PeerStatus]) -> Option<History> {
         let removed = self.removals.last().filter(|_| self.records.is_empty()).map(|(_, record)| record.observed);
         let is_known = removed.is_some() || !self.records.is_empty();
-        is_known.then(|| History { view: self.trail.view(trust), records: self.records, removed })
+        let peers = peers.iter().filter_map(|status| status.heard_in(&self.trail.id().tenant)).collect();
+        is_known.then(|| History { view: self.trail.view(trust), records: self.records, removed, peers })
     }
 }
 

@@ -39,7 +39,7 @@ pub use identity::{InstanceKey, Rotation};
 pub use index::Field;
 pub use instance::{Instance, Pending};
 pub use intake::Input;
-pub use peers::{Audience, Caught, LinkError, LogStatus, Peer, PeerLink, PeerStatus, Pulled, Sight};
+pub use peers::{Audience, Caught, Heard, LinkError, LogStatus, Peer, PeerLink, PeerStatus, Pulled, Sight};
 pub use query::{Cursor, Query, TrailPage, Trails};
 pub use receipt::{Receipt, Refusal};
 pub use retention::{Expired, ExpiredTrail, Hold, Retention};

@@ -104,7 +104,8 @@ impl Instance {
     pub async fn trail(&self, id: &TrailId) -> Result<Option<History>, Error> {
         let _reading = self.shared().maintenance.read().await;
         let loaded = self.shared().home(&id.tenant).load(std::slice::from_ref(id), u64::MAX).await?.pop();
-        Ok(loaded.and_then(|loaded| loaded.into_history(&self.trust())))
+        let peers = self.peers().await?;
+        Ok(loaded.and_then(|loaded| loaded.into_history(&self.trust(), &peers)))
     }
 
     /// The trails, in any tenant, whose root's hash starts with these hex digits.
@@ -153,9 +154,13 @@ impl Trails {
             let mut ids = scan.next_ids(&self.query).await?;
             let shared = self.instance.shared();
             ids.retain(|id| self.query.tenant.as_ref().is_none_or(|tenant| id.tenant == *tenant));
-            let trust = shared.trust();
-            let histories =
-                scan.book.load(&ids, u64::MAX).await?.into_iter().filter_map(|loaded| loaded.into_history(&trust));
+            let (trust, peers) = (shared.trust(), self.instance.peers().await?);
+            let histories = scan
+                .book
+                .load(&ids, u64::MAX)
+                .await?
+                .into_iter()
+                .filter_map(|loaded| loaded.into_history(&trust, &peers));
             self.ready.extend(histories.filter(|history| self.query.is_met_by(history)).take(scan.left));
             scan.left -= self.ready.len();
             self.current = (scan.left > 0 && !(scan.candidates.is_empty() && scan.listed.is_empty())).then_some(scan);

@@ -33,6 +33,7 @@ mod connections;
 mod error;
 mod metrics;
 mod patience;
+mod peer_link;
 mod problem;
 mod routes;
 mod server;
@@ -41,5 +42,6 @@ mod tls;
 
 pub use auth::{Grant, Role, Token, TokenError, Tokens};
 pub use error::ServeError;
+pub use peer_link::PeerClient;
 pub use server::{Reloader, Server};
-pub use settings::{Alerts, Limits, Oidc, Settings, Tls};
+pub use settings::{Alerts, Limits, Oidc, Peers, Settings, Tls};

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 use hopseal_core::{Decision, Reason};
+use hopseal_engine::PeerStatus;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -11,6 +12,8 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
 pub(crate) type Labelled<const N: usize, M> = Family<[(&'static str, &'static str); N], M>;
+
+type PerPeer = Family<[(&'static str, String); 1], Gauge>;
 
 pub(crate) struct Metrics {
     registry: Registry,
@@ -23,6 +26,9 @@ pub(crate) struct Metrics {
     pub(crate) ready: Gauge,
     pub(crate) alerts: Labelled<1, Counter>,
     pub(crate) alert_failures: Counter,
+    peer_behind: PerPeer,
+    peer_last_heard: PerPeer,
+    peer_caught: PerPeer,
     pub(crate) reloads: Labelled<2, Counter>,
 }
 
@@ -47,6 +53,19 @@ impl Metrics {
             alerts: add(to, "alerts", "Alerts that the webhook has taken", Family::default()),
             alert_failures: add(to, "alert_failures", "Posts to the webhook that failed", Counter::default()),
             reloads: add(to, "reloads", "Reloads of the trust file and the certificate", Family::default()),
+            peer_behind: add(
+                to,
+                "peer_behind_records",
+                "Records of a peer's that are yet to be read",
+                Family::default(),
+            ),
+            peer_last_heard: add(
+                to,
+                "peer_last_heard_seconds",
+                "When a peer's logs were last read, since 1970",
+                Family::default(),
+            ),
+            peer_caught: add(to, "peer_caught_logs", "Logs that a peer was caught rewriting", Family::default()),
             registry,
         }
     }
@@ -59,6 +78,22 @@ impl Metrics {
     pub(crate) fn decided(&self, decision: Decision, count: usize) {
         let labels = [("verdict", decision.verdict().as_str()), ("reason", decision.reason.map_or("", Reason::as_str))];
         self.decisions.get_or_create(&labels).inc_by(count as u64);
+    }
+
+    pub(crate) fn set_peers(&self, peers: &[PeerStatus]) {
+        let figures: [(_, fn(&PeerStatus) -> u64); 3] = [
+            (&self.peer_behind, PeerStatus::behind),
+            (&self.peer_last_heard, |status| status.last_heard.unwrap_or_default().seconds()),
+            (&self.peer_caught, |status| status.caught.len() as u64),
+        ];
+        for (family, figure) in figures {
+            family.clear();
+            for status in peers {
+                family
+                    .get_or_create(&[("peer", status.peer.name.clone())])
+                    .set(figure(status).try_into().unwrap_or(i64::MAX));
+            }
+        }
     }
 
     pub(crate) fn text(&self) -> String {

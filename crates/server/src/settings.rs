@@ -32,6 +32,8 @@ pub struct Settings {
     pub oidc: Option<Oidc>,
     /// Sends alerts to a webhook.
     pub alerts: Option<Alerts>,
+    /// How evidence is exchanged with peers.
+    pub peers: Peers,
     /// Bounds on clients.
     pub limits: Limits,
 }
@@ -77,6 +79,27 @@ pub struct Alerts {
     pub held_after: Duration,
 }
 
+/// How evidence is exchanged with the peers that the instance has on record.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Peers {
+    /// The pause between two exchanges with one peer. Default: 1 s.
+    #[serde(with = "humantime_serde")]
+    pub interval: Duration,
+    /// How far the pause grows while exchanges fail. Default: 60 s.
+    #[serde(with = "humantime_serde")]
+    pub longest_pause: Duration,
+    /// Certificate authorities in PEM, trusted for peers in place of the system's.
+    pub roots: Option<PathBuf>,
+}
+
+impl Default for Peers {
+    fn default() -> Self {
+        Self { interval: Duration::from_secs(1), longest_pause: Duration::from_secs(60), roots: None }
+    }
+}
+
 /// Bounds on what clients can make the server hold or wait for.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -117,6 +140,7 @@ impl Default for Settings {
             tls: None,
             oidc: None,
             alerts: None,
+            peers: Peers::default(),
             limits: Limits::default(),
         }
     }
@@ -194,6 +218,9 @@ impl Settings {
         let allowed = Duration::from_millis(1)..=Duration::from_secs(24 * 3600);
         if ![client_timeout, queue_timeout].iter().all(|timeout| allowed.contains(timeout)) {
             return Err(ServeError::Settings("each timeout under `limits` must be from 1 ms to a day".to_owned()));
+        }
+        if ![self.peers.interval, self.peers.longest_pause].iter().all(|pause| allowed.contains(pause)) {
+            return Err(ServeError::Settings("each pause under `peers` must be from 1 ms to a day".to_owned()));
         }
         Ok(())
     }

@@ -13,6 +13,9 @@ use crate::world::MEMBERS;
 
 const TENANT_LOG: &str = "tenant/acme";
 
+type Records = Vec<Record>;
+type Edit = Box<dyn FnOnce(&mut Records)>;
+
 /// Enough diamonds for stored tree nodes; the last has the splice, and a hop that waits for its join.
 async fn honest() -> Rig {
     let rig = Rig::new(trusting(&MEMBERS)).await;
@@ -99,7 +102,7 @@ async fn an_unchanged_copy_has_no_finding() {
 async fn any_record_changed_removed_or_moved_is_found() {
     let rig = honest().await;
     for at in (0..rig.size(Some(&acme())) as usize - 1).step_by(6) {
-        let edits: [&dyn Fn(&mut Vec<Record>); 3] = [
+        let edits: [&dyn Fn(&mut Records); 3] = [
             &|records| records[at].observed = Timestamp::from_millis(1),
             &|records| drop(records.remove(at)),
             &|records| records.swap(at, at + 1),
@@ -122,7 +125,7 @@ async fn an_operator_who_signs_over_a_lie_is_found_out() {
         let Body::Step { step: Step::Delivered { delivery, .. }, .. } = &mut records[30].body else { unreachable!() };
         *delivery = with_broken_signature(delivery);
     };
-    let lies: [(&str, &[String], Box<dyn FnOnce(&mut Vec<Record>)>); 9] = [
+    let lies: [(&str, &[String], Edit); 9] = [
         ("accepts the splice", &[], Box::new(accept(Reason::Replay))),
         ("accepts a hop before its join", &[], Box::new(accept(Reason::MissingJoin))),
         ("accepts a forgery", &[], Box::new(forge)),

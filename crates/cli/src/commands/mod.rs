@@ -13,7 +13,9 @@ mod held;
 mod import;
 mod key;
 mod keygen;
+mod merge;
 mod migrate;
+mod peer;
 mod prove;
 mod reconcile;
 mod reindex;
@@ -101,6 +103,8 @@ commands! {
 
     Serve => serve,
     Token => token,
+    Peer => peer,
+    Merge => merge,
 
     Retention => retention,
     Reindex => reindex,

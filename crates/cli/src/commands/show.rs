@@ -27,7 +27,7 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
     let mut show = |history: &History| {
         shown += 1;
         if out.json {
-            return out.object(&Shown { view: &history.view, removed: history.removed });
+            return out.object(history);
         }
         out.verbatim(format_args!("{}{}", if shown > 1 { "\n" } else { "" }, tree::draw(history, arguments.all)))
     };
@@ -53,14 +53,6 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
         out::notice("No trail is on record.");
     }
     Ok(Exit::Done)
-}
-
-#[derive(serde::Serialize)]
-struct Shown<'a> {
-    #[serde(flatten)]
-    view: &'a hopseal::TrailView,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    removed: Option<hopseal::Timestamp>,
 }
 
 /// Newest first, and one more than is shown if there is one.

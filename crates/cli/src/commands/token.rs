@@ -1,5 +1,5 @@
 use anyhow::Result;
-use hopseal::{Submitter, Tenant, Tenants, Timestamp};
+use hopseal::{Submitter, Tenant, Timestamp};
 use hopseal_server::{Grant, Role, Token};
 
 use crate::Exit;
@@ -81,10 +81,7 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
 
 fn row(token: &Token, now: Timestamp) -> [String; 6] {
     let roles = Vec::from_iter(token.grant.roles.iter().map(Role::to_string)).join(",");
-    let tenants = match &*token.grant.tenants {
-        Tenants::All => "*".to_owned(),
-        Tenants::Only(tenants) => Vec::from_iter(tenants.iter().map(Tenant::as_str)).join(","),
-    };
+    let tenants = token.grant.tenants.to_string();
     let state = match (token.revoked, token.expires) {
         (Some(revoked), _) => format!("revoked {revoked}"),
         (None, Some(expires)) => format!("{} {expires}", if expires <= now { "expired" } else { "expires" }),

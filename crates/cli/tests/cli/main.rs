@@ -7,6 +7,7 @@ mod docs;
 mod evidence;
 mod interop;
 mod members;
+mod peers;
 mod reconcile;
 mod retention;
 mod serve;

@@ -12,9 +12,9 @@ use std::collections::BTreeSet;
 
 use async_trait::async_trait;
 use hopseal_core::{AgentId, Submitter, Tenant, Tenants, Timestamp};
-use hopseal_evidence::VerifierKey;
 use hopseal_evidence::exchange::{Heads, Page, PageRequest};
 use hopseal_evidence::witness::{AddCheckpoint, Answer};
+use hopseal_evidence::{Checkpoint, VerifierKey};
 use serde::{Deserialize, Serialize};
 
 const SUBMITTER: &str = "peer:";
@@ -58,7 +58,7 @@ pub struct PeerStatus {
     /// Which peer.
     #[serde(flatten)]
     pub peer: Peer,
-    /// When it last answered. While nothing changes, this is kept to within half a minute.
+    /// When its logs were last read without a failure. While nothing changes, this is kept to within half a minute.
     pub last_heard: Option<Timestamp>,
     /// Why the last exchange failed, if it did.
     pub error: Option<String>,
@@ -66,6 +66,20 @@ pub struct PeerStatus {
     pub logs: Vec<LogStatus>,
     /// The first two checkpoints of each log that can't both be true.
     pub caught: Vec<Caught>,
+}
+
+/// A peer that shares a trail's tenant. A status speaks only of the evidence here, which may lack the peer's.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Heard {
+    /// The peer's name.
+    pub name: String,
+    /// As [`PeerStatus::last_heard`].
+    pub last_heard: Option<Timestamp>,
+    /// How many records of its log of that tenant we have yet to read.
+    pub behind: u64,
+    /// Whether it was caught rewriting that log.
+    pub caught: bool,
 }
 
 /// How far we have read one of a peer's logs.
@@ -123,6 +137,14 @@ pub trait PeerLink: Send + Sync {
 }
 
 impl PeerStatus {
+    pub(crate) fn heard_in(&self, tenant: &Tenant) -> Option<Heard> {
+        let origin =
+            self.peer.audience.tenants.contains(tenant).then(|| Checkpoint::origin(&self.peer.key, Some(tenant)))?;
+        let behind = self.logs.iter().find(|log| log.tenant == *tenant).map_or(0, |log| log.behind);
+        let caught = self.caught.iter().any(|caught| caught.origin == origin);
+        Some(Heard { name: self.peer.name.clone(), last_heard: self.last_heard, behind, caught })
+    }
+
     /// How many records of all its logs we have yet to read.
     pub fn behind(&self) -> u64 {
         self.logs.iter().fold(0, |sum, log| sum.saturating_add(log.behind))

@@ -93,6 +93,11 @@ impl Instance {
         Ok(())
     }
 
+    /// The peer of this name.
+    pub async fn peer(&self, name: &str) -> Result<Option<Peer>, Error> {
+        Ok(self.saved::<Entry>(format!("{PEERS}{name}")).await?.value.map(|entry| entry.peer))
+    }
+
     /// Every peer, in order of name.
     pub async fn peers(&self) -> Result<Vec<PeerStatus>, Error> {
         let mut statuses = Vec::new();

@@ -49,6 +49,7 @@ impl Instance {
         keep: impl Fn(&History) -> bool,
     ) -> Result<TrailPage, Error> {
         let _reading = self.shared().maintenance.read().await;
+        let peers = self.peers().await?;
         let (book, trust) = (self.shared().home(tenant), self.trust());
         let mut rest = Rest::of(&book, query, after).await?;
         let (mut page, mut seen) = (TrailPage::default(), HashSet::default());
@@ -59,7 +60,8 @@ impl Instance {
                 return Ok(TrailPage { next: None, ..page });
             };
             ids.retain(|id| id.tenant == *tenant && seen.insert(id.clone()));
-            let histories = book.load(&ids, u64::MAX).await?.into_iter().filter_map(|one| one.into_history(&trust));
+            let histories =
+                book.load(&ids, u64::MAX).await?.into_iter().filter_map(|one| one.into_history(&trust, &peers));
             let wanted = histories.filter(|history| query.is_met_by(history) && keep(history));
             let placed = wanted.filter_map(|history| Some((query.place_of(&history)?, history)));
             waiting.extend(placed.filter(|(place, _)| after.is_none_or(|after| query.order(after, *place).is_lt())));

@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::http::{HeaderMap, StatusCode, header};
 use hopseal_core::{Submitter, Tenant, Tenants, Timestamp};
+use hopseal_evidence::exchange::Credential;
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 
@@ -74,6 +75,16 @@ impl App {
     /// The caller that holds this secret, whether a header or a cookie brought it.
     pub(crate) async fn authenticate(&self, secret: &str) -> Result<Arc<Caller>, Problem> {
         let caller = match &self.issuer {
+            _ if secret.starts_with(Credential::PREFIX) => {
+                let peer = self.instance.authenticate_peer(secret).await?.ok_or_else(not_valid)?;
+                let grant = Grant { roles: [Role::Peer].into(), tenants: peer.audience.tenants.into() };
+                Arc::new(Caller {
+                    name: peer.name.parse().map_err(|_| not_valid())?,
+                    grant,
+                    expires: None,
+                    revoked: Arc::default(),
+                })
+            }
             Some(issuer) if !secret.starts_with(tokens::PREFIX) => Arc::new(issuer.caller(secret).await?),
             _ => self.tokens.caller(secret).ok_or_else(not_valid)?,
         };

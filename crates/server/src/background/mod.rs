@@ -1,6 +1,7 @@
 //! What a server does besides answering. Each task is dropped at shutdown, so it must be safe to stop at any wait.
 
 mod alerts;
+mod peers;
 mod reload;
 
 use std::sync::Arc;
@@ -14,6 +15,13 @@ use crate::app::App;
 /// Sets every task up, so that a wrong setting stops the start. They run once the server does.
 pub(crate) async fn tasks(app: &Arc<App>) -> Result<Vec<BoxFuture<'static, ()>>, ServeError> {
     let mut tasks = vec![reload::Watched::start(app).await?.run(app.clone()).boxed(), log_failure(app.clone()).boxed()];
+    app.settings
+        .peers
+        .roots
+        .as_deref()
+        .map(|roots| crate::PeerClient::new(app.instance.clone(), Some(roots)))
+        .transpose()?;
+    tasks.push(peers::run(app.clone()).boxed());
     if let Some(settings) = &app.settings.alerts {
         tasks.push(alerts::Alerter::new(app, settings).await?.run().boxed());
     }

@@ -37,7 +37,7 @@ pub(super) async fn key(app: Shared) -> Json<Value> {
 }
 
 pub(super) async fn checkpoint(app: Shared, InTenant(tenant): InTenant) -> Answer<String> {
-    Ok(app.instance.checkpoint(Some(&tenant))?)
+    Ok(app.instance.cosigned_checkpoint(&tenant).await?)
 }
 
 pub(super) async fn own_checkpoint(app: Shared) -> Answer<String> {

@@ -5,6 +5,7 @@ mod deliveries;
 mod evidence;
 mod extract;
 mod follow;
+mod peering;
 mod status;
 mod trails;
 
@@ -23,7 +24,7 @@ use http_body_util::BodyExt;
 
 use crate::app::App;
 use crate::auth::Access::{self, Anyone, Instance, Open, Tenant};
-use crate::auth::Role::{Admin, Read, Submit};
+use crate::auth::Role::{Admin, Peer, Read, Submit};
 use crate::auth::bearer;
 use crate::problem::Problem;
 
@@ -49,6 +50,10 @@ fn table() -> Vec<(&'static str, Access, MethodRouter<Arc<App>>)> {
         ("/v1/tenants/{tenant}/proofs/inclusion/{index}", Tenant(Read), get(evidence::inclusion)),
         ("/v1/tenants/{tenant}/proofs/consistency", Tenant(Read), post(evidence::consistency)),
         ("/v1/tenants/{tenant}/bundle", Tenant(Read), get(evidence::bundle)),
+        ("/v1/peering/heads", Tenant(Peer), get(peering::heads)),
+        ("/v1/peering/pages", Tenant(Peer), post(peering::page)),
+        ("/v1/peering/add-checkpoint", Tenant(Peer), post(peering::add_checkpoint)),
+        ("/v1/peers", Instance(Read), get(peering::peers)),
         ("/v1/checkpoint", Instance(Read), get(evidence::own_checkpoint)),
         ("/v1/trust", Instance(Read), get(admin::trust)),
         ("/v1/trust", Instance(Admin), put(admin::set_trust)),

@@ -42,6 +42,7 @@ pub(super) async fn metrics(app: Shared) -> Response {
     let size = |tenant| Some(Checkpoint::claimed_by(&instance.checkpoint(tenant).ok()?).ok()?.size);
     metrics.records.set(tenants.iter().map(Some).chain([None]).filter_map(size).sum::<u64>() as i64);
     metrics.tenants.set(tenants.len() as i64);
+    metrics.set_peers(&instance.peers().await.unwrap_or_default());
     metrics.ready.set(is_ready(&app).is_ok().into());
     ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], metrics.text())
         .into_response()

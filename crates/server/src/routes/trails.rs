@@ -5,7 +5,7 @@ use axum::response::IntoResponse;
 use hopseal_core::{Branch, BranchStatus, Decision, Event, Hash, Submitter, Tenant, Timestamp, TrailId};
 use hopseal_engine::{Field, History, Query};
 use hopseal_evidence::{Body, Record};
-use hopseal_federation::{DeliveryView, Dismissal, Step, TrailView};
+use hopseal_federation::{DeliveryView, Dismissal, Step};
 use serde::{Deserialize, Serialize};
 
 use super::Answer;
@@ -46,14 +46,6 @@ pub(super) struct Paging {
     pub(super) after: Option<String>,
     #[serde(default)]
     pub(super) limit: Limit,
-}
-
-#[derive(Serialize)]
-struct Shown<'a> {
-    #[serde(flatten)]
-    view: &'a TrailView,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    removed: Option<Timestamp>,
 }
 
 #[derive(Serialize)]
@@ -130,16 +122,16 @@ pub(super) async fn list(app: Shared, InTenant(tenant): InTenant, Params(search)
     app.query(async move |instance| {
         let keep = |history: &History| search.status.is_none_or(|status| history.view.status == status);
         let page = instance.list(&tenant, &query, after, search.limit.0, keep).await?;
-        let (items, next) = (page.trails.iter().map(Shown::of).collect(), page.next.map(|next| next.to_string()));
+        let (items, next) = (page.trails, page.next.map(|next| next.to_string()));
         Ok(Json(Listing { items, next }).into_response())
     })
     .await
 }
 
 pub(super) async fn one(app: Shared, InTrail(id): InTrail) -> Answer {
-    app.query(async move |instance| {
-        Ok(Json(Shown::of(&instance.trail(&id).await?.ok_or_else(Problem::not_found)?)).into_response())
-    })
+    app.query(
+        async move |instance| Ok(Json(instance.trail(&id).await?.ok_or_else(Problem::not_found)?).into_response()),
+    )
     .await
 }
 
@@ -173,12 +165,6 @@ pub(super) async fn quarantine(app: Shared, InTenant(tenant): InTenant, Params(p
         Ok(Json(Listing { items, next: page.next.map(|next| next.to_string()) }).into_response())
     })
     .await
-}
-
-impl<'a> Shown<'a> {
-    fn of(history: &'a History) -> Self {
-        Self { view: &history.view, removed: history.removed }
-    }
 }
 
 impl<'a> Recorded<'a> {

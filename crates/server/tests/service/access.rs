@@ -47,6 +47,10 @@ GET    /v1/tenants/{tenant}/checkpoint                 401 401 | 403 200 403 200
 GET    /v1/tenants/{tenant}/proofs/inclusion/{index}   401 401 | 403 200 403 200 | 403 404 403 404 | 403 200 403 200
 POST   /v1/tenants/{tenant}/proofs/consistency         401 401 | 403 200 403 200 | 403 404 403 404 | 403 200 403 200
 GET    /v1/tenants/{tenant}/bundle                     401 401 | 403 200 403 200 | 403 404 403 404 | 403 200 403 200
+GET    /v1/peering/heads                               401 401 | 403 403 200 403 | 403 403 200 403 | 403 403 200 403
+POST   /v1/peering/pages                               401 401 | 403 403 200 403 | 403 403 404 403 | 403 403 200 403
+POST   /v1/peering/add-checkpoint                      401 401 | 403 403 404 403 | 403 403 404 403 | 403 403 404 403
+GET    /v1/peers                                       401 401 | 403 403 403 403 | 403 403 403 403 | 403 200 403 200
 GET    /v1/checkpoint                                  401 401 | 403 403 403 403 | 403 403 403 403 | 403 200 403 200
 GET    /v1/trust                                       401 401 | 403 403 403 403 | 403 403 403 403 | 403 200 403 200
 PUT    /v1/trust                                       401 401 | 403 403 403 403 | 403 403 403 403 | 403 403 403 200
@@ -75,6 +79,8 @@ async fn request(rig: &Rig, route: &str, nonce: &str) -> (String, String) {
         "POST /v1/deliveries" => root.to_string(),
         "PUT /v1/trust" => serde_json::to_string(&trusting(&["a", "b", "c", "d"])).unwrap(),
         "POST /v1/tokens" => r#"{"name": "spare", "roles": ["read"], "tenants": ["acme"]}"#.to_owned(),
+        "POST /v1/peering/pages" => r#"{"tenant": "acme", "cursor": {"next": 0}, "known_size": 0}"#.to_owned(),
+        "POST /v1/peering/add-checkpoint" => format!("old 0\n\n{}", rig.instance.checkpoint(Some(&acme())).unwrap()),
         _ if route.ends_with("/discard") => r#"{"number": 1, "reason": "a test"}"#.to_owned(),
         _ if route.ends_with("/consistency") => rig.instance.checkpoint(Some(&acme())).unwrap(),
         _ => String::new(),

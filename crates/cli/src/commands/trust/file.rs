@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::files::{self, NewFile};
 
-pub(super) struct TrustFile {
+pub(crate) struct TrustFile {
     path: PathBuf,
     /// As it was read. Since it passed, `json` has the shape that indexing assumes.
     trust: Trust,
@@ -17,7 +17,7 @@ pub(super) struct TrustFile {
 }
 
 impl TrustFile {
-    pub(super) fn read(path: &Path) -> Result<Self> {
+    pub(crate) fn read(path: &Path) -> Result<Self> {
         let (trust, json) = match path.exists() {
             true => (files::read_trust(path)?, serde_json::from_str(&files::read_text(path)?)?),
             false => (Trust::default(), json!({"agents": []})),
@@ -26,7 +26,7 @@ impl TrustFile {
         Ok(Self { path: path.to_owned(), trust, json })
     }
 
-    pub(super) fn save(self) -> Result<()> {
+    pub(crate) fn save(self) -> Result<()> {
         let text = serde_json::to_string_pretty(&self.json)?;
         Trust::from_json(&text).context("the trust file was left as it was")?;
         let (file, mut writer) = NewFile::create(&self.path)?;
@@ -34,7 +34,7 @@ impl TrustFile {
         file.replace(writer)
     }
 
-    pub(super) fn add(&mut self, id: &AgentId, tenants: &[Tenant], keys: &[TrustedKey]) -> Result<()> {
+    pub(crate) fn add(&mut self, id: &AgentId, tenants: &[Tenant], keys: &[TrustedKey]) -> Result<()> {
         let known = self.trust.agent(id).cloned();
         if known.is_none() {
             ensure!(!tenants.is_empty() && !keys.is_empty(), "a new agent needs both --tenant and --key");
@@ -57,14 +57,14 @@ impl TrustFile {
         Ok(())
     }
 
-    pub(super) fn rotate(&mut self, id: &AgentId, new: &TrustedKey, at: u64) -> Result<()> {
+    pub(crate) fn rotate(&mut self, id: &AgentId, new: &TrustedKey, at: u64) -> Result<()> {
         for old in list(&mut self.entry(id)?["keys"])?.iter_mut().filter(|old| old["kid"] != new.kid.as_str()) {
             set_earlier(old, "exp", at)?;
         }
         self.add(id, &[], std::slice::from_ref(new))
     }
 
-    pub(super) fn revoke(&mut self, id: &AgentId, kid: &KeyId, since: u64) -> Result<()> {
+    pub(crate) fn revoke(&mut self, id: &AgentId, kid: &KeyId, since: u64) -> Result<()> {
         let key = list(&mut self.entry(id)?["keys"])?.iter_mut().find(|key| key["kid"] == kid.as_str());
         set_earlier(
             key.with_context(|| format!("{id} has no key {kid}; `hopseal trust list` shows its keys"))?,
@@ -73,7 +73,7 @@ impl TrustFile {
         )
     }
 
-    pub(super) fn remove(&mut self, id: &AgentId, tenants: &[Tenant]) -> Result<()> {
+    pub(crate) fn remove(&mut self, id: &AgentId, tenants: &[Tenant]) -> Result<()> {
         self.entry(id)?;
         match self.trust.agent(id).map(|agent| agent.tenants().clone()).filter(|_| !tenants.is_empty()) {
             None => list(&mut self.json["agents"])?.retain(|entry| entry["id"] != id.as_str()),

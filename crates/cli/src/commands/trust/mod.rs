@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context as _, Result};
-use hopseal::{Agent, AgentId, Field, KeyError, KeyId, Query, Tenant, Tenants, Timestamp, Trust, TrustedKey};
+use hopseal::{Agent, AgentId, Field, KeyError, KeyId, Query, Tenant, Timestamp, Trust, TrustedKey};
 
 use self::file::TrustFile;
 use super::reconcile::tally::Tally;
@@ -10,7 +10,7 @@ use crate::context::Context;
 use crate::out::{self, Out, count};
 use crate::{Exit, files};
 
-mod file;
+pub(super) mod file;
 
 /// Edit, list or apply the trust file
 #[derive(clap::Args)]
@@ -146,10 +146,7 @@ fn row(agent: &Agent, key: &TrustedKey) -> [String; 6] {
     let time = |seconds: Option<u64>| {
         seconds.map_or_else(|| "-".to_owned(), |seconds| Timestamp::from_seconds(seconds).to_string())
     };
-    let tenants = match agent.tenants() {
-        Tenants::All => "*".to_owned(),
-        Tenants::Only(tenants) => tenants.iter().map(Tenant::as_str).collect::<Vec<_>>().join(", "),
-    };
+    let tenants = agent.tenants().to_string();
     [agent.id().to_string(), tenants, key.kid.to_string(), time(key.not_before), time(key.expires), time(key.revoked)]
 }
 

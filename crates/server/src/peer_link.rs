@@ -1,0 +1,114 @@
+//! Calling a peer's server.
+
+use std::path::Path;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use axum::body::Bytes;
+use hopseal_engine::{Instance, LinkError, Peer, PeerLink, Pulled};
+use hopseal_evidence::exchange::{Heads, Page, PageRequest};
+use hopseal_evidence::witness::{AddCheckpoint, Answer};
+use http_body_util::{BodyExt, Limited};
+use reqwest::{Certificate, Method, StatusCode, Url};
+
+use crate::ServeError;
+use crate::app::with_causes;
+use crate::settings::{protected_url, read_text};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// For a whole answer, so that a peer can't hold an exchange open by trickling.
+const TIMEOUT: Duration = Duration::from_secs(120);
+const ANSWER_BYTES: usize = 64 << 10;
+
+/// Exchanges evidence with peers over HTTP. Clones share their connections.
+#[derive(Clone)]
+pub struct PeerClient {
+    http: reqwest::Client,
+    instance: Instance,
+}
+
+struct Link<'a> {
+    client: &'a PeerClient,
+    peer: &'a Peer,
+}
+
+impl PeerClient {
+    /// A client for `instance`. It trusts the authorities in the PEM file `roots`, or else the system's.
+    pub fn new(instance: Instance, roots: Option<&Path>) -> Result<Self, ServeError> {
+        let unusable = |error: reqwest::Error| {
+            ServeError::Settings(format!("HTTPS to peers can't be set up: {}", with_causes(&error)))
+        };
+        let mut http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+        if let Some(path) = roots {
+            http = http.tls_certs_only(Certificate::from_pem_bundle(read_text(path)?.as_bytes()).map_err(unusable)?);
+        }
+        let http = http.connect_timeout(CONNECT_TIMEOUT).timeout(TIMEOUT).pool_idle_timeout(Duration::from_secs(20));
+        Ok(Self { http: http.build().map_err(unusable)?, instance })
+    }
+
+    /// Refuses a URL over which trails would travel in the clear.
+    pub fn check_url(url: &str) -> Result<Url, ServeError> {
+        protected_url("a peer's address", url)
+    }
+
+    /// One [`Instance::exchange`].
+    pub async fn exchange(&self, peer: &Peer) -> Result<Pulled, hopseal_engine::Error> {
+        self.instance.exchange(&peer.name, &Link { client: self, peer }).await
+    }
+}
+
+impl Link<'_> {
+    async fn call(
+        &self,
+        method: Method,
+        route: &str,
+        body: Vec<u8>,
+        limit: usize,
+    ) -> Result<(StatusCode, Bytes), LinkError> {
+        let mut url = PeerClient::check_url(&self.peer.url)?;
+        url.path_segments_mut()
+            .map_err(|()| "its address has no path")?
+            .pop_if_empty()
+            .extend(["v1", "peering", route]);
+        let request = self.client.http.request(method, url).bearer_auth(self.client.instance.credential_for(self.peer));
+        let response = request
+            .body(body)
+            .send()
+            .await
+            .map_err(|error| format!("it can't be reached: {}", with_causes(&error.without_url())))?;
+        let status = response.status();
+        if status == StatusCode::UNAUTHORIZED {
+            return Err(
+                "it doesn't know us: it has to add our card, and its clock must be within five minutes of ours".into(),
+            );
+        }
+        Ok((status, Limited::new(reqwest::Body::from(response), limit).collect().await?.to_bytes()))
+    }
+
+    async fn fetch(&self, method: Method, route: &str, body: Vec<u8>) -> Result<Bytes, LinkError> {
+        match self.call(method, route, body, Page::MAX_BYTES).await? {
+            (StatusCode::OK, body) => Ok(body),
+            (status, _) => Err(format!("it answered {status}").into()),
+        }
+    }
+}
+
+#[async_trait]
+impl PeerLink for Link<'_> {
+    async fn heads(&self) -> Result<Heads, LinkError> {
+        let body = self.fetch(Method::GET, "heads", Vec::new()).await?;
+        serde_json::from_slice(&body).map_err(|_| "its answer isn't a Hopseal server's; check its address".into())
+    }
+
+    async fn page(&self, request: &PageRequest) -> Result<Page, LinkError> {
+        let body = self.fetch(Method::POST, "pages", serde_json::to_vec(request)?).await?;
+        Page::from_bytes(&body).ok_or_else(|| "its page can't be read".into())
+    }
+
+    async fn add_checkpoint(&self, request: &AddCheckpoint) -> Result<Answer, LinkError> {
+        let (status, body) =
+            self.call(Method::POST, "add-checkpoint", request.to_string().into(), ANSWER_BYTES).await?;
+        Answer::from_http(status.as_u16(), &String::from_utf8_lossy(&body))
+            .ok_or_else(|| format!("it answered {status}").into())
+    }
+}
