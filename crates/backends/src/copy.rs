@@ -48,10 +48,9 @@ impl DataFolder {
             Self::begin(path, backend, marker::COPYING)?.ok_or_else(|| FolderError::InUse(path.into()))
         })
         .await?;
-        let copied = {
-            let _paused = self.store.pause_writes().await;
-            copy_storage(&self.storage(), &copy.storage(), progress).await
-        };
+        // Until the keyring is copied too, since a key rotation erases the old key once it has committed.
+        let _paused = self.store.pause_writes().await;
+        let copied = copy_storage(&self.storage(), &copy.storage(), progress).await;
         let source = self.storage();
         blocking(&path, move |path| {
             // Last, so that it has every secret that the records were made with.

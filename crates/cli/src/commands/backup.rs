@@ -1,6 +1,8 @@
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use hopseal::store::LogId;
 use hopseal::{Backend, DataFolder};
 use serde_json::json;
 
@@ -12,7 +14,7 @@ use crate::out::{self, Out, count};
 #[derive(clap::Args)]
 #[command(after_help = "\
 The copy is a data folder, with the same checkpoints and the instance's secret keys. To restore it, name it with --data.
-No other process may have the data folder open.
+It works while a server holds the folder: submissions wait until the copy is made.
 
 Example:
   hopseal backup --data /var/lib/hopseal /mnt/backups/hopseal-2027-01-31")]
@@ -23,13 +25,14 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
-    copy(context.data(), &arguments.destination, context.backend, out).await?;
+    copy(context, &arguments.destination, context.backend, out).await?;
     Ok(Exit::Done)
 }
 
 /// Copies to `backend`, or to the source's own. No instance is opened, since that could add records to the source.
-pub(super) async fn copy(source: &Path, destination: &Path, backend: Option<Backend>, out: &mut Out) -> Result<()> {
-    let source = DataFolder::open(source)?;
+pub(super) async fn copy(context: &Context, destination: &Path, backend: Option<Backend>, out: &mut Out) -> Result<()> {
+    let source = context.folder()?;
+    let due = heads(&source).await?;
     let (backend, bar) = (backend.unwrap_or(source.backend()), out::progress("copying", Some(0)));
     source
         .copy_to(destination, backend, |done| bar.update(|bar| (bar.set_len(done.total), bar.set_pos(done.records)).1))
@@ -37,17 +40,17 @@ pub(super) async fn copy(source: &Path, destination: &Path, backend: Option<Back
     bar.finish_and_clear();
 
     let copy = DataFolder::open(destination)?;
-    let (due, found) = (source.storage().store.logs().await?, copy.storage().store.logs().await?);
-    let [due, found] =
-        [due, found].map(|heads| Vec::from_iter(heads.into_iter().map(|head| (head.log, head.len, head.checkpoint))));
+    let found = heads(&copy).await?;
+    // A server may have gone on between our look and the copy.
+    let has_grown = || due.iter().all(|(log, (len, _))| found.get(log).is_some_and(|(copied, _)| copied >= len));
     ensure!(
-        found == due,
+        found == due || (context.served.is_some() && has_grown()),
         "the copy in {} doesn't have the source's checkpoints; delete it and copy again",
         destination.display()
     );
 
     let (from, to) = (source.path().display().to_string(), copy.path().display().to_string());
-    let records: u64 = found.iter().map(|(_, len, _)| len).sum();
+    let records: u64 = found.values().map(|(len, _)| len).sum();
     out.result(
         &json!({"from": from, "to": to, "backend": backend.name(), "logs": found.len(), "records": records}),
         format_args!(
@@ -56,4 +59,9 @@ pub(super) async fn copy(source: &Path, destination: &Path, backend: Option<Back
             count(found.len(), "log", "logs")
         ),
     )
+}
+
+async fn heads(folder: &DataFolder) -> Result<BTreeMap<LogId, (u64, Vec<u8>)>> {
+    let heads = folder.storage().store.logs().await?;
+    Ok(heads.into_iter().map(|head| (head.log, (head.len, head.checkpoint))).collect())
 }

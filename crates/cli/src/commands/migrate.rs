@@ -21,7 +21,7 @@ pub(crate) struct Arguments {
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
     let backend = context.backend.context("name the new folder's database with --backend: redb, rocksdb or sled")?;
-    super::backup::copy(context.data(), &arguments.destination, Some(backend), out).await?;
+    super::backup::copy(context, &arguments.destination, Some(backend), out).await?;
     out.flush()?;
     out::notice(
         "From now on write to only one of the two folders: they share a key, so their checkpoints would contradict.",

@@ -182,6 +182,10 @@ async fn a_server_stopped_under_load_loses_nothing_that_it_acknowledged() {
             assert!(!loads.iter().any(|load| load.is_finished()));
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
+        if signal == Signal::TERM {
+            shell.expect(0, "backup copy");
+            shell.expect(0, "verify --data copy");
+        }
         assert_eq!(server.stop(signal), (signal == Signal::TERM).then_some(0));
         for load in loads {
             kept.extend(load.await.unwrap());
