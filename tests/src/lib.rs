@@ -3,6 +3,7 @@
 
 mod forge;
 mod scenario;
+pub mod shapes;
 mod witness;
 
 use std::sync::Arc;

@@ -5,7 +5,7 @@ use xshell::{Shell, cmd};
 
 use crate::workspace::Workspace;
 
-const PURE: &[&str] = &["core", "federation", "evidence", "a2a"];
+const PURE: &[&str] = &["core", "federation", "evidence", "a2a", "report"];
 const DATABASES: &[&str] = &["store-redb", "store-rocksdb", "store-sled", "store-postgres"];
 const ENGINE: &[&str] = &["store", "log", "engine"];
 const WAYS_IN: &[&str] = &["client", "server", "sidecar", "jetstream"];
@@ -15,6 +15,7 @@ const LAYERS: &[(&[&str], &[&[&str]])] = &[
     (&["core", "store"], &[]),
     (&["federation"], &[&["core"]]),
     (&["evidence", "a2a"], &[&["core", "federation"]]),
+    (&["report"], &[&["core", "federation", "evidence"]]),
     (DATABASES, &[&["store"]]),
     (&["backends"], &[&["store"], DATABASES]),
     (&["log"], &[&["core", "evidence", "store"]]),
@@ -22,7 +23,7 @@ const LAYERS: &[(&[&str], &[&[&str]])] = &[
     (&["client"], &[PURE, ENGINE]),
     (&["server", "sidecar", "jetstream"], &[PURE, ENGINE, &["client"]]),
     (&["facade"], &[PURE, ENGINE, WAYS_IN, &["backends"]]),
-    (&["cli"], &[&["facade"], WAYS_IN]),
+    (&["cli"], &[&["facade", "report"], WAYS_IN]),
 ];
 
 /// What a pure crate may not compile, even through another crate.

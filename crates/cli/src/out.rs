@@ -5,6 +5,7 @@ use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
 use comfy_table::{Table, presets};
+pub(crate) use hopseal_report::plain;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
@@ -73,19 +74,6 @@ fn written(result: io::Result<()>) -> Result<()> {
 pub(crate) fn notice(line: impl Display) {
     // With standard error gone, there is nobody to tell.
     let _ = caller::stderr().write_all((plain(line) + "\n").as_bytes());
-}
-
-/// Spells out what would move the cursor, start a line or reorder one.
-pub(crate) fn plain(text: impl Display) -> String {
-    let is_active = |c: char| {
-        c.is_control()
-            || matches!(c, '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
-    let text = text.to_string();
-    if !text.contains(is_active) {
-        return text;
-    }
-    text.chars().map(|c| if is_active(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
 /// `1 trail`, `2 trails`.

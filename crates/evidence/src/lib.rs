@@ -28,7 +28,10 @@ mod succession;
 pub mod witness;
 
 pub use audit::{Finding, Provenance, Report};
-pub use bundle::{BundleCheck, BundleError, BundleHeader, BundleWriter, Scope, deliveries_in, verify_bundle};
+pub use bundle::{
+    BundleCheck, BundleError, BundleHeader, BundleWriter, Scope, VerifiedTrail, deliveries_in, read_trail,
+    verify_bundle,
+};
 pub use checkpoint::Checkpoint;
 pub use leaf::LeafError;
 pub use note::{NoteError, NoteSigner, VerifierKey};

@@ -1,6 +1,7 @@
 use anyhow::{Result, bail};
 use hopseal::evidence::Body;
-use hopseal::{Branch, DeliveryView, History, Instance, Query, Reason, Step, Submitter, Tenant, Timestamp, TrailId};
+use hopseal::{Branch, DeliveryView, History, Instance, Query, Step, Submitter, Tenant, Timestamp, TrailId};
+use hopseal_report::remedy;
 use serde::Serialize;
 
 use crate::Exit;
@@ -133,17 +134,6 @@ async fn find_one_hop(
 fn submitter(history: &History, delivery: &DeliveryView) -> Option<Submitter> {
     let (_, record) = history.records.get(delivery.number as usize)?;
     matches!(record.body, Body::Step { step: Step::Delivered { .. }, .. }).then(|| record.submitter.clone())
-}
-
-fn remedy(reason: Option<Reason>) -> &'static str {
-    match reason {
-        Some(Reason::MissingPredecessor) => "submitting its predecessor",
-        Some(Reason::MissingJoin) => "submitting the hops that it joins",
-        Some(Reason::UnknownSigner) => "adding its key to the trust file, if the key really is that agent's",
-        Some(Reason::KeyNotValid) => "correcting the key's nbf, exp or revoked in the trust file, if it is wrong",
-        Some(Reason::OutsideTenant) => "adding the tenant to that agent in the trust file",
-        _ => "submitting the hops that belong on its sibling branches",
-    }
 }
 
 fn list(held: &[Held], out: &mut Out) -> Result<()> {

@@ -19,6 +19,7 @@ mod peer;
 mod prove;
 mod reconcile;
 mod reindex;
+mod report;
 mod retention;
 mod serve;
 mod show;
@@ -80,6 +81,7 @@ commands! {
     Demo => demo,
     Reconcile => reconcile,
     Show => show,
+    Report => report,
     Held => held,
 
     Import => import,

@@ -1,7 +1,8 @@
-use anyhow::Result;
+use anyhow::{Context as _, Result, bail, ensure};
 use hopseal::{History, Instance, Query, Tenant};
+use hopseal_report::{Focus, Story};
 
-use crate::context::{Context, find_trails};
+use crate::context::{Context, find_trail, find_trails};
 use crate::out::{self, Out};
 use crate::{Exit, tree};
 
@@ -9,7 +10,12 @@ const LATEST: usize = 20;
 
 /// Draw trails and their branches
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  hopseal show\n  hopseal show f674839c\n  hopseal show --all --json")]
+#[command(after_help = "\
+Examples:
+  hopseal show
+  hopseal show f674839c
+  hopseal show f674839c --format svg > trail.svg
+  hopseal show --all --json")]
 pub(crate) struct Arguments {
     /// A trail's id, or the start of it. Without one, the latest 20 trails
     trail: Option<String>,
@@ -19,10 +25,31 @@ pub(crate) struct Arguments {
     /// Only this tenant's trails
     #[arg(long)]
     tenant: Option<Tenant>,
+    /// SVG and Mermaid draw one trail, which needn't be named if it is the only one
+    #[arg(long, value_enum, default_value = "text")]
+    format: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    /// A tree for the terminal
+    Text,
+    /// A picture that follows the reader's choice of light or dark
+    Svg,
+    /// A flowchart for Markdown
+    Mermaid,
 }
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
+    ensure!(!out.json || arguments.format == Format::Text, "--json and --format can't be combined; choose one");
     let instance = context.open().await?;
+    if arguments.format != Format::Text {
+        let history = one_trail(&instance, arguments.trail.as_deref(), arguments.tenant).await?;
+        let story = Story::new(&history.view, &history.records);
+        let drawing = story.draw(if arguments.all { Focus::All } else { Focus::Start });
+        out.verbatim(if arguments.format == Format::Svg { drawing.svg() } else { drawing.mermaid() })?;
+        return Ok(Exit::Done);
+    }
     let mut shown = 0;
     let mut show = |history: &History| {
         shown += 1;
@@ -53,6 +80,23 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
         out::notice("No trail is on record.");
     }
     Ok(Exit::Done)
+}
+
+/// The trail that `digits` name, or else the only one there is. It has records, so it can be drawn.
+pub(super) async fn one_trail(instance: &Instance, digits: Option<&str>, tenant: Option<Tenant>) -> Result<History> {
+    let history = if let Some(digits) = digits {
+        instance.trail(&find_trail(instance, digits, tenant.as_ref()).await?).await?
+    } else {
+        let mut trails = instance.trails(Query::default().tenant(tenant));
+        let first = trails.next().await?;
+        ensure!(trails.next().await?.is_none(), "there are several trails; name one, as `hopseal show` lists them");
+        first
+    };
+    let history = history.context("no trail is on record")?;
+    if let Some(when) = history.removed {
+        bail!("retention removed trail {} at {when}; `hopseal report --bundle` reads its archive", history.view.id);
+    }
+    Ok(history)
 }
 
 /// Newest first, and one more than is shown if there is one.

@@ -9,6 +9,7 @@ mod interop;
 mod members;
 mod peers;
 mod reconcile;
+mod report;
 mod retention;
 mod serve;
 mod serving;

@@ -5,12 +5,14 @@
 
 mod line;
 mod read;
+mod trail;
 mod write;
 
 use hopseal_core::{Hash, Tenant, Timestamp};
 use serde::{Deserialize, Serialize};
 
 pub use self::read::{BundleCheck, deliveries_in, verify_bundle};
+pub use self::trail::{VerifiedTrail, read_trail};
 pub use self::write::BundleWriter;
 use crate::{Checkpoint, LeafError, NoteError};
 
@@ -68,6 +70,9 @@ pub enum BundleError {
     /// A saved checkpoint can't be held against this bundle, which is no sign of tampering.
     #[error("a saved checkpoint can't be compared with this bundle: {0}")]
     Incomparable(String),
+    /// The start of an id that was given fits several trails.
+    #[error("several trails in the bundle have an id that starts with {0:?}; give more of its digits")]
+    Ambiguous(String),
     /// A record can't be exported.
     #[error(transparent)]
     Record(#[from] LeafError),

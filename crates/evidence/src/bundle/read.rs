@@ -8,6 +8,7 @@ use rayon::prelude::*;
 use serde::Deserialize;
 
 use super::line::{Gap, Line, meaning_of_record};
+use super::trail::Kept;
 use super::{BundleError, BundleHeader, Digest, Scope, VERSION};
 use crate::audit::{Auditor, Content, Finding, Item, Report, Subject};
 use crate::{Checkpoint, Record, VerifierKey, merkle, note, successors, witness};
@@ -39,6 +40,14 @@ impl BundleCheck {
 
 /// Checks a bundle's signatures and proofs, and decides every delivery in it again.
 pub fn verify_bundle(bundle: impl BufRead, check: &BundleCheck) -> Result<Report, BundleError> {
+    verify_keeping(bundle, check, &mut Kept::default())
+}
+
+pub(super) fn verify_keeping(
+    bundle: impl BufRead,
+    check: &BundleCheck,
+    kept: &mut Kept,
+) -> Result<Report, BundleError> {
     let mut lines = Lines::new(bundle);
     let Some((number, first)) = lines.next().transpose()? else {
         return Ok(Finding::new("line 1", "the bundle is empty").into());
@@ -69,7 +78,7 @@ pub fn verify_bundle(bundle: impl BufRead, check: &BundleCheck) -> Result<Report
                 _ => Ok(report),
             };
         }
-        if let Err(finding) = reader.read(window) {
+        if let Err(finding) = reader.read(window, kept) {
             return Ok(reader.finish(Err(finding)));
         }
     }
@@ -178,13 +187,18 @@ impl Reader {
         Ok(())
     }
 
-    fn read(&mut self, window: Vec<(u64, RawLine)>) -> Result<(), Finding> {
+    fn read(&mut self, window: Vec<(u64, RawLine)>, kept: &mut Kept) -> Result<(), Finding> {
         let tenant = &self.header.tenant;
         let parsed: Vec<_> =
             window.into_par_iter().with_min_len(64).map(|(number, line)| (number, parse(&line, tenant))).collect();
         let mut items = Vec::with_capacity(parsed.len());
         let result = parsed.into_iter().try_for_each(|(number, parsed)| {
             self.number = number;
+            match &parsed {
+                Ok((Parsed::Agent(agent), ..)) => kept.agent(agent),
+                Ok((Parsed::Record { index, record, .. }, ..)) => kept.record(*index, record),
+                _ => {}
+            }
             let content = parsed.and_then(|parsed| self.follow(parsed)).map_err(|problem| at_line(number, problem))?;
             items.extend(content.map(|content| Item { at: number, content }));
             Ok(())
