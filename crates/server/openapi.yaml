@@ -160,6 +160,40 @@ paths:
             application/json:
               schema: {$ref: "#/components/schemas/Listing", properties: {items: {items: {$ref: "#/components/schemas/Held"}}}}
         default: *problem
+  /v1/tenants/{tenant}/tasks/{task_id}:
+    get:
+      operationId: task
+      summary: Each agent's A2A task with this id, replayed from the log. Needs `read`
+      parameters: [*tenant, {name: task_id, in: path, required: true, schema: {type: string, minLength: 1}}]
+      responses:
+        "200":
+          description: All of them.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Listing", properties: {items: {items: {$ref: "#/components/schemas/Task"}}}}
+        default: *problem
+  /v1/tenants/{tenant}/findings:
+    get:
+      operationId: findings
+      summary: Defects, bursts, stripped cards and the like, oldest first. Needs `read`
+      description: Each call reads the tenant's whole log.
+      parameters:
+        - *tenant
+        - {name: kind, in: query, schema: *string}
+        - *since
+        - *until
+        - {name: creations, in: query, schema: &rate {type: string, examples: [20/1m]}, description: What counts as a burst.}
+        - {name: cancellations, in: query, schema: *rate}
+        - {name: auth_failures, in: query, schema: *rate}
+        - *after
+        - *limit
+      responses:
+        "200":
+          description: A page.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Listing", properties: {items: {items: {$ref: "#/components/schemas/Finding"}}}}
+        default: *problem
   /v1/tenants/{tenant}/decisions:
     get:
       operationId: follow

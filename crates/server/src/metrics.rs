@@ -5,6 +5,8 @@ use std::time::Duration;
 use axum::http::StatusCode;
 use hopseal_core::{Decision, Reason};
 use hopseal_engine::PeerStatus;
+
+use prometheus_client::encoding::EncodeLabelSet;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -15,9 +17,15 @@ pub(crate) type Labelled<const N: usize, M> = Family<[(&'static str, &'static st
 
 type PerPeer = Family<[(&'static str, String); 1], Gauge>;
 
+#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct Answered {
+    route: &'static str,
+    status: u16,
+}
+
 pub(crate) struct Metrics {
     registry: Registry,
-    requests: Family<([(&'static str, &'static str); 1], [(&'static str, u16); 1]), Counter>,
+    requests: Family<Answered, Counter>,
     latency: Labelled<1, Histogram>,
     decisions: Labelled<2, Counter>,
     pub(crate) connections: Gauge,
@@ -71,7 +79,7 @@ impl Metrics {
     }
 
     pub(crate) fn answered(&self, route: &'static str, status: StatusCode, took: Duration) {
-        self.requests.get_or_create(&([("route", route)], [("status", status.as_u16())])).inc();
+        self.requests.get_or_create(&Answered { route, status: status.as_u16() }).inc();
         self.latency.get_or_create(&[("route", route)]).observe(took.as_secs_f64());
     }
 

@@ -1,12 +1,13 @@
 //! Rebuilds tasks from recorded events alone, across trails, captures and observers.
 
 mod compare;
+mod json;
 mod links;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::{HashMap, HashSet};
-use hopseal_core::{BranchStatus, Event, Timestamp};
+use hopseal_core::{BranchStatus, Delivery, Event, Timestamp};
 
 pub use self::compare::{Difference, NotATask, ReportedTask};
 pub use self::links::{Link, LinkBasis, Relation};
@@ -39,6 +40,23 @@ pub struct Recorded {
 }
 
 impl Recorded {
+    /// The event of an accepted delivery, on a branch of this status, first seen at `stored_at`.
+    pub fn of(delivery: &Delivery, provenance: BranchStatus, stored_at: Timestamp) -> Self {
+        let (hop, raw) = (delivery.hop(), delivery.hop().event());
+        Self {
+            tenant: hop.tenant().to_string(),
+            signer: hop.author().to_string(),
+            trail: hop.trail().root.to_string(),
+            branch: delivery.branch().to_string(),
+            provenance,
+            hop: hop.hash().to_string(),
+            signed_at: hop.claimed_time(),
+            stored_at,
+            event: AuditEvent::from_event(&raw),
+            raw,
+        }
+    }
+
     /// The agent that the event is about.
     pub fn agent(&self) -> &str {
         self.event.agent.as_deref().unwrap_or(&self.signer)

@@ -6,7 +6,7 @@ use hopseal::a2a::wire::digested_parts;
 use hopseal::a2a::{BodyMatch, Opening, Search};
 use serde_json::json;
 
-use super::task::event::{Shown, describe};
+use super::task::event::describe;
 use crate::context::Context;
 use crate::out::{self, Out};
 use crate::{Exit, files};
@@ -57,7 +57,7 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
     let matches = context.open().await?.match_body(search, &body).await?;
     for BodyMatch { record, member, digest, opening, whole, .. } in &matches {
         if out.json {
-            let (opening, record) = (opening.to_string(), Shown::flat(record));
+            let opening = opening.to_string();
             out.object(
                 &json!({"member": member, "digest": digest, "opening": opening, "whole": whole, "record": record}),
             )?;

@@ -3,7 +3,7 @@ use hopseal::a2a::replay::Recorded;
 use hopseal::a2a::{Search, TaskState};
 use hopseal::{Tenant, Timestamp};
 
-use super::task::event::{Shown, describe, principal};
+use super::task::event::{describe, principal};
 use crate::Exit;
 use crate::context::Context;
 use crate::out::{self, Out};
@@ -88,7 +88,7 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
     {
         for record in records.iter().take(limit - count) {
             has_imported |= record.signer == importer.id().as_str();
-            if out.json { out.object(&Shown::flat(record))? } else { rows.push(row(record)) }
+            if out.json { out.object(record)? } else { rows.push(row(record)) }
         }
         count += records.len();
     }

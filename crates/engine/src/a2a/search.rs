@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use hopseal_a2a::replay::Recorded;
-use hopseal_a2a::{AuditEvent, Detail, TaskState, TenantKeys};
+use hopseal_a2a::{Detail, TaskState, TenantKeys};
 use hopseal_core::{BranchStatus, Hop, Tenant, Timestamp};
 
 use crate::{Error, Field, History, Instance, Query, Trails};
@@ -144,19 +144,6 @@ pub(super) fn accepted<'h>(
         let of_branch = branch.hops.iter().filter_map(|hop| Some((history.delivery(hop.number)?, hop.first_seen)));
         hops.extend(of_branch.map(|(delivery, first_seen)| (delivery, first_seen, branch.status)));
     }
-    hops.into_iter().filter(move |(delivery, ..)| wanted(delivery.hop())).map(|(delivery, stored_at, provenance)| {
-        let (hop, raw) = (delivery.hop(), delivery.hop().event());
-        Recorded {
-            tenant: view.id.tenant.to_string(),
-            signer: hop.author().to_string(),
-            trail: view.id.root.to_string(),
-            branch: delivery.branch().to_string(),
-            provenance,
-            hop: hop.hash().to_string(),
-            signed_at: hop.claimed_time(),
-            stored_at,
-            event: AuditEvent::from_event(&raw),
-            raw,
-        }
-    })
+    let hops = hops.into_iter().filter(move |(delivery, ..)| wanted(delivery.hop()));
+    hops.map(|(delivery, stored_at, provenance)| Recorded::of(delivery, provenance, stored_at))
 }

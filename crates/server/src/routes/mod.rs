@@ -7,6 +7,7 @@ mod extract;
 mod follow;
 mod peering;
 mod status;
+mod tasks;
 mod trails;
 
 use std::sync::Arc;
@@ -45,6 +46,8 @@ fn table() -> Vec<(&'static str, Access, MethodRouter<Arc<App>>)> {
         ("/v1/tenants/{tenant}/trails/{trail}/records", Tenant(Read), get(trails::records)),
         ("/v1/tenants/{tenant}/trails/{trail}/discard", Tenant(Admin), post(admin::discard)),
         ("/v1/tenants/{tenant}/quarantine", Tenant(Read), get(trails::quarantine)),
+        ("/v1/tenants/{tenant}/tasks/{task_id}", Tenant(Read), get(tasks::task)),
+        ("/v1/tenants/{tenant}/findings", Tenant(Read), get(tasks::findings)),
         ("/v1/tenants/{tenant}/decisions", Tenant(Read), get(follow::decisions)),
         ("/v1/tenants/{tenant}/checkpoint", Tenant(Read), get(evidence::checkpoint)),
         ("/v1/tenants/{tenant}/proofs/inclusion/{index}", Tenant(Read), get(evidence::inclusion)),

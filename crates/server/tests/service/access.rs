@@ -42,6 +42,8 @@ GET    /v1/tenants/{tenant}/trails/{trail}             401 401 | 403 200 403 200
 GET    /v1/tenants/{tenant}/trails/{trail}/records     401 401 | 403 200 403 200 | 403 404 403 404 | 403 200 403 200
 POST   /v1/tenants/{tenant}/trails/{trail}/discard     401 401 | 403 403 403 204 | 403 403 403 404 | 403 403 403 204
 GET    /v1/tenants/{tenant}/quarantine                 401 401 | 403 200 403 200 | 403 404 403 404 | 403 200 403 200
+GET    /v1/tenants/{tenant}/tasks/{task_id}            401 401 | 403 200 403 200 | 403 404 403 404 | 403 200 403 200
+GET    /v1/tenants/{tenant}/findings                   401 401 | 403 200 403 200 | 403 404 403 404 | 403 200 403 200
 GET    /v1/tenants/{tenant}/decisions                  401 401 | 403 200 403 200 | 403 404 403 404 | 403 200 403 200
 GET    /v1/tenants/{tenant}/checkpoint                 401 401 | 403 200 403 200 | 403 404 403 404 | 403 200 403 200
 GET    /v1/tenants/{tenant}/proofs/inclusion/{index}   401 401 | 403 200 403 200 | 403 404 403 404 | 403 200 403 200

@@ -15,7 +15,7 @@ use hopseal_tests::{START, acme, agent, diamond};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use crate::rig::{Rig, eventually, mock};
+use crate::rig::{Rig, eventually, mock, transition};
 
 const SECRET: [u8; 32] = [7; 32];
 
@@ -108,4 +108,25 @@ async fn an_alert_outlasts_the_webhooks_absence_and_a_restart() {
     hook.is_down.store(false, Ordering::SeqCst);
     assert_eq!(hook.told(1).await, ["replay main/c"]);
     assert_eq!(hook.alerts.lock()[0]["trail"], with_replay("1")[0].hop().hash().to_string());
+}
+
+#[tokio::test]
+async fn a_defect_is_told_in_any_order_and_if_the_task_ended_before_the_server_started() {
+    let rig = Rig::new().await;
+    rig.submit([transition("old", "COMPLETED", 1)]).await;
+    let ((hook, settings), (instance, clock)) = (Hook::start().await, rig.stop().await);
+    let rig = Rig::serving(instance, clock, settings).await;
+    let course = |task, states: [_; 3]| states.map(|(state, seconds)| transition(task, state, seconds));
+    rig.submit(course("sound", [("SUBMITTED", 1), ("COMPLETED", 3), ("WORKING", 2)])).await;
+    rig.submit(course("forwards", [("SUBMITTED", 1), ("FAILED", 2), ("WORKING", 3)])).await;
+    let [submitted, working, canceled] = course("late", [("SUBMITTED", 1), ("WORKING", 3), ("CANCELED", 2)]);
+    rig.submit([submitted, working]).await;
+    hook.told(1).await;
+    rig.submit([canceled, transition("old", "WORKING", 2)]).await;
+    hook.told(3).await;
+    let told = Vec::from_iter(hook.alerts.lock().iter().map(|alert| alert["description"].as_str().unwrap().to_owned()));
+    let expected = [("forwards", "FAILED"), ("late", "CANCELED"), ("old", "COMPLETED")];
+    let sentence =
+        |(task, end)| format!("task {task} of https://a.example moved to TASK_STATE_WORKING after TASK_STATE_{end}");
+    assert_eq!(told, expected.map(sentence));
 }

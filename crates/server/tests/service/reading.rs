@@ -8,7 +8,7 @@ use hopseal_evidence::{BundleCheck, Scope, verify_bundle};
 use hopseal_tests::{acme, diamond, queue};
 use serde_json::Value;
 
-use crate::rig::{Rig, read_until, soon};
+use crate::rig::{Rig, read_until, soon, transition};
 
 fn ids(items: &[Value]) -> Vec<String> {
     items.iter().map(|item| item["trail"].as_str().unwrap().to_owned()).collect()
@@ -106,4 +106,22 @@ async fn a_follower_gets_each_decision_once_across_a_restart() {
     let headers = format!("Host: x\r\nAuthorization: Bearer {}\r\nLast-Event-ID: {}", rig.admin, seen[3].index + 1);
     let mut resumed = rig.raw(&format!("GET /v1/tenants/acme/decisions?from=0 HTTP/1.1\r\n{headers}\r\n\r\n")).await;
     assert_eq!(read_until(&mut resumed, "discarded").await.matches("verdict").count(), 1);
+}
+
+#[tokio::test]
+async fn tasks_are_replayed_and_findings_are_paged() {
+    let rig = Rig::new().await;
+    let course =
+        |task: String| [("SUBMITTED", 1), ("COMPLETED", 2), ("WORKING", 3)].map(|(to, at)| transition(&task, to, at));
+    rig.submit((0..7).flat_map(|n| course(format!("t/{n}")))).await;
+    let task = &rig.get("/v1/tenants/acme/tasks/t%2F3").await.json()["items"][0];
+    assert_eq!(task["states"], serde_json::json!(["TASK_STATE_SUBMITTED", "TASK_STATE_COMPLETED"]));
+    assert_eq!(task["defects"][0]["to"], "TASK_STATE_WORKING");
+    assert_eq!(rig.get("/v1/tenants/acme/tasks/none").await.status, 404);
+
+    let findings = async |query| rig.all(&format!("/v1/tenants/acme/findings?{query}")).await;
+    let defects = findings("limit=2").await;
+    assert_eq!((defects.len(), BTreeSet::from_iter(defects.iter().map(|one| one["task_id"].as_str())).len()), (7, 7));
+    assert_eq!(findings("creations=7/1s&kind=creation_burst").await.len(), 1);
+    assert_eq!(findings("since=2027-01-01T00:00:04Z").await.len(), 0);
 }

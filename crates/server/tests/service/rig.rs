@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use hopseal_client::Client;
+use hopseal_core::{Delivery, Event};
 use hopseal_engine::Instance;
 use hopseal_server::{Grant, Role, Server, Settings, Tokens};
 use hopseal_store::Storage;
-use hopseal_tests::{Clock, trusting};
+use hopseal_tests::{Clock, START, acme, agent, trusting};
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -174,4 +175,10 @@ pub(crate) async fn mock(routes: impl FnOnce(String) -> axum::Router) -> String 
     let url = format!("http://{}", listener.local_addr().unwrap());
     tokio::spawn(axum::serve(listener, routes(url.clone())).into_future());
     url
+}
+
+/// A trail of one hop, in which A says that a task reached `state` so many seconds after the start.
+pub(crate) fn transition(task: &str, state: &str, seconds: u64) -> Delivery {
+    let event = Event::new("transition").with("task_id", task).with("to", format!("TASK_STATE_{state}"));
+    agent("a").start(&acme(), event).sign(START.after(Duration::from_secs(seconds))).unwrap()
 }

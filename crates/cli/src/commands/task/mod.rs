@@ -5,7 +5,7 @@ use hopseal::Tenant;
 use hopseal::a2a::replay::{Difference, Link, LinkBasis, Recorded, Relation, TaskHistory};
 use serde_json::json;
 
-use self::event::{Shown, describe, principal};
+use self::event::{describe, principal};
 use crate::context::Context;
 use crate::out::Out;
 use crate::{Exit, files};
@@ -64,35 +64,15 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
         differs |= differences.as_ref().is_some_and(|differences| !differences.is_empty());
         let is_imported = task.attested_by == instance.own_signer().id().as_str();
         if out.json {
-            out.object(&as_json(task, is_imported, differences))?;
+            let mut object = task.to_json(is_imported);
+            differences.into_iter().for_each(|differences| object["differences"] = json!(differences));
+            out.object(&object)?;
         } else {
             out.verbatim(if position > 0 { "\n" } else { "" })?;
             draw(task, is_imported, differences, out)?;
         }
     }
     Ok(Exit::finding_if(differs))
-}
-
-fn as_json(task: &TaskHistory, is_imported: bool, differences: Option<Vec<Difference>>) -> serde_json::Value {
-    let change = |(record, _): (&Recorded, _)| json!(Shown::flat(record));
-    let mut object = json!({
-        "task_id": task.task_id,
-        "tenant": task.tenant,
-        "agent": task.agent,
-        "context_id": task.context_id(),
-        "attested_by": task.attested_by,
-        "imported": is_imported,
-        "signed_by_agent": task.attested_by == task.agent,
-        "provenance": task.provenance(),
-        "states": task.states(),
-        "transitions": task.transitions().map(change).collect::<Vec<_>>(),
-        "defects": task.defects().map(change).collect::<Vec<_>>(),
-        "timeline": task.timeline.iter().map(Shown::flat).collect::<Vec<_>>(),
-        "findings": task.findings(),
-        "links": task.links,
-    });
-    differences.into_iter().for_each(|differences| object["differences"] = json!(differences));
-    object
 }
 
 fn draw(task: &TaskHistory, is_imported: bool, differences: Option<Vec<Difference>>, out: &mut Out) -> Result<()> {

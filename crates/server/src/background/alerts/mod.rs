@@ -3,6 +3,7 @@
 //! Alerts are worked out from the logs, and the place reached is stored only after the webhook has taken them. So
 //! each is sent at least once, whether the webhook or the server was down.
 
+mod defects;
 mod find;
 mod webhook;
 
@@ -15,6 +16,7 @@ use hopseal_engine::{Error, Query};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
+use self::defects::Defects;
 use self::webhook::Webhook;
 use crate::app::App;
 use crate::{Alerts, ServeError};
@@ -30,6 +32,7 @@ pub(crate) struct Alerter {
     app: Arc<App>,
     webhook: Webhook,
     held_after: Duration,
+    defects: Defects,
     reached: Reached,
     stored: Option<Vec<u8>>,
 }
@@ -51,7 +54,8 @@ impl Alerter {
             let end = |tenant: Tenant| (tenant.clone(), instance.follow(&tenant, None).position());
             Reached { logs: instance.tenants().into_iter().map(end).collect(), ..Reached::default() }
         });
-        let mut alerter = Self { app: app.clone(), webhook, held_after: settings.held_after, reached, stored };
+        let (held_after, defects) = (settings.held_after, Defects::default());
+        let mut alerter = Self { app: app.clone(), webhook, held_after, defects, reached, stored };
         alerter.save().await?;
         Ok(alerter)
     }
@@ -77,6 +81,7 @@ impl Alerter {
                 Ok(false) => sleep(POLL).await,
                 Err(cause) => {
                     tracing::error!(%cause, "alerts can't be worked out");
+                    self.defects = Defects::default();
                     sleep(SAVE_EVERY).await;
                 }
             }
@@ -90,7 +95,8 @@ impl Alerter {
             let mut follow = instance.follow(&tenant, Some(self.reached.logs.get(&tenant).copied().unwrap_or(0)));
             for batch in 1..=BATCHES {
                 let Some(decided) = follow.ready().await? else { break };
-                let alerts = find::in_decisions(instance, &decided).await?;
+                let mut alerts = find::in_decisions(instance, &decided).await?;
+                alerts.extend(self.defects.revealed_by(instance, &tenant, &decided).await?);
                 has_sent |= self.webhook.send(&self.app, &alerts).await;
                 self.reached.logs.insert(tenant.clone(), follow.position());
                 is_behind |= batch == BATCHES;

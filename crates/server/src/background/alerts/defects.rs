@@ -1,0 +1,89 @@
+//! Noticing tasks that leave a terminal state.
+//!
+//! Only a replay of a task can rule on that, and replaying each task at each step would be slow. So a task is replayed
+//! only if it wasn't watched from its start, or if the review that watches it has a doubt.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashSet;
+use hopseal_core::{BranchStatus, Hash, Tenant};
+use hopseal_engine::a2a::findings::{Kind, Review};
+use hopseal_engine::a2a::replay::{self, Recorded, TaskHistory};
+use hopseal_engine::a2a::{Detail, Search, TaskState};
+use hopseal_engine::{Decided, Error, Instance};
+
+use super::find::Alert;
+
+/// After this many changes of state all is forgotten, which bounds the memory and costs only replays.
+const REMEMBERED: usize = 250_000;
+
+#[derive(Default)]
+pub(super) struct Defects {
+    review: Review,
+    seen: usize,
+    watched: HashSet<Hash>,
+    told: HashSet<String>,
+}
+
+impl Defects {
+    pub(super) async fn revealed_by(
+        &mut self,
+        instance: &Instance,
+        tenant: &Tenant,
+        decided: &[Decided],
+    ) -> Result<Vec<Alert>, Error> {
+        if self.seen > REMEMBERED {
+            *self = Self::default();
+        }
+        let (mut touched, mut doubtful) = (HashSet::default(), BTreeSet::new());
+        for one in decided.iter().filter(|one| one.decision.reason.is_none()) {
+            // The review doesn't look at the branch's status.
+            let record = Recorded::of(&one.delivery, BranchStatus::Confirmed, one.observed);
+            let (Some(change), Some(task)) = (record.change(), record.event.task_id.as_deref()) else { continue };
+            let key = Hash::of(&[tenant.as_str(), "\n", record.agent(), "\n", task].map(str::as_bytes));
+            let is_midway = self.watched.insert(key) && change.to != TaskState::Submitted;
+            if is_midway || matches!(record.event.detail, Detail::Defect(_)) {
+                doubtful.insert(task.to_owned());
+            }
+            touched.insert(task.to_owned());
+            self.see(&record);
+        }
+        doubtful.extend(self.review.suspects().filter(|task| touched.contains(*task)).map(str::to_owned));
+
+        let mut alerts = Vec::new();
+        for task in doubtful {
+            let mut search = Search::default();
+            (search.tenant, search.task) = (Some(tenant.clone()), Some(task));
+            let (mut found, mut records) = (instance.find(search), Vec::new());
+            while let Some(more) = found.next().await? {
+                records.extend(more);
+            }
+            records.iter().filter(|record| record.change().is_some()).for_each(|record| self.see(record));
+            alerts.extend(
+                replay::tasks(records).iter().flat_map(defects).filter(|alert| self.told.insert(alert.id.clone())),
+            );
+        }
+        Ok(alerts)
+    }
+
+    fn see(&mut self, record: &Recorded) {
+        self.seen += 1;
+        self.review.see(record);
+    }
+}
+
+fn defects(task: &TaskHistory) -> impl Iterator<Item = Alert> {
+    task.findings().into_iter().filter(|finding| finding.kind == Kind::Defect).filter_map(|finding| {
+        let record = task.timeline.iter().find(|record| Some(&record.hop) == finding.hop.as_ref())?;
+        Some(Alert {
+            id: Alert::id_of(&["defect", &record.tenant, &record.hop]),
+            kind: "defect",
+            at: record.stored_at,
+            tenant: record.tenant.clone(),
+            trail: record.trail.clone(),
+            branch: record.branch.clone(),
+            hash: record.hop.clone(),
+            description: format!("task {} of {} {}", task.task_id, task.agent, finding.description),
+        })
+    })
+}
