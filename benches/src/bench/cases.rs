@@ -29,6 +29,10 @@ pub(crate) enum Case {
     Forged,
     /// One trail of 25,000 and of 100,000 hops, forwards and backwards
     Long,
+    /// The load over HTTP: as one stream, in batches from 8 connections, and a hop at a time from 256
+    Http,
+    /// A server's memory under ten minutes of single hops, on the first backend. It needs about 5 GB of disk
+    Soak,
     /// Ten times the load: all of ingest and read, and reopening after a kill. It needs about 7 GB of disk
     Large,
 }
@@ -76,6 +80,12 @@ impl Bench<'_> {
         if wants(Case::Long) {
             self.long_trail(trails * 5)?;
         }
+        if wants(Case::Http) {
+            self.in_turn("http", Self::http)?;
+        }
+        if wants(Case::Soak) {
+            self.options.backend.first().map(|backend| self.soak(*backend)).transpose()?;
+        }
         if wants(Case::Large) {
             self.write_diamonds("large.jsonl", self.options.seed, trails * 10, 0.0)?;
             self.options.backend.iter().try_for_each(|backend| self.large(*backend, runs))?;
@@ -108,7 +118,7 @@ impl Bench<'_> {
     }
 
     /// The name of a data folder that doesn't exist, or no longer does.
-    fn fresh(&self, data: &str) -> Result<String> {
+    pub(crate) fn fresh(&self, data: &str) -> Result<String> {
         if self.folder.join(data).exists() {
             fs::remove_dir_all(self.folder.join(data))?;
         }
@@ -116,7 +126,7 @@ impl Bench<'_> {
     }
 
     /// Reconciles a file into a new data folder, and requires that exactly `hops` are accepted.
-    fn reconcile(&self, data: &str, backend: Backend, file: &str, hops: u64, code: i32) -> Result<Finished> {
+    pub(crate) fn reconcile(&self, data: &str, backend: Backend, file: &str, hops: u64, code: i32) -> Result<Finished> {
         let data = self.fresh(data)?;
         let run =
             self.hopseal(code, &format!("reconcile --data {data} --backend {backend} --trust trust.json {file}"))?;

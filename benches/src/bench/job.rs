@@ -15,6 +15,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
+use crate::http::{Target, Traffic};
 use crate::process;
 
 /// How many submitters stream in [`Job::Streams`].
@@ -36,6 +37,8 @@ pub(crate) enum Job {
     /// Submitters stream their own trails, and the first may add 1% of the whole load in forged copies. Gives the
     /// hops a second of the others.
     Streams { data: String, backend: String, seed: u64, trails: u64, has_forger: bool },
+    /// Sends traffic to a server.
+    Http(Target, Traffic),
     /// Gives the milliseconds until the instance is ready for deliveries.
     Reopen { data: String },
 }
@@ -65,6 +68,7 @@ pub(crate) async fn serve(job: &str) -> Result<()> {
             let forged_every = if has_forger { 100 / STREAMS as usize } else { 0 };
             vec![streams(create(&data, &backend).await?, shares(seed, trails, STREAMS, forged_every)?).await?]
         }
+        Job::Http(target, traffic) => traffic.send(target).await?,
         Job::Reopen { data } => {
             let started = Instant::now();
             let _ready = Instance::open(DataFolder::open(data)?, Config::default()).await?;
@@ -107,14 +111,14 @@ async fn create(data: &str, backend: &str) -> Result<Instance> {
 }
 
 /// A submitter's lines, and how many of them are genuine.
-struct Share {
+pub(crate) struct Share {
     submitter: Submitter,
-    lines: Vec<Vec<u8>>,
+    pub(crate) lines: Vec<Vec<u8>>,
     genuine: usize,
 }
 
 /// Deals the load's trails out. The first share gets a forged copy of every `forged_every`th hop, unless that is 0.
-fn shares(seed: u64, trails: u64, submitters: u64, forged_every: usize) -> Result<Vec<Share>> {
+pub(crate) fn shares(seed: u64, trails: u64, submitters: u64, forged_every: usize) -> Result<Vec<Share>> {
     let share = |n| Ok(Share { submitter: format!("submitter-{n}").parse()?, lines: Vec::new(), genuine: 0 });
     let (mut shares, mut owners) = ((0..submitters).map(share).collect::<Result<Vec<_>>>()?, HashMap::new());
     Load::new(seed)?.interleaved(trails, |delivery| {
@@ -145,11 +149,20 @@ async fn submit(instance: Instance, share: Share, at_once: usize) -> Result<Vec<
 }
 
 async fn appends(instance: Instance, shares: Vec<Share>) -> Result<Vec<f64>> {
-    let started = Instant::now();
-    let submitters = JoinSet::from_iter(shares.into_iter().map(|share| submit(instance.clone(), share, 1)));
-    let mut waits = submitters.join_all().await.into_iter().collect::<Result<Vec<_>>>()?.concat();
-    let rate = waits.len() as f64 / started.elapsed().as_secs_f64();
+    let hops = shares.iter().map(|share| share.genuine as u64).sum();
+    let figures = rate_and_waits(hops, shares.into_iter().map(|share| submit(instance.clone(), share, 1))).await?;
     instance.close().await?;
+    Ok(figures)
+}
+
+/// Runs submitters that give their waits, and gives hops a second and the median and 99th percentile in microseconds.
+pub(crate) async fn rate_and_waits(
+    hops: u64,
+    submitters: impl IntoIterator<Item = impl Future<Output = Result<Vec<f64>>> + Send + 'static>,
+) -> Result<Vec<f64>> {
+    let started = Instant::now();
+    let mut waits = JoinSet::from_iter(submitters).join_all().await.into_iter().collect::<Result<Vec<_>>>()?.concat();
+    let rate = hops as f64 / started.elapsed().as_secs_f64();
     waits.sort_by(f64::total_cmp);
     Ok(vec![rate, waits[waits.len() / 2] * 1e6, waits[waits.len() * 99 / 100] * 1e6])
 }

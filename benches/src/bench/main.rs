@@ -5,6 +5,7 @@
 
 mod cases;
 mod chart;
+mod http;
 mod job;
 mod process;
 mod reading;
