@@ -15,6 +15,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         ("fan-out", shapes::fan_out(200)),
         ("chain", shapes::chain(10_000)),
         ("hostile", shapes::hostile()),
+        ("tasks", shapes::tasks()),
         ("globex-incident", shapes::incident(&"globex".parse()?, "merger")),
         ("globex-held", shapes::held(&"globex".parse()?)),
     ];

@@ -105,3 +105,23 @@ pub fn hostile() -> Vec<Delivery> {
     let orphan = signer.follow(&lost, event()).sign(START).unwrap();
     vec![root.clone(), on("main/x", root.hop()), orphan]
 }
+
+/// A task that is approved and later leaves its terminal state, its agent's card, and a burst of cancellations.
+pub fn tasks() -> Vec<Delivery> {
+    let [a, b] = ["a", "b"].map(agent);
+    let card = Event::new("card").with("agent", b.id().as_str()).with("outcome", "valid").with("kid", "card-1");
+    let card = a.start(&acme(), card.with("extended", false).with("digest", "0f")).nonce("card").sign(START).unwrap();
+    let asked = state("invoice", "WORKING").with("principal", "shop").with("context_id", "order-7");
+    let root = a.start(&acme(), asked).nonce("tasks").open("b", [b.id()]).sign(START).unwrap();
+    let first = b.enter(&root, "b", state("payout", "SUBMITTED").with("principal", "billing")).sign(START).unwrap();
+    let approval =
+        Event::new("approval").with("task_id", "payout").with("principal", "finance-lead").with("scope", "pay");
+    let mut all = vec![card, root, first];
+    for event in [state("payout", "AUTH_REQUIRED"), approval, state("payout", "COMPLETED"), state("payout", "WORKING")]
+    {
+        all.push(b.follow(&all[all.len() - 1], event).sign(START).unwrap());
+    }
+    let canceled = |task: &str| a.start(&acme(), state(task, "CANCELED").with("principal", "sweeper")).nonce(task);
+    all.extend((0..25).map(|number| canceled(&format!("job-{number}")).sign(START).unwrap()));
+    all
+}

@@ -11,6 +11,7 @@ use rayon::prelude::*;
 use roaring::RoaringTreemap;
 
 use crate::Error;
+use crate::attention::{Openings, fork_at};
 use crate::index::{self, Held, Keys};
 
 const INSTANCE_LOG: &str = "instance";
@@ -23,6 +24,8 @@ const PARALLEL_BLOCKS: usize = 16;
 pub(crate) struct Book {
     pub(crate) tenant: Option<Tenant>,
     pub(crate) log: Arc<Log>,
+    /// Records on their way to the committer with which a branch is opened twice.
+    pub(crate) forks: parking_lot::Mutex<Vec<u64>>,
 }
 
 impl Book {
@@ -32,7 +35,7 @@ impl Book {
 
     pub(crate) fn of(log: Log) -> Result<Self, Error> {
         let tenant = log.id().as_str().strip_prefix(TENANT_LOG).and_then(|tenant| tenant.parse().ok());
-        let book = Self { tenant, log: Arc::new(log) };
+        let book = Self { tenant, log: Arc::new(log), forks: Default::default() };
         if *book.log.id() == Self::log_id(book.tenant.as_ref()) {
             Ok(book)
         } else {
@@ -129,6 +132,7 @@ impl Book {
                 self.damaged(format!("it was cut back from at least {} records to {}", unindexed.start, unindexed.end))
             );
         }
+        let mut openings = Openings::default();
         for start in unindexed.clone().step_by(PAGE as usize) {
             let end = unindexed.end.min(start + PAGE);
             let records = self.records(&(start..end).collect::<Vec<_>>()).await?;
@@ -139,6 +143,7 @@ impl Book {
                 .sum();
             let mut changes = Vec::new();
             self.keys().add_changes(records.iter().map(|(index, record)| (*index, record)), &mut changes);
+            changes.extend(openings.repeats(self, unindexed.start, &records).await?.into_iter().map(fork_at));
             appender.index(&self.log, changes, end, bytes);
             appender.flush_if_due().await?;
         }

@@ -67,6 +67,8 @@ async fn append(
         let batch = batch.or_insert_with(|| Batch { log: book.log.clone(), leaves: Vec::new(), index: Vec::new() });
         let first = book.log.size() + batch.leaves.len() as u64;
         book.keys().add_changes((first..).zip(&records), &mut batch.index);
+        let end = first + records.len() as u64;
+        batch.index.extend(book.forks.lock().extract_if(.., |index| *index < end).map(crate::attention::fork_at));
         for record in records {
             batch.leaves.push(record.to_leaf()?);
         }

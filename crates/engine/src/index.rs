@@ -6,6 +6,8 @@ use hopseal_federation::Step;
 use hopseal_log::IndexChange::{self, List, Set, Term};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use crate::Concern;
+
 /// Lists: a trail's records, an agent's trust records, and where each hour's records start.
 pub(crate) const TRAIL: &[u8] = b"T";
 pub(crate) const AGENT: &[u8] = b"A";
@@ -138,9 +140,14 @@ impl Keys<'_> {
 
     fn of_step(self, trail: &TrailId, number: u64, step: &Step, add: &mut impl FnMut(IndexChange)) {
         let held = |number: u64, value| Set([&self.of_trail(HELD, trail)[..], &number.to_be_bytes()].concat(), value);
+        let group = group_of(trail);
+        if let Step::Delivered { decision, .. } | Step::Redecided { decision, .. } = step
+            && let Some(concern) = Concern::of(*decision)
+        {
+            add(Term { term: concern.term(), group });
+        }
         match step {
             Step::Delivered { delivery, decision, first_seen } => {
-                let group = xxh3_64_with_seed(&trail.root.0, tenant_term(&trail.tenant));
                 Field::values(delivery.hop()).for_each(|(field, value)| add(Term { term: field.term(value), group }));
                 if self.0.is_none() {
                     add(Term { term: tenant_term(&trail.tenant), group });
@@ -175,6 +182,10 @@ pub(crate) fn agent_in(key: &[u8]) -> Option<AgentId> {
 
 fn text_in(bytes: &[u8]) -> Option<&str> {
     std::str::from_utf8(bytes.split(|byte| *byte == 0).next()?).ok()
+}
+
+pub(crate) fn group_of(trail: &TrailId) -> u64 {
+    xxh3_64_with_seed(&trail.root.0, tenant_term(&trail.tenant))
 }
 
 pub(crate) fn author_mark(author: &AgentId) -> u64 {

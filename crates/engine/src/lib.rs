@@ -6,6 +6,7 @@
 
 #[cfg(feature = "a2a")]
 pub mod a2a;
+mod attention;
 mod book;
 mod committer;
 mod config;
@@ -29,6 +30,7 @@ mod verify;
 mod walk;
 mod writer;
 
+pub use attention::{Backlog, Concern};
 pub use config::Config;
 pub use error::Error;
 pub use export::Demands;

@@ -6,12 +6,12 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use foldhash::HashSet;
-use hopseal_core::{Tenant, Timestamp, TrailId};
+use hopseal_core::{Tenant, Timestamp, TrailId, Trust};
 use roaring::RoaringTreemap;
 
 pub use self::page::{Cursor, TrailPage};
 use crate::book::Book;
-use crate::{Error, Field, History, Instance, index};
+use crate::{Concern, Error, Field, History, Instance, index};
 
 /// Pages start small, for a caller that wants the first few, and grow so that trails share their blocks' reading.
 const FIRST_PAGE: usize = 64;
@@ -26,6 +26,8 @@ pub struct Query {
     since: Option<Timestamp>,
     until: Option<Timestamp>,
     only_held: bool,
+    concern: Option<Concern>,
+    effort: Option<usize>,
     newest_first: bool,
     limit: Option<usize>,
 }
@@ -55,6 +57,18 @@ impl Query {
         self
     }
 
+    /// Only trails with this concern.
+    pub fn concerning(mut self, concern: Concern) -> Self {
+        self.concern = Some(concern);
+        self
+    }
+
+    /// Has [`Instance::list`] end a page, however short, once it has read this many records.
+    pub fn reading_about(mut self, records: usize) -> Self {
+        self.effort = Some(records);
+        self
+    }
+
     /// Within each log, the latest first.
     pub fn newest_first(mut self) -> Self {
         self.newest_first = true;
@@ -72,10 +86,11 @@ impl Query {
     }
 
     /// The index only narrows the search; the records decide.
-    fn is_met_by(&self, history: &History) -> bool {
+    fn is_met_by(&self, history: &History, trust: &Trust) -> bool {
         let hops = || history.records.iter().filter_map(|(_, record)| Some(record.delivery()?.hop()));
         history.records.iter().any(|(_, record)| self.is_in_time(record.observed))
             && self.terms.iter().all(|(field, value)| hops().any(|hop| field.matches(hop, value)))
+            && self.concern.is_none_or(|concern| !concern.deliveries(history, trust).is_empty())
     }
 }
 
@@ -147,7 +162,7 @@ impl Trails {
             let mut scan = match self.current.take() {
                 Some(scan) => scan,
                 None => match self.books.pop_front() {
-                    Some(book) => Scan::start(book, &self.query).await?,
+                    Some(book) => Scan::start(book, &self.query, &self.instance.trust()).await?,
                     None => return Ok(None),
                 },
             };
@@ -161,7 +176,7 @@ impl Trails {
                 .await?
                 .into_iter()
                 .filter_map(|loaded| loaded.into_history(&trust, &peers));
-            self.ready.extend(histories.filter(|history| self.query.is_met_by(history)).take(scan.left));
+            self.ready.extend(histories.filter(|history| self.query.is_met_by(history, &trust)).take(scan.left));
             scan.left -= self.ready.len();
             self.current = (scan.left > 0 && !(scan.candidates.is_empty() && scan.listed.is_empty())).then_some(scan);
         }
@@ -170,7 +185,7 @@ impl Trails {
 }
 
 impl Scan {
-    async fn start(book: Arc<Book>, query: &Query) -> Result<Self, Error> {
+    async fn start(book: Arc<Book>, query: &Query, trust: &Trust) -> Result<Self, Error> {
         let (mut candidates, mut listed) = (RoaringTreemap::new(), BTreeSet::new());
         let mut rarest: Option<Vec<u64>> = None;
         for (field, value) in &query.terms {
@@ -179,6 +194,8 @@ impl Scan {
         }
         if query.only_held {
             book.each_held(|held| listed.extend([held.trail])).await?;
+        } else if let Some(concern) = query.concern {
+            candidates = concern.candidates(&book, trust).await?;
         } else if let Some(rarest) = rarest {
             candidates.extend(rarest);
         } else {

@@ -9,7 +9,7 @@ use hopseal_evidence::Body;
 use hopseal_federation::{BranchView, Step};
 
 use crate::story::Item;
-use crate::text::{count, moment};
+use crate::text::{apart, count, moment};
 use crate::{Badge, Drawing, Focus, Sentence, checks};
 
 /// The style sheet of all HTML that this crate writes.
@@ -222,11 +222,8 @@ impl<'a> Concerns<'a> {
 impl Details<'_> {
     /// How far the signer's clock is from the instance's, if that is worth a remark.
     fn skew(&self) -> Option<String> {
-        let (claimed, seen) = (self.item.hop.claimed_time().seconds(), self.item.view.first_seen.seconds());
-        let units = [(86_400, "day", "days"), (3600, "hour", "hours"), (60, "minute", "minutes")];
-        let apart = claimed.abs_diff(seen);
-        let (unit, one, many) = units.into_iter().find(|(unit, ..)| apart >= *unit)?;
+        let (claimed, seen) = (self.item.hop.claimed_time(), self.item.view.first_seen);
         let side = if claimed > seen { "after" } else { "before" };
-        Some(format!("{} {side} it was first seen", count((apart / unit) as usize, one, many)))
+        Some(format!("{} {side} it was first seen", apart(claimed, seen)?))
     }
 }

@@ -33,5 +33,5 @@ pub use fold::Focus;
 pub use html::{Links, STYLE};
 pub use layout::Drawing;
 pub use story::Story;
-pub use text::{Escaper, Sentence, count, moment, plain};
+pub use text::{Escaper, Sentence, apart, count, moment, plain};
 pub use tone::Badge;

@@ -3,7 +3,7 @@
 use crate::layout::{Caption, Drawing, Link};
 use crate::text::fit;
 
-const LINE_COLUMNS: usize = 48;
+const LINE_COLUMNS: usize = 128;
 const CLASSES: &str = "  classDef good stroke:#1a7f4b
   classDef open stroke:#b7791f,stroke-width:2px,stroke-dasharray:6 3
   classDef bad stroke:#d1352b,stroke-width:3px

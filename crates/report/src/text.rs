@@ -75,6 +75,14 @@ pub fn moment(time: Timestamp) -> String {
     time.to_string().replace('T', " ").replace('Z', " UTC")
 }
 
+/// Roughly how far apart two instants are, such as `3 hours`; `None` under a minute.
+pub fn apart(one: Timestamp, other: Timestamp) -> Option<String> {
+    let seconds = one.seconds().abs_diff(other.seconds());
+    let units = [(86_400, "day", "days"), (3600, "hour", "hours"), (60, "minute", "minutes")];
+    let (unit, one, many) = units.into_iter().find(|(unit, ..)| seconds >= *unit)?;
+    Some(count(((seconds + unit / 2) / unit) as usize, one, many))
+}
+
 /// At most `columns` wide. Ids differ at either end, so it is the middle that goes.
 pub(crate) fn fit(text: &str, columns: usize) -> String {
     let text = plain(text);

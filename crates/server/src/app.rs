@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::auth::{Issuer, Turns};
 use crate::metrics::Metrics;
+use crate::pages::{Reviews, Sessions};
 use crate::problem::Problem;
 use crate::{ServeError, Settings, Tokens, tls};
 
@@ -25,6 +26,8 @@ pub(crate) struct App {
     pub(crate) tls: RwLock<Option<TlsAcceptor>>,
     pub(crate) metrics: Metrics,
     pub(crate) turns: Turns,
+    pub(crate) sessions: Sessions,
+    pub(crate) reviews: Reviews,
     pub(crate) streams: Arc<Semaphore>,
     pub(crate) bundles: Arc<Semaphore>,
     /// Room on disk for receipts that clients haven't read, in bytes.
@@ -45,6 +48,8 @@ impl App {
             tls: settings.tls.as_ref().map(tls::acceptor).transpose()?.into(),
             metrics: Metrics::new(),
             turns: Turns::new(settings.limits.requests_per_caller),
+            sessions: Sessions::default(),
+            reviews: Reviews::default(),
             streams: Semaphore::new(settings.limits.streams).into(),
             bundles: Semaphore::new(settings.limits.bundles).into(),
             backlog: Semaphore::new(BACKLOG_BYTES).into(),

@@ -22,6 +22,7 @@
 //! | to add | go to |
 //! | --- | --- |
 //! | a route | `routes::table`, `openapi.yaml`, and the table in `tests/service/access.rs` |
+//! | a page | `pages::table`, `templates/`, and `PAGES` in `tests/service/access.rs` |
 //! | a setting | [`Settings`] |
 //! | a metric | `metrics::Metrics` |
 //! | a background task | `background::tasks` |
@@ -32,6 +33,7 @@ mod background;
 mod connections;
 mod error;
 mod metrics;
+mod pages;
 mod patience;
 mod peer_link;
 mod problem;

@@ -10,7 +10,7 @@ use crate::TokenError;
 
 const RETRY_AFTER_SECONDS: u16 = 1;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("{detail}")]
 pub(crate) struct Problem {
     pub(crate) status: StatusCode,
@@ -64,6 +64,8 @@ impl IntoResponse for Problem {
             }
             _ => None,
         };
+        // A page shows it as HTML instead.
+        response.extensions_mut().insert(self);
         response
     }
 }

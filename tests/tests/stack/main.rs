@@ -14,6 +14,7 @@ mod quarantine;
 mod queries;
 mod recorder;
 mod retention;
+mod review;
 mod rig;
 mod scenarios;
 mod signatures;

@@ -69,6 +69,12 @@ impl Instance {
         Found { search, passes }
     }
 
+    /// Each field that `search` names, with each form that its value may have in this tenant's records.
+    pub fn stored_forms(&self, tenant: &Tenant, search: &Search) -> Vec<(Field, String)> {
+        let conditions = search.conditions(&TenantKeys::new(self.vault(), tenant.as_str()));
+        conditions.into_iter().flat_map(|(field, forms)| forms.into_iter().map(move |form| (field, form))).collect()
+    }
+
     /// Only a tenant with a log of its own can have accepted hops.
     pub(super) fn tenants_among(&self, only: Option<&Tenant>) -> Vec<Tenant> {
         only.map_or_else(|| self.tenants(), |only| self.shared().book(only).map(|_| only.clone()).into_iter().collect())

@@ -1,20 +1,21 @@
 //! Listing trails across calls. A trail's place in a listing never changes, so none is skipped or repeated.
 
-use std::collections::BTreeSet;
+use std::collections::VecDeque;
 use std::fmt;
 use std::str::FromStr;
 
 use foldhash::HashSet;
-use hopseal_core::{Hash, Tenant, TrailId};
+use hopseal_core::{Hash, Tenant, Timestamp, TrailId, Trust};
 use roaring::RoaringTreemap;
 
 use super::Query;
 use crate::book::Book;
 use crate::{Error, History, Instance};
 
-/// How many records are looked at in one step, and in how many steps a page is given up as short.
+/// The most records that are looked at in one step. Steps start at a page's size, and double.
 const STEP: usize = 512;
-const STEPS: usize = 128;
+/// After how many records a page is given up as short, unless the query says otherwise.
+const EFFORT: usize = 131_072;
 
 /// Where a listing goes on. It is shown and parsed as opaque text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,19 +52,25 @@ impl Instance {
         let _reading = self.shared().maintenance.read().await;
         let peers = self.peers().await?;
         let (book, trust) = (self.shared().home(tenant), self.trust());
-        let mut rest = Rest::of(&book, query, after).await?;
+        let mut rest = Rest::of(&book, query, &trust).await?;
+        let marked =
+            if let (Some(_), Rest::Records(records)) = (query.concern, &rest) { Some(records.clone()) } else { None };
+        rest.skip_to(query, after)?;
+        let (mut step, mut read) = (limit.saturating_add(1).min(STEP), 0);
         let (mut page, mut seen) = (TrailPage::default(), HashSet::default());
         // A trail that is loaded at a later record than its place waits for its turn.
         let mut waiting = Vec::new();
-        for _ in 0..STEPS {
-            let Some((mut ids, reached)) = rest.take(&book, query).await? else {
+        while read < query.effort.unwrap_or(EFFORT).max(1) {
+            let Some((mut ids, reached)) = rest.take(&book, query, step).await? else {
                 return Ok(TrailPage { next: None, ..page });
             };
             ids.retain(|id| id.tenant == *tenant && seen.insert(id.clone()));
-            let histories =
-                book.load(&ids, u64::MAX).await?.into_iter().filter_map(|one| one.into_history(&trust, &peers));
-            let wanted = histories.filter(|history| query.is_met_by(history) && keep(history));
-            let placed = wanted.filter_map(|history| Some((query.place_of(&history)?, history)));
+            let loaded = book.load(&ids, u64::MAX).await?;
+            read += step.max(loaded.iter().map(|one| one.records.len()).sum());
+            step = STEP.min(2 * step);
+            let histories = loaded.into_iter().filter_map(|one| one.into_history(&trust, &peers));
+            let wanted = histories.filter(|history| query.is_met_by(history, &trust) && keep(history));
+            let placed = wanted.filter_map(|history| Some((query.place_of(&history, marked.as_ref())?, history)));
             waiting.extend(placed.filter(|(place, _)| after.is_none_or(|after| query.order(after, *place).is_lt())));
             waiting.sort_by(|(a, _), (b, _)| query.order(*a, *b));
             let due = waiting.partition_point(|(place, _)| query.order(*place, reached).is_le());
@@ -76,19 +83,28 @@ impl Instance {
             }
             page.next = Some(reached);
         }
-        Ok(page)
+        Ok(TrailPage { next: page.next.filter(|_| !rest.is_empty()), ..page })
+    }
+
+    /// Where a listing, newest first, passes over what came in a later hour than `time`.
+    pub async fn cursor_at(&self, tenant: &Tenant, time: Timestamp) -> Result<Cursor, Error> {
+        let _reading = self.shared().maintenance.read().await;
+        Ok(Cursor(Place::Record(self.shared().home(tenant).span(None, Some(time)).await?.end)))
     }
 }
 
 impl Query {
     /// Held trails go by id. Others go by their first record that the index lists for this query.
-    fn place_of(&self, history: &History) -> Option<Cursor> {
+    fn place_of(&self, history: &History, marked: Option<&RoaringTreemap>) -> Option<Cursor> {
         if self.only_held {
             return Some(Cursor(Place::Trail(history.view.id.root)));
         }
-        let first = history.records.iter().find(|(_, record)| match self.terms.first() {
-            Some((field, value)) => record.delivery().is_some_and(|delivery| field.matches(delivery.hop(), value)),
-            None => self.is_in_time(record.observed),
+        let first = history.records.iter().find(|(index, record)| match (marked, self.terms.first()) {
+            (Some(marked), _) => marked.contains(*index),
+            (None, Some((field, value))) => {
+                record.delivery().is_some_and(|delivery| field.matches(delivery.hop(), value))
+            }
+            (None, None) => self.is_in_time(record.observed),
         });
         first.map(|(index, _)| Cursor(Place::Record(*index)))
     }
@@ -106,49 +122,59 @@ impl Query {
 /// What a listing has yet to look at.
 enum Rest {
     Records(RoaringTreemap),
-    Held(std::vec::IntoIter<TrailId>),
+    Held(VecDeque<TrailId>),
 }
 
 impl Rest {
-    async fn of(book: &Book, query: &Query, after: Option<Cursor>) -> Result<Self, Error> {
-        let foreign = || Error::Request("the cursor is from another listing; start again without it".to_owned());
+    async fn of(book: &Book, query: &Query, trust: &Trust) -> Result<Self, Error> {
         if query.only_held {
-            let (mut ids, after) = match after {
-                None => (BTreeSet::new(), None),
-                Some(Cursor(Place::Trail(root))) => (BTreeSet::new(), Some(root)),
-                Some(_) => return Err(foreign()),
-            };
-            book.each_held(|held| ids.extend((Some(held.trail.root) > after).then_some(held.trail))).await?;
-            let mut ids = Vec::from_iter(ids);
-            ids.sort_by_key(|id| id.root);
-            return Ok(Self::Held(ids.into_iter()));
+            let mut ids = Vec::new();
+            book.each_held(|held| ids.push(held.trail)).await?;
+            ids.sort_by(|a, b| (a.root, &a.tenant).cmp(&(b.root, &b.tenant)));
+            ids.dedup();
+            return Ok(Self::Held(ids.into()));
         }
         let mut records = RoaringTreemap::new();
-        match query.terms.first() {
-            Some((field, value)) => records.extend(book.log.search(field.term(value)).await?),
-            None => _ = records.insert_range(book.span(query.since, query.until).await?),
-        }
-        match after {
-            None => {}
-            Some(Cursor(Place::Record(index))) if query.newest_first => _ = records.remove_range(index..),
-            Some(Cursor(Place::Record(index))) => _ = records.remove_range(..=index),
-            Some(_) => return Err(foreign()),
+        match (query.concern, query.terms.first()) {
+            (Some(concern), _) => records = concern.candidates(book, trust).await?,
+            (None, Some((field, value))) => records.extend(book.log.search(field.term(value)).await?),
+            (None, None) => _ = records.insert_range(book.span(query.since, query.until).await?),
         }
         Ok(Self::Records(records))
     }
 
+    fn skip_to(&mut self, query: &Query, after: Option<Cursor>) -> Result<(), Error> {
+        match (self, after.map(|Cursor(place)| place)) {
+            (_, None) => {}
+            (Self::Held(ids), Some(Place::Trail(root))) => ids.retain(|id| id.root > root),
+            (Self::Records(records), Some(Place::Record(index))) if query.newest_first => {
+                _ = records.remove_range(index..)
+            }
+            (Self::Records(records), Some(Place::Record(index))) => _ = records.remove_range(..=index),
+            _ => return Err(Error::Request("the cursor is from another listing; start again without it".to_owned())),
+        }
+        Ok(())
+    }
+
+    fn is_empty(&self) -> bool {
+        match self {
+            Self::Held(ids) => ids.is_empty(),
+            Self::Records(records) => records.is_empty(),
+        }
+    }
+
     /// The next trails to look at, and the place up to which they cover the listing.
-    async fn take(&mut self, book: &Book, query: &Query) -> Result<Option<(Vec<TrailId>, Cursor)>, Error> {
+    async fn take(&mut self, book: &Book, query: &Query, step: usize) -> Result<Option<(Vec<TrailId>, Cursor)>, Error> {
         match self {
             Self::Held(ids) => {
-                let ids: Vec<_> = ids.take(STEP / 4).collect();
+                let ids: Vec<_> = ids.drain(..step.min(STEP / 4).min(ids.len())).collect();
                 Ok(ids.last().map(|id| Cursor(Place::Trail(id.root))).map(|reached| (ids, reached)))
             }
             Self::Records(records) => {
                 let mut indexes: Vec<_> = if query.newest_first {
-                    records.iter().rev().take(STEP).collect()
+                    records.iter().rev().take(step).collect()
                 } else {
-                    records.iter().take(STEP).collect()
+                    records.iter().take(step).collect()
                 };
                 let Some(&reached) = indexes.last() else { return Ok(None) };
                 indexes.sort_unstable();

@@ -86,7 +86,16 @@ impl Writer {
             hot.durable_at = self.tails[tail.0].size + changes.steps.len() as u64;
         }
         self.record_steps(tail, id, submitter, &mut changes.steps, remark);
+        changes.redecided.iter().for_each(|outcome| self.note_fork(outcome));
         (result, changes.redecided)
+    }
+
+    /// Tells the index if the trail that was just changed now has a branch that is opened twice.
+    pub(super) fn note_fork(&self, outcome: &Outcome) {
+        if outcome.forks && outcome.decision.reason.is_none() {
+            let tail = &self.tails[self.home(&outcome.trail.tenant).0];
+            tail.book.forks.lock().push(tail.size - 1);
+        }
     }
 
     /// Drops a trail whose records no longer add up to its cached state. The caller drains before it is used again.

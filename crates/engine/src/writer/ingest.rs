@@ -114,6 +114,7 @@ impl Writer {
         self.record_author(self.home(&id.tenant), hop.author());
         let (outcome, redecided) =
             self.change(&id, (submitter, ""), |trail, trust, changes| trail.admit(checked, first_seen, trust, changes));
+        self.note_fork(&outcome);
         Receipt::Decided { outcome, redecided }
     }
 

@@ -3,7 +3,7 @@
 mod admin;
 mod deliveries;
 mod evidence;
-mod extract;
+pub(crate) mod extract;
 mod follow;
 mod peering;
 mod status;
@@ -23,10 +23,12 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, delete, get, post, put};
 use http_body_util::BodyExt;
 
+pub(crate) use self::evidence::send_bundle;
 use crate::app::App;
 use crate::auth::Access::{self, Anyone, Instance, Open, Tenant};
 use crate::auth::Role::{Admin, Peer, Read, Submit};
-use crate::auth::bearer;
+use crate::auth::{Caller, bearer};
+use crate::pages;
 use crate::problem::Problem;
 
 pub(crate) type Answer<T = Response> = Result<T, Problem>;
@@ -73,6 +75,8 @@ pub(crate) fn router(app: &Arc<App>) -> Router {
     let no_route = || async { Problem::new(StatusCode::NOT_FOUND, "there is no such route; /openapi.json lists them") };
     let no_method = || async { Problem::new(StatusCode::METHOD_NOT_ALLOWED, "the route doesn't take this method") };
     let router = table().into_iter().fold(Router::new(), add);
+    let for_browsers = middleware::from_fn_with_state(app.clone(), pages::for_browsers);
+    let router = router.merge(pages::table().into_iter().fold(Router::new(), add).route_layer(for_browsers));
     router
         .fallback(no_route.layer(guarded("other", Anyone)))
         .method_not_allowed_fallback(no_method)
@@ -97,7 +101,10 @@ async fn admit(app: &App, access: Access, mut request: Request, next: Next) -> A
     if matches!(access, Open) {
         return Ok(next.run(request).await);
     }
-    let caller = app.authenticate(bearer(request.headers())?).await?;
+    let caller = match request.extensions_mut().remove::<Arc<Caller>>() {
+        Some(signed_in) => signed_in,
+        None => app.authenticate(bearer(request.headers())?).await?,
+    };
     caller.may(access)?;
     let turn = app.turns.take(&caller.name)?;
     request.extensions_mut().insert(caller);

@@ -61,9 +61,31 @@ POST   /v1/tokens                                      401 401 | 403 403 403 403
 DELETE /v1/tokens/{id}                                 401 401 | 403 403 403 403 | 403 403 403 403 | 403 403 403 204
 ";
 
+/// The pages, in the same columns.
+const PAGES: &str = "
+                                                       none    | in acme         | in other        | in all
+                                                       -   bad | sub rd  pr  adm | sub rd  pr  adm | sub rd  pr  adm
+GET    /ui/style.css                                   200 200 | 200 200 200 200 | 200 200 200 200 | 200 200 200 200
+GET    /ui/icon.svg                                    200 200 | 200 200 200 200 | 200 200 200 200 | 200 200 200 200
+GET    /ui/sign-in                                     200 200 | 200 200 200 200 | 200 200 200 200 | 200 200 200 200
+POST   /ui/sign-in                                     401 401 | 401 401 401 401 | 401 401 401 401 | 401 401 401 401
+POST   /ui/sign-out                                    200 200 | 200 200 200 200 | 200 200 200 200 | 200 200 200 200
+GET    /                                               401 401 | 403 200 403 200 | 403 200 403 200 | 403 200 403 200
+GET    /ui                                             401 401 | 403 200 403 200 | 403 200 403 200 | 403 200 403 200
+GET    /ui?tenant={tenant}                             401 401 | 403 200 403 200 | 403 404 403 404 | 403 200 403 200
+GET    /ui/search?q={trail}                            401 401 | 403 200 403 200 | 403 200 403 200 | 403 200 403 200
+GET    /ui/search?tenant={tenant}                      401 401 | 403 200 403 200 | 403 404 403 404 | 403 200 403 200
+GET    /ui/quarantine                                  401 401 | 403 200 403 200 | 403 200 403 200 | 403 200 403 200
+GET    /ui/quarantine?tenant={tenant}                  401 401 | 403 200 403 200 | 403 404 403 404 | 403 200 403 200
+GET    /ui/tenants/{tenant}/task?id={task_id}          401 401 | 403 200 403 200 | 403 404 403 404 | 403 200 403 200
+GET    /ui/tenants/{tenant}/trails/{trail}             401 401 | 403 200 403 200 | 403 404 403 404 | 403 200 403 200
+GET    /ui/tenants/{tenant}/trails/{trail}/bundle      401 401 | 403 200 403 200 | 403 404 403 404 | 403 200 403 200
+POST   /ui/tenants/{tenant}/trails/{trail}/discard     401 401 | 403 403 403 200 | 403 403 403 404 | 403 403 403 200
+";
+
 /// Each row's route, such as `GET /healthz`, and its statuses.
-fn rows() -> impl Iterator<Item = (String, Vec<u16>)> {
-    TABLE.lines().skip(3).map(|row| {
+fn rows(table: &str) -> impl Iterator<Item = (String, Vec<u16>)> {
+    table.lines().skip(3).map(|row| {
         let cells = Vec::from_iter(row.split_whitespace().filter(|cell| *cell != "|"));
         (cells[..2].join(" "), cells[2..].iter().map(|status| status.parse().unwrap()).collect())
     })
@@ -83,6 +105,7 @@ async fn request(rig: &Rig, route: &str, nonce: &str) -> (String, String) {
         "POST /v1/tokens" => r#"{"name": "spare", "roles": ["read"], "tenants": ["acme"]}"#.to_owned(),
         "POST /v1/peering/pages" => r#"{"tenant": "acme", "cursor": {"next": 0}, "known_size": 0}"#.to_owned(),
         "POST /v1/peering/add-checkpoint" => format!("old 0\n\n{}", rig.instance.checkpoint(Some(&acme())).unwrap()),
+        _ if route.starts_with("POST /ui") => "number=1&reason=a+test&token=wrong".to_owned(),
         _ if route.ends_with("/discard") => r#"{"number": 1, "reason": "a test"}"#.to_owned(),
         _ if route.ends_with("/consistency") => rig.instance.checkpoint(Some(&acme())).unwrap(),
         _ => String::new(),
@@ -103,14 +126,21 @@ async fn every_route_answers_every_caller_as_the_table_says() {
     let absent = rig.get(&format!("/v1/tenants/acme/trails/{}", "0".repeat(64))).await;
     assert_eq!(absent.status, 404);
 
-    for (row, (route, expected)) in rows().enumerate() {
+    for (row, (route, expected)) in rows(TABLE).chain(rows(PAGES)).enumerate() {
         let mut found = Vec::new();
         for (column, token) in tokens.iter().enumerate() {
             let (line, body) = request(&rig, &route, &format!("{row}-{column}")).await;
             let reply = rig.call(token.as_deref(), &line, body).await;
-            assert!(reply.status < 400 || reply.headers["content-type"] == "application/problem+json", "{reply:?}");
-            assert!(reply.status != 404 || reply.body == absent.body, "{route}: {reply:?}");
-            assert!(reply.status != 401 || reply.headers["www-authenticate"] == "Bearer");
+            if let Some(policy) = reply.headers.get("content-security-policy") {
+                assert!(policy.to_str().unwrap().starts_with("default-src 'none';"));
+                assert!(reply.status < 400 || reply.body.starts_with("<!doctype html>"), "{reply:?}");
+                assert!(reply.status != 404 || reply.body.contains(absent.json()["detail"].as_str().unwrap()));
+            } else {
+                assert!(!route.contains(" /ui"), "{route} has no content security policy");
+                assert!(reply.status < 400 || reply.headers["content-type"] == "application/problem+json", "{reply:?}");
+                assert!(reply.status != 404 || reply.body == absent.body, "{route}: {reply:?}");
+                assert!(reply.status != 401 || reply.headers["www-authenticate"] == "Bearer");
+            }
             // A receipt repeats the tenant that the caller's own line named.
             if column.checked_sub(2).is_some_and(|at| CALLERS[at].1 == "other") && route != "POST /v1/deliveries" {
                 assert!(!reply.body.contains("acme"), "{route}: {reply:?}");
@@ -129,7 +159,7 @@ async fn the_table_and_the_description_have_the_same_routes() {
     for (path, methods) in description["paths"].as_object().unwrap() {
         described.extend(methods.as_object().unwrap().keys().map(|method| format!("{} {path}", method.to_uppercase())));
     }
-    assert_eq!(described, rows().map(|(route, _)| route).collect());
+    assert_eq!(described, rows(TABLE).map(|(route, _)| route).collect());
     let routed =
         include_str!("../../src/routes/mod.rs").split("(\"/").skip(1).filter_map(|rest| rest.split('"').next());
     for path in routed.filter(|path| path.starts_with("v1")) {

@@ -6,5 +6,6 @@ mod alerts;
 mod deliveries;
 mod identity;
 mod limits;
+mod pages;
 mod reading;
 mod rig;

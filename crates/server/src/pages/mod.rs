@@ -1,0 +1,107 @@
+//! The pages for people: rendered here, with no script, and with nothing loaded from elsewhere.
+
+mod findings;
+mod frame;
+mod listing;
+mod overview;
+mod peers;
+mod quarantine;
+mod search;
+mod session;
+mod task;
+mod trail;
+
+use std::sync::{Arc, LazyLock};
+
+use axum::extract::Request;
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Redirect, Response};
+use axum::routing::{MethodRouter, get, post};
+use hopseal_core::Hash;
+
+pub(crate) use self::findings::Reviews;
+pub(crate) use self::session::Sessions;
+use crate::app::App;
+use crate::auth::Access::{self, Open, Tenant};
+use crate::auth::Role::{Admin, Read};
+use crate::problem::Problem;
+use crate::routes::extract::Shared;
+
+const HOME: &str = "/ui";
+const HEADERS: [(&str, &str); 5] = [
+    (
+        "content-security-policy",
+        "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
+    ),
+    ("cross-origin-opener-policy", "same-origin"),
+    ("cross-origin-resource-policy", "same-origin"),
+    ("referrer-policy", "same-origin"),
+    ("x-frame-options", "DENY"),
+];
+
+/// The style sheet, and a digest of it that goes into its address so that it can be kept for good.
+static STYLE: LazyLock<(String, String)> = LazyLock::new(|| {
+    let text = [hopseal_report::STYLE, include_str!("../../templates/pages.css")].concat();
+    let digest = Hash::of(&[text.as_bytes()]).short();
+    (text, digest)
+});
+
+pub(crate) fn table() -> Vec<(&'static str, Access, MethodRouter<Arc<App>>)> {
+    vec![
+        ("/", Open, get(async || Redirect::to(HOME))),
+        ("/ui/style.css", Open, get(async || asset("text/css; charset=utf-8", &STYLE.0))),
+        ("/ui/icon.svg", Open, get(async || asset("image/svg+xml", include_str!("../../templates/icon.svg")))),
+        ("/ui/sign-in", Open, get(session::form).post(session::sign_in)),
+        ("/ui/sign-out", Open, post(session::sign_out)),
+        (HOME, Tenant(Read), get(overview::page)),
+        ("/ui/search", Tenant(Read), get(search::page)),
+        ("/ui/quarantine", Tenant(Read), get(quarantine::page)),
+        ("/ui/tenants/{tenant}/task", Tenant(Read), get(task::page)),
+        ("/ui/tenants/{tenant}/trails/{trail}", Tenant(Read), get(trail::page)),
+        ("/ui/tenants/{tenant}/trails/{trail}/bundle", Tenant(Read), get(trail::bundle)),
+        ("/ui/tenants/{tenant}/trails/{trail}/discard", Tenant(Admin), post(quarantine::discard)),
+    ]
+}
+
+/// Goes around the guard of each page. Only here does a cookie stand for a token, so the API never acts on one.
+pub(crate) async fn for_browsers(app: Shared, mut request: Request, next: Next) -> Response {
+    let is_safe = matches!(*request.method(), Method::GET | Method::HEAD);
+    let address = request.uri().path_and_query().filter(|_| is_safe).map_or(HOME, |path| path.as_str()).to_owned();
+    let viewer = app.sessions.viewer(&app, request.headers());
+    if let Some(viewer) = &viewer {
+        request.extensions_mut().insert(viewer.caller.clone());
+        request.extensions_mut().insert(viewer.clone());
+    }
+    let mut response = if is_safe || is_same_origin(request.headers()) {
+        next.run(request).await
+    } else {
+        Problem::new(StatusCode::FORBIDDEN, "the form came from another site, so nothing was done").into_response()
+    };
+    if let Some(problem) = response.extensions_mut().remove::<Problem>() {
+        let page = match problem.status {
+            StatusCode::UNAUTHORIZED => session::ask(&address, None),
+            _ => frame::problem_page(viewer.as_ref(), &problem),
+        };
+        response.headers_mut().remove(header::CONTENT_LENGTH);
+        response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("text/html; charset=utf-8"));
+        *response.body_mut() = page.0.into();
+    }
+    let fixed = HEADERS.map(|(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value)));
+    response.headers_mut().extend(fixed);
+    response
+}
+
+/// Browsers send `Sec-Fetch-Site` over HTTPS and to this machine, and `Origin` everywhere. Other clients send neither.
+fn is_same_origin(headers: &HeaderMap) -> bool {
+    let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+    match (text("sec-fetch-site"), text("origin")) {
+        (Some(site), _) => matches!(site, "same-origin" | "none"),
+        (None, Some(origin)) => origin.split_once("://").is_some_and(|(_, host)| Some(host) == text("host")),
+        (None, None) => true,
+    }
+}
+
+fn asset(kind: &'static str, text: &'static str) -> Response {
+    ([(header::CONTENT_TYPE, kind), (header::CACHE_CONTROL, "max-age=31536000, immutable")], text).into_response()
+}

@@ -1,0 +1,176 @@
+//! Signing in. A token is traded for a random cookie, so the browser never keeps the token itself.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use askama::Template;
+use axum::body::Body;
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{Html, IntoResponse, Redirect};
+use cookie::{Cookie, SameSite};
+use foldhash::HashMap;
+use hopseal_core::{Hash, Tenant, Timestamp};
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::HOME;
+use super::frame::Frame;
+use crate::app::App;
+use crate::auth::{Access, Caller, Role};
+use crate::problem::Problem;
+use crate::routes::Answer;
+use crate::routes::extract::{self, Shared};
+
+const LIFETIME: Duration = Duration::from_secs(12 * 3600);
+/// Past this many sessions of one caller, its oldest ends.
+const PER_CALLER: usize = 256;
+const FORM_BYTES: usize = 64 << 10;
+const PLAIN_COOKIE: &str = "hopseal";
+/// With this prefix, no other host of the domain can set it.
+const SECURE_COOKIE: &str = "__Host-hopseal";
+
+/// By the hash of their cookie.
+#[derive(Default)]
+pub(crate) struct Sessions(Mutex<HashMap<Hash, (Viewer, Timestamp)>>);
+
+/// Who looks at a page.
+#[derive(Clone)]
+pub(super) struct Viewer {
+    pub(super) caller: Arc<Caller>,
+    /// What its forms must send back; `None` if it came with a token instead of a cookie.
+    pub(super) form_key: Option<String>,
+}
+
+#[derive(Template)]
+#[template(path = "sign_in.html")]
+struct SignIn<'a> {
+    frame: Frame,
+    next: &'a str,
+    refusal: Option<&'a str>,
+}
+
+#[derive(Deserialize)]
+struct Credentials {
+    token: String,
+    #[serde(default)]
+    next: String,
+}
+
+impl Sessions {
+    pub(super) fn viewer(&self, app: &App, headers: &HeaderMap) -> Option<Viewer> {
+        let (viewer, ends) = self.0.lock().get(&cookie_in(app, headers)?).cloned()?;
+        (app.instance.now() < ends && viewer.caller.is_current(app).is_ok()).then_some(viewer)
+    }
+
+    fn start(&self, caller: Arc<Caller>, now: Timestamp) -> String {
+        let [id, form_key] = [(); 2].map(|()| Hash(rand::random()).to_string());
+        let mut sessions = self.0.lock();
+        sessions.retain(|_, (_, ends)| now < *ends);
+        let own = || sessions.iter().filter(|(_, (viewer, _))| viewer.caller.name == caller.name);
+        if let Some((&oldest, _)) = own().min_by_key(|(_, (_, ends))| *ends).filter(|_| own().count() >= PER_CALLER) {
+            sessions.remove(&oldest);
+        }
+        sessions.insert(Hash::of(&[id.as_bytes()]), (Viewer { caller, form_key: Some(form_key) }, now.after(LIFETIME)));
+        id
+    }
+
+    fn end(&self, app: &App, headers: &HeaderMap) {
+        cookie_in(app, headers).map(|id| self.0.lock().remove(&id));
+    }
+}
+
+fn cookie_in(app: &App, headers: &HeaderMap) -> Option<Hash> {
+    let lines = || headers.get_all(header::COOKIE).iter().map(|line| String::from_utf8_lossy(line.as_bytes()));
+    let named = |name| lines().flat_map(Cookie::split_parse).flatten().find(|cookie| cookie.name() == name);
+    let cookie = named(SECURE_COOKIE).or_else(|| named(PLAIN_COOKIE).filter(|_| app.settings.tls.is_none()))?;
+    Some(Hash::of(&[cookie.value().as_bytes()]))
+}
+
+/// Behind a proxy that ends TLS, only the form's origin tells that the browser is on HTTPS.
+fn cookie_for(app: &App, headers: &HeaderMap, value: String) -> Cookie<'static> {
+    let is_secure = app.settings.tls.is_some()
+        || headers.get(header::ORIGIN).is_some_and(|origin| origin.as_bytes().starts_with(b"https:"));
+    let cookie = Cookie::build((if is_secure { SECURE_COOKIE } else { PLAIN_COOKIE }, value));
+    // Lax, so that a link from a chat or an alert opens. No GET changes anything.
+    cookie.path("/").http_only(true).secure(is_secure).same_site(SameSite::Lax).build()
+}
+
+impl Viewer {
+    /// The tenants with a log that it may see; or the one that it asks for.
+    pub(super) fn tenants(&self, app: &App, asked: &str) -> Answer<Vec<Tenant>> {
+        if asked.is_empty() {
+            return Ok(app.instance.tenants().into_iter().filter(|tenant| self.caller.sees(tenant)).collect());
+        }
+        let tenant = asked.parse().ok().filter(|tenant| self.caller.sees(tenant));
+        Ok(vec![tenant.ok_or_else(Problem::not_found)?])
+    }
+
+    pub(super) fn is_admin(&self) -> bool {
+        self.caller.grant.has(Role::Admin)
+    }
+
+    /// A form that one of this viewer's own pages sent.
+    pub(super) async fn form<T: DeserializeOwned>(&self, app: &App, body: Body) -> Answer<T> {
+        #[derive(Deserialize)]
+        struct Keyed {
+            #[serde(default)]
+            form_key: String,
+        }
+        let body = extract::bytes(app, body, FORM_BYTES).await?;
+        let digest = |key: &str| Hash::of(&[key.as_bytes()]);
+        let sent = digest(&fields::<Keyed>(&body)?.form_key);
+        if self.form_key.as_deref().is_some_and(|key| digest(key) != sent) {
+            return Err(Problem::new(StatusCode::FORBIDDEN, "the form isn't from this session; reload its page"));
+        }
+        fields(&body)
+    }
+}
+
+fn fields<T: DeserializeOwned>(body: &[u8]) -> Answer<T> {
+    serde_urlencoded::from_bytes(body).map_err(|error| Problem::bad_request(format!("the form is wrong: {error}")))
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for Viewer {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Answer<Self> {
+        let with_token = || Some(Self { caller: parts.extensions.get::<Arc<Caller>>()?.clone(), form_key: None });
+        parts.extensions.get().cloned().or_else(with_token).ok_or_else(|| Problem::unauthorized("sign in first"))
+    }
+}
+
+pub(super) fn ask(next: &str, refusal: Option<&str>) -> Html<String> {
+    Html(SignIn { frame: Frame::new("Sign in", None), next, refusal }.to_string())
+}
+
+pub(super) async fn form() -> Html<String> {
+    ask(HOME, None)
+}
+
+pub(super) async fn sign_in(app: Shared, headers: HeaderMap, body: Body) -> Answer {
+    let Credentials { token, next } = fields(&extract::bytes(&app, body, FORM_BYTES).await?)?;
+    // Only to a page of ours.
+    let is_ours = next.strip_prefix(HOME).is_some_and(|rest| rest.starts_with(['/', '?']));
+    let next = if is_ours && next.bytes().all(|byte| byte.is_ascii_graphic()) { &next } else { HOME };
+    let caller = app.authenticate(token.trim()).await;
+    let caller = match caller.and_then(|caller| caller.may(Access::Tenant(Role::Read)).map(|()| caller)) {
+        Ok(caller) => caller,
+        Err(problem) => return Ok((problem.status, ask(next, Some(&problem.detail))).into_response()),
+    };
+    app.sessions.end(&app, &headers);
+    let cookie = cookie_for(&app, &headers, app.sessions.start(caller, app.instance.now()));
+    Ok(([(header::SET_COOKIE, cookie.to_string())], Redirect::to(next)).into_response())
+}
+
+pub(super) async fn sign_out(app: Shared, headers: HeaderMap, body: Body) -> Answer {
+    if let Some(viewer) = app.sessions.viewer(&app, &headers) {
+        viewer.form::<serde::de::IgnoredAny>(&app, body).await?;
+    }
+    app.sessions.end(&app, &headers);
+    let mut cookie = cookie_for(&app, &headers, String::new());
+    cookie.make_removal();
+    Ok(([(header::SET_COOKIE, cookie.to_string())], Redirect::to("/ui/sign-in")).into_response())
+}
