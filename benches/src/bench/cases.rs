@@ -35,6 +35,8 @@ pub(crate) enum Case {
     Soak,
     /// Ten times the load: all of ingest and read, and reopening after a kill. It needs about 7 GB of disk
     Large,
+    /// The wait for each of the server's pages, on ten times the load
+    Pages,
 }
 
 pub(crate) struct Bench<'a> {
@@ -86,8 +88,13 @@ impl Bench<'_> {
         if wants(Case::Soak) {
             self.options.backend.first().map(|backend| self.soak(*backend)).transpose()?;
         }
-        if wants(Case::Large) {
+        if wants(Case::Large) || wants(Case::Pages) {
             self.write_diamonds("large.jsonl", self.options.seed, trails * 10, 0.0)?;
+        }
+        if wants(Case::Pages) {
+            self.options.backend.iter().try_for_each(|backend| self.pages(*backend))?;
+        }
+        if wants(Case::Large) {
             self.options.backend.iter().try_for_each(|backend| self.large(*backend, runs))?;
         }
         Ok(())

@@ -48,7 +48,7 @@ pub(crate) enum Traffic {
 }
 
 /// It is killed when dropped.
-struct Server(Child);
+pub(crate) struct Server(Child);
 
 impl Drop for Server {
     fn drop(&mut self) {
@@ -94,15 +94,22 @@ impl Bench<'_> {
     /// Sends traffic to a new server on loopback. The token names its tenants, so that each hop's is checked.
     fn served<const N: usize>(&self, backend: Backend, traffic: Traffic) -> Result<[f64; N]> {
         let folder = format!("--data {} --backend {backend}", self.fresh("scratch")?);
+        let (_server, target) = self.serve(&folder, "submit")?;
+        Job::Http(target, traffic).run(self.folder)
+    }
+
+    /// Starts a server on the folder that these options name, with a token for this role.
+    pub(crate) fn serve(&self, folder: &str, role: &str) -> Result<(Server, Target)> {
         let load = Load::new(self.options.seed)?;
         let tenants = String::from_iter(load.tenants().iter().map(|tenant| format!(" --tenant {tenant}")));
-        let token = self.hopseal(0, &format!("token create {folder} --role submit{tenants}"))?.last_line;
+        let token = self.hopseal(0, &format!("token create {folder} --role {role}{tenants}"))?.last_line;
         let mut serve =
             process::hopseal(self.folder, &format!("serve {folder} --trust trust.json --listen 127.0.0.1:0"))?;
         let mut server = Server(serve.stdout(Stdio::piped()).spawn()?);
         let announced = BufReader::new(server.0.stdout.take().context("no pipe")?).lines().next();
         let address = announced.context("the server didn't start")??.replace("listening on http://", "");
-        Job::Http(Target { address, token, pid: server.0.id() }, traffic).run(self.folder)
+        let pid = server.0.id();
+        Ok((server, Target { address, token, pid }))
     }
 }
 
@@ -151,7 +158,7 @@ async fn soak(target: Target, load: Arc<Load>, time: Duration) -> Result<Vec<f64
 }
 
 impl Target {
-    async fn connect(&self) -> Result<Connection> {
+    pub(crate) async fn connect(&self) -> Result<Connection> {
         let stream = TcpStream::connect(&self.address).await?;
         stream.set_nodelay(true)?;
         let (sender, connection) = handshake(TokioIo::new(stream)).await?;
@@ -166,7 +173,7 @@ impl Target {
     }
 }
 
-struct Connection {
+pub(crate) struct Connection {
     sender: SendRequest<Full<Bytes>>,
     bearer: HeaderValue,
 }
@@ -174,15 +181,25 @@ struct Connection {
 impl Connection {
     /// Requires that all `hops` are plainly accepted, and gives the wait in seconds.
     async fn post(&mut self, body: Bytes, hops: usize) -> Result<f64> {
-        let started = Instant::now();
-        let request =
-            hyper::Request::post("/v1/deliveries").header(HOST, "localhost").header(AUTHORIZATION, &self.bearer);
-        self.sender.ready().await?;
-        let answer = self.sender.send_request(request.body(body.into())?).await?.collect().await?;
-        let (waited, answer) = (started.elapsed().as_secs_f64(), answer.to_bytes());
+        let (waited, answer) = self.send(hyper::Request::post("/v1/deliveries"), body).await?;
         let accepted = count(&answer, br#""verdict":"accept","reason":null"#);
         ensure!(accepted == hops, "{accepted} of {hops} hops were accepted: {:.300}", String::from_utf8_lossy(&answer));
         Ok(waited)
+    }
+
+    /// Requires that the answer has `text`, and gives the wait in seconds.
+    pub(crate) async fn get(&mut self, path: &str, text: &str) -> Result<f64> {
+        let (waited, answer) = self.send(hyper::Request::get(path), Bytes::new()).await?;
+        ensure!(count(&answer, text.as_bytes()) > 0, "{path} lacks {text:?}: {}", String::from_utf8_lossy(&answer));
+        Ok(waited)
+    }
+
+    async fn send(&mut self, request: hyper::http::request::Builder, body: Bytes) -> Result<(f64, Bytes)> {
+        let (started, request) =
+            (Instant::now(), request.header(HOST, "localhost").header(AUTHORIZATION, &self.bearer));
+        self.sender.ready().await?;
+        let answer = self.sender.send_request(request.body(body.into())?).await?.collect().await?;
+        Ok((started.elapsed().as_secs_f64(), answer.to_bytes()))
     }
 
     async fn post_each(mut self, bodies: Vec<(Bytes, usize)>) -> Result<Vec<f64>> {

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
 use crate::http::{Target, Traffic};
-use crate::process;
+use crate::{pages, process};
 
 /// How many submitters stream in [`Job::Streams`].
 const STREAMS: u64 = 8;
@@ -39,6 +39,10 @@ pub(crate) enum Job {
     Streams { data: String, backend: String, seed: u64, trails: u64, has_forger: bool },
     /// Sends traffic to a server.
     Http(Target, Traffic),
+    /// Writes replays, incomplete trails and a long one to `trouble.jsonl`.
+    Trouble { seed: u64, trails: u64 },
+    /// Visits a server's pages.
+    Pages { target: Target, seed: u64, trails: u64 },
     /// Gives the milliseconds until the instance is ready for deliveries.
     Reopen { data: String },
 }
@@ -69,6 +73,8 @@ pub(crate) async fn serve(job: &str) -> Result<()> {
             vec![streams(create(&data, &backend).await?, shares(seed, trails, STREAMS, forged_every)?).await?]
         }
         Job::Http(target, traffic) => traffic.send(target).await?,
+        Job::Trouble { seed, trails } => pages::write_trouble(&Load::new(seed)?, trails).map(|()| vec![])?,
+        Job::Pages { target, seed, trails } => pages::visit(target, &Load::new(seed)?, trails).await?,
         Job::Reopen { data } => {
             let started = Instant::now();
             let _ready = Instance::open(DataFolder::open(data)?, Config::default()).await?;

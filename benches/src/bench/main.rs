@@ -7,6 +7,7 @@ mod cases;
 mod chart;
 mod http;
 mod job;
+mod pages;
 mod process;
 mod reading;
 mod report;
