@@ -29,6 +29,7 @@ pub struct Query {
     concern: Option<Concern>,
     effort: Option<usize>,
     newest_first: bool,
+    by_latest: bool,
     limit: Option<usize>,
 }
 
@@ -73,6 +74,14 @@ impl Query {
     pub fn newest_first(mut self) -> Self {
         self.newest_first = true;
         self
+    }
+
+    /// As [`Query::newest_first`], but [`Instance::list`] goes by each trail's latest record and not its first. That
+    /// reads far less of a busy log. A trail that grows meanwhile moves to the front, so later pages miss it.
+    /// With an end to the time, what is sought must be in a record from before the end of that hour.
+    pub fn latest_first(mut self) -> Self {
+        self.by_latest = true;
+        self.newest_first()
     }
 
     /// No more than this many from each log.

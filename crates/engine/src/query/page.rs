@@ -5,7 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use foldhash::HashSet;
-use hopseal_core::{Hash, Tenant, Timestamp, TrailId, Trust};
+use hopseal_core::{Hash, Tenant, TrailId, Trust};
 use roaring::RoaringTreemap;
 
 use super::Query;
@@ -53,21 +53,31 @@ impl Instance {
         let peers = self.peers().await?;
         let (book, trust) = (self.shared().home(tenant), self.trust());
         let mut rest = Rest::of(&book, query, &trust).await?;
-        let marked =
-            if let (Some(_), Rest::Records(records)) = (query.concern, &rest) { Some(records.clone()) } else { None };
+        let marked = match &rest {
+            Rest::Records(records) if query.by_latest || query.concern.is_some() => Some(records.clone()),
+            _ => None,
+        };
         rest.skip_to(query, after)?;
-        let (mut step, mut read) = (limit.saturating_add(1).min(STEP), 0);
+        let (mut step, mut left) = (limit.saturating_add(1).min(STEP), query.effort.unwrap_or(EFFORT).max(1));
         let (mut page, mut seen) = (TrailPage::default(), HashSet::default());
         // A trail that is loaded at a later record than its place waits for its turn.
         let mut waiting = Vec::new();
-        while read < query.effort.unwrap_or(EFFORT).max(1) {
+        while left > 0 {
             let Some((mut ids, reached)) = rest.take(&book, query, step).await? else {
                 return Ok(TrailPage { next: None, ..page });
             };
             ids.retain(|id| id.tenant == *tenant && seen.insert(id.clone()));
+            if let (true, Some(marked), Some(Cursor(Place::Record(end)))) = (query.by_latest, &marked, after) {
+                // The index alone tells which were on an earlier page.
+                let lists = book.log.lists(&Vec::from_iter(ids.iter().map(|id| book.keys().trail(id)))).await?;
+                let mut is_new = lists.iter().map(|list| list.iter().all(|at| *at < end || !marked.contains(*at)));
+                ids.retain(|_| is_new.next() == Some(true));
+            }
             let loaded = book.load(&ids, u64::MAX).await?;
-            read += step.max(loaded.iter().map(|one| one.records.len()).sum());
-            step = STEP.min(2 * step);
+            let cost = step.max(loaded.iter().map(|one| one.records.len()).sum());
+            left = left.saturating_sub(cost);
+            // No larger than what is left would pay for, at this step's rate.
+            step = (left.saturating_mul(step) / cost).clamp(1, STEP.min(2 * step));
             let histories = loaded.into_iter().filter_map(|one| one.into_history(&trust, &peers));
             let wanted = histories.filter(|history| query.is_met_by(history, &trust) && keep(history));
             let placed = wanted.filter_map(|history| Some((query.place_of(&history, marked.as_ref())?, history)));
@@ -85,12 +95,6 @@ impl Instance {
         }
         Ok(TrailPage { next: page.next.filter(|_| !rest.is_empty()), ..page })
     }
-
-    /// Where a listing, newest first, passes over what came in a later hour than `time`.
-    pub async fn cursor_at(&self, tenant: &Tenant, time: Timestamp) -> Result<Cursor, Error> {
-        let _reading = self.shared().maintenance.read().await;
-        Ok(Cursor(Place::Record(self.shared().home(tenant).span(None, Some(time)).await?.end)))
-    }
 }
 
 impl Query {
@@ -99,14 +103,15 @@ impl Query {
         if self.only_held {
             return Some(Cursor(Place::Trail(history.view.id.root)));
         }
-        let first = history.records.iter().find(|(index, record)| match (marked, self.terms.first()) {
+        let mut listed = history.records.iter().filter(|(index, record)| match (marked, self.terms.first()) {
             (Some(marked), _) => marked.contains(*index),
             (None, Some((field, value))) => {
                 record.delivery().is_some_and(|delivery| field.matches(delivery.hop(), value))
             }
             (None, None) => self.is_in_time(record.observed),
         });
-        first.map(|(index, _)| Cursor(Place::Record(*index)))
+        let place = if self.by_latest { listed.next_back() } else { listed.next() };
+        place.map(|(index, _)| Cursor(Place::Record(*index)))
     }
 
     fn order(&self, Cursor(a): Cursor, Cursor(b): Cursor) -> std::cmp::Ordering {
@@ -139,6 +144,9 @@ impl Rest {
             (Some(concern), _) => records = concern.candidates(book, trust).await?,
             (None, Some((field, value))) => records.extend(book.log.search(field.term(value)).await?),
             (None, None) => _ = records.insert_range(book.span(query.since, query.until).await?),
+        }
+        if query.by_latest && query.until.is_some() {
+            records.remove_range(book.span(None, query.until).await?.end..);
         }
         Ok(Self::Records(records))
     }

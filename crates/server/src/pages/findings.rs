@@ -98,6 +98,7 @@ async fn review_all(app: &App, tenants: Vec<Tenant>) {
         (review.is_running, review.rests_until) = (false, Some(Instant::now() + started.elapsed() * REST));
         match found {
             Ok(found) => (review.covers, review.groups) = (Some(covers), grouped(&tenant, found)),
+            Err(_) if app.stopping.is_cancelled() => return,
             Err(cause) => tracing::error!(%cause, %tenant, "a review for findings failed"),
         }
     }

@@ -31,6 +31,10 @@ impl Frame {
         Self { title: title.to_string(), viewer: viewer.cloned(), style: &super::STYLE.1 }
     }
 
+    pub(super) fn is(&self, title: &str) -> bool {
+        self.title == title
+    }
+
     pub(super) fn form_key(&self) -> &str {
         self.viewer.as_ref().and_then(|viewer| viewer.form_key.as_deref()).unwrap_or_default()
     }

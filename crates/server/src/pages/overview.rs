@@ -67,12 +67,12 @@ pub(super) async fn page(app: Shared, viewer: Viewer, Params(choice): Params<Cho
 }
 
 async fn latest(instance: &Instance, tenants: &[Tenant], trouble: Option<Trouble>) -> Answer<(Vec<Row>, bool)> {
-    let query = Query::default().newest_first().reading_about(share(EFFORT, tenants, 1));
+    let query = Query::default().latest_first().reading_about(share(EFFORT, tenants, 1));
     let query = trouble.into_iter().fold(query, |query, trouble| trouble.narrow(query));
     let (trust, mut rows, mut goes_on) = (instance.trust(), Vec::new(), false);
     for tenant in tenants {
         let keep = |history: &_| trouble.is_none_or(|trouble| !trouble.deliveries(history, &trust).is_empty());
-        let page = instance.list(tenant, &query, None, share(2 * PER_GROUP, tenants, 1).min(PER_GROUP), keep).await?;
+        let page = instance.list(tenant, &query, None, share(PER_GROUP + 3, tenants, 1).min(PER_GROUP), keep).await?;
         goes_on |= page.next.is_some();
         for history in &page.trails {
             let troubled = trouble.map(|trouble| trouble.deliveries(history, &trust)).unwrap_or_default();

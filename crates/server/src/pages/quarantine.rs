@@ -19,7 +19,7 @@ use crate::routes::extract::{InTrail, Params, Shared};
 const TRAILS_PER_PAGE: usize = 20;
 /// The rest of a trail's are on its own page.
 const PER_TRAIL: usize = 5;
-const EFFORT: usize = 4000;
+const EFFORT: usize = 1000;
 
 #[derive(Deserialize)]
 pub(super) struct Choice {

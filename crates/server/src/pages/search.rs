@@ -17,7 +17,7 @@ use crate::routes::extract::{Params, Shared};
 
 const PER_PAGE: usize = 25;
 /// How many records are read for one lookup, among all tenants.
-const EFFORT: usize = 3000;
+const EFFORT: usize = 1000;
 /// Fewer digits than this start too many ids to be meant as one.
 const LEAST_DIGITS: usize = 4;
 const STATES: [&str; 8] =
@@ -94,7 +94,7 @@ impl Results {
         searched: &[Tenant],
         filters: &Filters,
     ) -> Answer<()> {
-        let query = Query::default().newest_first().observed(filters.since, filters.until);
+        let query = Query::default().latest_first().observed(filters.since, filters.until);
         let query = query.reading_about(share(EFFORT, searched, 1));
         for (position, term) in filters.lookups(instance, tenant, &self.form.q).into_iter().enumerate() {
             if self.form.lookup.is_some_and(|lookup| lookup != position) {
@@ -105,11 +105,7 @@ impl Results {
                 (None, Some(trouble)) => trouble.narrow(query.clone()),
                 (None, None) => query.clone(),
             };
-            let after = match (&self.form.after, filters.until) {
-                (Some(after), _) => Some(after.parse()?),
-                (None, Some(until)) if term.is_some() => Some(instance.cursor_at(tenant, until).await?),
-                (None, _) => None,
-            };
+            let after = self.form.after.as_deref().map(str::parse).transpose()?;
             let keep = |history: &History| filters.admit(instance, history);
             let page = instance.list(tenant, &query, after, share(PER_PAGE, searched, 2), keep).await?;
             let sought = term.as_ref().map(|(_, value)| value.as_str());

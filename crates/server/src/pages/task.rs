@@ -21,7 +21,9 @@ const EVENTS_PER_PAGE: usize = 200;
 const TELLINGS_PER_PAGE: usize = 10;
 const LINKS: usize = 50;
 /// How many records are read in search of an agent's card.
-const EFFORT: usize = 1000;
+const EFFORT: usize = 500;
+/// A card that was stored this long after a task still counts, as one of the same capture may be.
+const CARD_GRACE: std::time::Duration = std::time::Duration::from_secs(60);
 /// Members that have a place of their own on the page, or say nothing to a reader.
 const NOT_LISTED: [&str; 10] =
     ["type", "task_id", "context_id", "agent", "from", "to", "principal", "principal_basis", "observed_at", "seq"];
@@ -92,9 +94,9 @@ pub(super) async fn page(
 /// The last check of the agent's card before the task's last event, or else the first after it.
 async fn card(instance: &Instance, tenant: &Tenant, task: &TaskHistory) -> Answer<Option<Card>> {
     let Some(last) = task.timeline.last() else { return Ok(None) };
-    let query = Query::default().with(Field::Type, "card").with(Field::Agent, &task.agent).newest_first();
-    let start = Some(instance.cursor_at(tenant, last.stored_at).await?);
-    let page = instance.list(tenant, &query.reading_about(EFFORT), start, EFFORT, |_| true).await?;
+    let query = Query::default().with(Field::Type, "card").with(Field::Agent, &task.agent).latest_first();
+    let query = query.observed(None, Some(last.stored_at.after(CARD_GRACE))).reading_about(EFFORT);
+    let page = instance.list(tenant, &query, None, EFFORT, |_| true).await?;
     let cards = page.trails.iter().flat_map(|history| cards_in(history, &task.agent));
     Ok(cards.min_by_key(|card| (card.at > last.at(), card.at.millis().abs_diff(last.at().millis()))))
 }

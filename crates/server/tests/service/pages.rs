@@ -131,6 +131,16 @@ async fn paging_reaches_every_trail() {
 }
 
 #[tokio::test]
+async fn the_latest_trails_are_shown_however_long_ago_they_began() {
+    let rig = Rig::new().await;
+    let trails = Vec::from_iter((0..600).map(|nonce| diamond(&acme(), &nonce.to_string())));
+    rig.submit((0..3).flat_map(|position| trails.iter().map(move |hops| &hops[position]))).await;
+    for page in ["/ui", "/ui/search"] {
+        assert!(trails_in(&rig.get(page).await.body).contains(&trails[599][0].hop().hash().to_string()), "{page}");
+    }
+}
+
+#[tokio::test]
 async fn a_reader_is_told_only_of_the_peers_of_its_tenants() {
     let rig = Rig::new().await;
     rig.submit(diamond(&acme(), "1")).await;
