@@ -41,7 +41,7 @@ impl Delivery {
         }
         let line = std::str::from_utf8(line.trim_ascii()).map_err(|_| HopError::malformed("the line isn't UTF-8"))?;
         let wire = match line.as_bytes().first() {
-            Some(b'{') => serde_json::from_str(line).map_err(|error| not_a_delivery(&error))?,
+            Some(b'{') => serde_json::from_str(line).map_err(|error| not_a_delivery(line, &error))?,
             Some(byte) if byte.is_ascii_alphanumeric() => Wire { branch: None, hop: line.into() },
             _ => return Err(HopError::malformed(format!("the line is neither a JSON object nor a JWS; {SHAPE}"))),
         };
@@ -63,7 +63,10 @@ impl Delivery {
 
 const SHAPE: &str = r#"write one {"branch": …, "hop": …} a line"#;
 
-fn not_a_delivery(error: &serde_json::Error) -> HopError {
+fn not_a_delivery(line: &str, error: &serde_json::Error) -> HopError {
+    if line.contains("}\r{") {
+        return HopError::malformed("its lines end in a carriage return alone; save the file with LF or CRLF");
+    }
     let cause = error.to_string().replace("at line 1 column", "at column");
     HopError::malformed(format!("the line isn't a delivery: {cause}; {SHAPE}"))
 }

@@ -96,6 +96,7 @@ fn each_breach_is_named() {
     let breaches = [
         ("an array", format!("[\"{good}\"]")),
         ("an open brace", "{".to_owned()),
+        ("carriage returns", format!("{0}\r{0}", line("main", &good))),
         ("no hop", r#"{"branch":"main"}"#.to_owned()),
         ("two hops", format!(r#"{{"hop":"{good}","hop":"{good}"}}"#)),
         ("two parts", good.rsplit_once('.').unwrap().0.to_owned()),
