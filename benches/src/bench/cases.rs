@@ -33,6 +33,10 @@ pub(crate) enum Case {
     Http,
     /// A server's memory under ten minutes of single hops, on the first backend. It needs about 5 GB of disk
     Soak,
+    /// The load shuffled, and reversed, which holds much of it in quarantine on the way
+    Disorder,
+    /// A new replica, and a new partner in every trail, pull the load from a server
+    Peers,
     /// Ten times the load: all of ingest and read, and reopening after a kill. It needs about 7 GB of disk
     Large,
     /// The wait for each of the server's pages, on ten times the load
@@ -89,6 +93,19 @@ impl Bench<'_> {
             self.options.backend.first().map(|backend| self.soak(*backend)).transpose()?;
         }
         if wants(Case::Large) || wants(Case::Pages) {
+        if wants(Case::Disorder) {
+            let [] = Job::Disorder { seed: self.options.seed }.run(self.folder)?;
+            self.in_turn("disorder", |bench, backend| {
+                let mut orders = ["shuffled", "reversed"].into_iter();
+                orders.try_for_each(|order| {
+                    bench.bulk(order, "scratch", backend, &format!("{order}.jsonl"), trails).map(drop)
+                })
+            })?;
+        }
+        if wants(Case::Peers) {
+            self.in_turn("peers", Self::catch_up)?;
+        }
+        if wants(Case::Large) {
             self.write_diamonds("large.jsonl", self.options.seed, trails * 10, 0.0)?;
         }
         if wants(Case::Pages) {

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use ed25519_dalek::{Signature, SigningKey, Verifier};
 use hopseal::{Config, DataFolder, Delivery, Instance, Submitter};
 use hopseal_benches::{Load, forge, secret, signed_bytes};
+use rand::{SeedableRng, rngs::StdRng, seq::SliceRandom};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
@@ -29,6 +30,8 @@ pub(crate) enum Job {
     Diamonds { file: String, seed: u64, trails: u64, forged: f64 },
     /// Writes one trail to `forwards.jsonl` and `backwards.jsonl`.
     Chain { seed: u64, hops: u64 },
+    /// Writes the lines of `hops.jsonl` to `shuffled.jsonl` and `reversed.jsonl`.
+    Disorder { seed: u64 },
     /// Gives the signatures of `hops.jsonl` checked a second.
     Yardstick,
     /// Submitters each wait for one hop before sending the next. Gives hops a second, and the median and 99th
@@ -64,6 +67,7 @@ pub(crate) async fn serve(job: &str) -> Result<()> {
             Load::new(seed)?.write(file.as_ref(), trails, forged).map(|()| vec![])?
         }
         Job::Chain { seed, hops } => write_chain(seed, hops).map(|()| vec![])?,
+        Job::Disorder { seed } => write_disordered(seed).map(|()| vec![])?,
         Job::Yardstick => vec![yardstick()?],
         Job::Appends { data, backend, seed, trails, submitters } => {
             appends(create(&data, &backend).await?, shares(seed, trails, submitters, 0)?).await?
@@ -87,13 +91,23 @@ pub(crate) async fn serve(job: &str) -> Result<()> {
 
 fn write_chain(seed: u64, hops: u64) -> Result<()> {
     let mut lines = Vec::from_iter(Load::new(seed)?.chain(hops)?.iter().map(|hop| format!("{hop}\n")));
-    for name in ["forwards.jsonl", "backwards.jsonl"] {
-        let mut file = File::create(name)?;
-        file.write_all(lines.concat().as_bytes())?;
-        file.sync_all()?;
-        lines.reverse();
-    }
-    Ok(())
+    write_synced("forwards.jsonl", &lines)?;
+    lines.reverse();
+    write_synced("backwards.jsonl", &lines)
+}
+
+fn write_disordered(seed: u64) -> Result<()> {
+    let mut lines = Vec::from_iter(fs::read_to_string("hops.jsonl")?.split_inclusive('\n').rev().map(String::from));
+    write_synced("reversed.jsonl", &lines)?;
+    lines.shuffle(&mut StdRng::seed_from_u64(seed));
+    write_synced("shuffled.jsonl", &lines)
+}
+
+/// Or the writing back of the input would be measured with the store's own.
+fn write_synced(name: &str, lines: &[String]) -> Result<()> {
+    let mut file = File::create(name)?;
+    file.write_all(lines.concat().as_bytes())?;
+    Ok(file.sync_all()?)
 }
 
 /// Only the checks are timed: one signature at a time with ed25519-dalek, on all cores, with the keys decompressed.

@@ -8,6 +8,7 @@ mod chart;
 mod http;
 mod job;
 mod pages;
+mod peers;
 mod process;
 mod reading;
 mod report;

@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use hopseal_core::{Event, Submitter, Tenant, Timestamp, TrailId, Trust};
 use hopseal_evidence::{Body, Record};
 use hopseal_federation::Outcome;
-use hopseal_store::{Keyring, State, Storage};
+use hopseal_store::{State, Storage};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
@@ -214,10 +214,6 @@ impl Instance {
     /// The instance's clock.
     pub fn now(&self) -> Timestamp {
         self.shared().now()
-    }
-
-    pub(crate) fn keyring(&self) -> &Arc<dyn Keyring> {
-        &self.shared().storage.keyring
     }
 
     /// Durably records an act of administration in a tenant's log.

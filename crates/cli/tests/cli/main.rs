@@ -5,6 +5,7 @@ mod a2a;
 mod bad_input;
 mod docs;
 mod evidence;
+mod fixtures;
 mod interop;
 mod members;
 mod peers;
