@@ -44,7 +44,7 @@ impl Membership {
     }
 
     /// In order of placing, so each comes after all that it builds on.
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &Placed> {
+    pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = &Placed> {
         self.in_order.iter()
     }
 }

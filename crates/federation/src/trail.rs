@@ -65,6 +65,12 @@ impl Trail {
         self.members.iter().next().is_some()
     }
 
+    /// Whether it expects nothing more: no delivery is held, and every slot is filled.
+    pub fn is_finished(&self) -> bool {
+        self.quarantine.held.is_empty()
+            && self.members.iter().rev().flat_map(|placed| &placed.slots).all(|slot| slot.filled)
+    }
+
     /// The hops that count as held, in order of arrival.
     pub fn held(&self) -> impl Iterator<Item = &Claims> {
         self.quarantine.held.values().map(|held| &**held.claims())

@@ -15,6 +15,7 @@ use prometheus_client::registry::{Metric, Registry};
 
 pub(crate) type Labelled<const N: usize, M> = Family<[(&'static str, &'static str); N], M>;
 
+type Figure = fn(&PeerStatus) -> u64;
 type PerPeer = Family<[(&'static str, String); 1], Gauge>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
@@ -89,7 +90,7 @@ impl Metrics {
     }
 
     pub(crate) fn set_peers(&self, peers: &[PeerStatus]) {
-        let figures: [(_, fn(&PeerStatus) -> u64); 3] = [
+        let figures: [(_, Figure); 3] = [
             (&self.peer_behind, PeerStatus::behind),
             (&self.peer_last_heard, |status| status.last_heard.unwrap_or_default().seconds()),
             (&self.peer_caught, |status| status.caught.len() as u64),

@@ -36,8 +36,8 @@ fn a_malformed_line_is_named_and_the_others_are_decided() {
 fn other_ways_to_save_a_file_give_the_same_result() {
     let clean: String = diamond(&acme(), "n").iter().map(|delivery| format!("{delivery}\n")).collect();
     let utf16 = |text: &str| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let ways: [&dyn Fn(&str) -> Vec<u8>; 5] = [
-        &|text| text.into(),
+    let ways: [&dyn Fn(&str) -> _; 5] = [
+        &|text| Vec::from(text),
         &|text| format!("\u{feff}{}", text.replace('\n', "\r\n")).into(),
         &|text| format!("\n \n{}", text.replace('\n', " \t\n\n").replace("\":", "\" : ")).into(),
         &|text| text.trim_end().into(),

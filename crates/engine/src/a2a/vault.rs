@@ -94,7 +94,7 @@ impl Keys for Vault {
 impl Instance {
     /// The keys behind digests and pseudonyms, for a proxy that runs an observer of its own.
     pub fn vault(&self) -> &Vault {
-        self.shared().vault.get_or_init(|| Vault::open(self.keyring().clone()))
+        self.shared().vault.get_or_init(|| Vault::open(self.shared().storage.keyring.clone()))
     }
 
     /// Returns once every key that the [`Vault`] has made is on disk. It costs nothing if there is no new one.

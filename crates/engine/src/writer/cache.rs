@@ -105,9 +105,11 @@ impl Writer {
     }
 
     pub(super) fn trim_cache(&mut self) {
-        while self.cache.bytes > self.cache.budget
+        // Only a repeat comes for a finished trail, so most of the budget is kept for those that still expect hops.
+        while self.cache.bytes > self.cache.budget / 8
             && let Some((id, hot)) = self.cache.trails.iter().next()
             && hot.round < self.cache.round
+            && (self.cache.bytes > self.cache.budget || hot.trail.is_finished())
             && hot.durable_at <= self.tails[hot.tail.0].book.log.size()
         {
             self.forget(&id.clone());
