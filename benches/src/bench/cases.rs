@@ -92,7 +92,6 @@ impl Bench<'_> {
         if wants(Case::Soak) {
             self.options.backend.first().map(|backend| self.soak(*backend)).transpose()?;
         }
-        if wants(Case::Large) || wants(Case::Pages) {
         if wants(Case::Disorder) {
             let [] = Job::Disorder { seed: self.options.seed }.run(self.folder)?;
             self.in_turn("disorder", |bench, backend| {
@@ -105,7 +104,7 @@ impl Bench<'_> {
         if wants(Case::Peers) {
             self.in_turn("peers", Self::catch_up)?;
         }
-        if wants(Case::Large) {
+        if wants(Case::Large) || wants(Case::Pages) {
             self.write_diamonds("large.jsonl", self.options.seed, trails * 10, 0.0)?;
         }
         if wants(Case::Pages) {

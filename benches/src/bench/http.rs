@@ -31,7 +31,7 @@ const SOAK_A_TRAIL: Duration = Duration::from_millis(30);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Target {
-    address: String,
+    pub(crate) address: String,
     token: String,
     pid: u32,
 }
@@ -103,13 +103,6 @@ impl Bench<'_> {
         let load = Load::new(self.options.seed)?;
         let tenants = String::from_iter(load.tenants().iter().map(|tenant| format!(" --tenant {tenant}")));
         let token = self.hopseal(0, &format!("token create {folder} --role {role}{tenants}"))?.last_line;
-        let token = self.hopseal(0, &format!("token create {folder} --role submit{tenants}"))?.last_line;
-        let (server, address) = self.serve(&folder)?;
-        Job::Http(Target { address, token, pid: server.0.id() }, traffic).run(self.folder)
-    }
-
-    /// A server on loopback with these options for its data folder, and its address.
-    pub(crate) fn serve(&self, folder: &str) -> Result<(Server, String)> {
         let mut serve =
             process::hopseal(self.folder, &format!("serve {folder} --trust trust.json --listen 127.0.0.1:0"))?;
         let mut server = Server(serve.stdout(Stdio::piped()).spawn()?);
@@ -117,7 +110,6 @@ impl Bench<'_> {
         let address = announced.context("the server didn't start")??.replace("listening on http://", "");
         let pid = server.0.id();
         Ok((server, Target { address, token, pid }))
-        Ok((server, announced.context("the server didn't start")??.replace("listening on http://", "")))
     }
 }
 

@@ -5,13 +5,14 @@ use hopseal::Backend;
 use hopseal_benches::{HOPS_A_TRAIL, Load};
 
 use crate::cases::Bench;
+use crate::http::Target;
 use crate::report::Unit;
 
 impl Bench<'_> {
     pub(crate) fn catch_up(&mut self, backend: Backend) -> Result<()> {
         let (hops, trust) = (self.options.trails * HOPS_A_TRAIL, Load::new(self.options.seed)?.trust()?);
         let reconcile = hops as f64 / self.reconcile("source", backend, "hops.jsonl", hops, 0)?.seconds;
-        let (_server, address) = self.serve("--data source")?;
+        let (_server, Target { address, .. }) = self.serve("--data source", "read")?;
         let every_agent = String::from_iter(trust.agents().iter().map(|agent| format!(" --agent {}", agent.id())));
         for (name, sight) in [("replica", " --replica"), ("partner", &every_agent)] {
             let folder = format!("--data {} --backend {backend} --trust trust.json", self.fresh("scratch")?);
