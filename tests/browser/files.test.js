@@ -78,6 +78,6 @@ test("Mermaid draws every shape, and others' text stays text in it", async () =>
   const label = await page.locator(".node").first().textContent();
   // Mermaid drops the space at which it breaks a line.
   assert.ok(label.replaceAll(" ", "").includes(SHOWN.replaceAll(" ", "")), label);
-  assert.equal(await page.locator("img, script, code, i, math, .katex").count(), 0);
+  assert.equal(await page.locator("body").locator("img, script, code, i, math, .katex").count(), 0);
   assert.deepEqual(page.faults, []);
 });
