@@ -12,7 +12,7 @@ const WAYS_IN: &[&str] = &["client", "server", "sidecar", "jetstream"];
 
 /// Crates, and the crates that they may use. Each may use only what stands above it here.
 const LAYERS: &[(&[&str], &[&[&str]])] = &[
-    (&["core", "store"], &[]),
+    (&["core", "net", "store"], &[]),
     (&["federation"], &[&["core"]]),
     (&["evidence", "a2a"], &[&["core", "federation"]]),
     (&["report"], &[&["core", "federation", "evidence"]]),
@@ -21,7 +21,7 @@ const LAYERS: &[(&[&str], &[&[&str]])] = &[
     (&["log"], &[&["core", "evidence", "store"]]),
     (&["engine"], &[PURE, &["store", "log"]]),
     (&["client"], &[PURE, ENGINE]),
-    (&["server", "sidecar", "jetstream"], &[PURE, ENGINE, &["client"]]),
+    (&["server", "sidecar", "jetstream"], &[PURE, ENGINE, &["client", "net"]]),
     (&["facade"], &[PURE, ENGINE, WAYS_IN, &["backends"]]),
     (&["cli"], &[&["facade", "report"], WAYS_IN]),
 ];

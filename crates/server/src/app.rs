@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use hopseal_engine::Instance;
+use hopseal_net::tls;
 use parking_lot::RwLock;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::timeout;
@@ -13,7 +14,7 @@ use crate::auth::{Issuer, Turns};
 use crate::metrics::Metrics;
 use crate::pages::{Reviews, Sessions};
 use crate::problem::Problem;
-use crate::{ServeError, Settings, Tokens, tls};
+use crate::{ServeError, Settings, Tokens};
 
 /// The receipts of about three million deliveries.
 const BACKLOG_BYTES: usize = 1 << 30;
@@ -45,7 +46,7 @@ impl App {
         Ok(Self {
             tokens: Tokens::load(&instance).await?,
             issuer: settings.oidc.as_ref().map(Issuer::new).transpose()?,
-            tls: settings.tls.as_ref().map(tls::acceptor).transpose()?.into(),
+            tls: settings.tls.as_ref().map(|files| tls::acceptor(files, None)).transpose()?.into(),
             metrics: Metrics::new(),
             turns: Turns::new(settings.limits.requests_per_caller),
             sessions: Sessions::default(),
@@ -85,16 +86,4 @@ impl App {
         });
         work.await.map_err(std::io::Error::from)?
     }
-}
-
-/// For calls to an issuer or a webhook. It follows no redirect, so a request goes only where the settings say.
-pub(crate) fn http_client() -> Result<reqwest::Client, ServeError> {
-    let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
-    let client = builder.timeout(std::time::Duration::from_secs(10)).build();
-    client.map_err(|error| ServeError::Settings(format!("outgoing HTTPS can't be set up: {}", with_causes(&error))))
-}
-
-/// An HTTP client's error says little without its sources.
-pub(crate) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use hopseal_net::SetupError;
+
 use crate::TokenError;
 
 /// A failure to start or to reload.
@@ -39,6 +41,15 @@ pub enum ServeError {
     /// The instance failed.
     #[error(transparent)]
     Instance(#[from] hopseal_engine::Error),
+}
+
+impl From<SetupError> for ServeError {
+    fn from(error: SetupError) -> Self {
+        match error {
+            SetupError::Settings(cause) => Self::Settings(cause),
+            SetupError::File { path, cause } => Self::File { path, cause },
+        }
+    }
 }
 
 impl ServeError {

@@ -40,10 +40,10 @@ mod problem;
 mod routes;
 mod server;
 mod settings;
-mod tls;
 
 pub use auth::{Grant, Role, Token, TokenError, Tokens};
 pub use error::ServeError;
+pub use hopseal_net::tls::Tls;
 pub use peer_link::PeerClient;
 pub use server::{Reloader, Server};
-pub use settings::{Alerts, Limits, Oidc, Peers, Settings, Tls};
+pub use settings::{Alerts, Limits, Oidc, Peers, Settings};

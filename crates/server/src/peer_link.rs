@@ -9,11 +9,10 @@ use hopseal_engine::{Instance, LinkError, Peer, PeerLink, Pulled};
 use hopseal_evidence::exchange::{Heads, Page, PageRequest};
 use hopseal_evidence::witness::{AddCheckpoint, Answer};
 use http_body_util::{BodyExt, Limited};
+use hopseal_net::{protected_url, read_text, with_causes};
 use reqwest::{Certificate, Method, StatusCode, Url};
 
 use crate::ServeError;
-use crate::app::with_causes;
-use crate::settings::{protected_url, read_text};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// For a whole answer, so that a peer can't hold an exchange open by trickling.
@@ -48,7 +47,7 @@ impl PeerClient {
 
     /// Refuses a URL over which trails would travel in the clear.
     pub fn check_url(url: &str) -> Result<Url, ServeError> {
-        protected_url("a peer's address", url)
+        Ok(protected_url("a peer's address", url)?)
     }
 
     /// One [`Instance::exchange`].

@@ -3,10 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use config::{Environment, File, FileFormat};
 use serde::Deserialize;
 
-use crate::ServeError;
+use crate::{ServeError, Tls};
 
 /// A server's settings. Each has a safe default.
 #[derive(Clone, Debug, Deserialize)]
@@ -26,7 +25,7 @@ pub struct Settings {
     pub window: Option<Duration>,
     /// The daily quota of unverifiable deliveries, for whoever opens the instance.
     pub quota: Option<u64>,
-    /// Serves HTTPS.
+    /// Serves HTTPS. The files are read again when they change.
     pub tls: Option<Tls>,
     /// Accepts an identity provider's tokens too.
     pub oidc: Option<Oidc>,
@@ -36,16 +35,6 @@ pub struct Settings {
     pub peers: Peers,
     /// Bounds on clients.
     pub limits: Limits,
-}
-
-/// The server's certificate. The files are read again when they change.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Tls {
-    /// The chain in PEM, the server's own certificate first.
-    pub certificate: PathBuf,
-    /// Its private key in PEM.
-    pub key: PathBuf,
 }
 
 /// An OpenID Connect issuer whose JWTs are accepted as bearer tokens.
@@ -196,13 +185,7 @@ fn an_hour() -> Duration {
 impl Settings {
     /// Reads a TOML file, if one is given, and then overrides such as `HOPSEAL_SERVE_LIMITS__CONNECTIONS=100`.
     pub fn load(file: Option<&Path>) -> Result<Self, ServeError> {
-        let text = file.map(read_text).transpose()?.unwrap_or_default();
-        let environment = Environment::with_prefix("HOPSEAL_SERVE").prefix_separator("_").separator("__");
-        let sources = config::Config::builder().add_source(File::from_str(&text, FileFormat::Toml));
-        let settings = sources.add_source(environment).build().and_then(config::Config::try_deserialize);
-        // A syntax error draws its place on lines of their own.
-        let on_one_line = |text: String| Vec::from_iter(text.lines().filter(|line| !line.contains(" |"))).join(": ");
-        settings.map_err(|error| ServeError::Settings(on_one_line(error.to_string())))
+        Ok(hopseal_net::load_settings(file, "HOPSEAL_SERVE")?)
     }
 
     pub(crate) fn check(&self) -> Result<(), ServeError> {
@@ -223,27 +206,5 @@ impl Settings {
             return Err(ServeError::Settings("each pause under `peers` must be from 1 ms to a day".to_owned()));
         }
         Ok(())
-    }
-}
-
-/// A file as UTF-8: a byte order mark is honoured and dropped.
-pub(crate) fn read_text(path: &Path) -> Result<String, ServeError> {
-    let decode = |file| encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
-    std::fs::File::open(path)
-        .map(decode)
-        .and_then(std::io::read_to_string)
-        .map_err(|error| ServeError::file(path, error))
-}
-
-/// A URL that we send to or take keys from: HTTPS, or HTTP on loopback.
-pub(crate) fn protected_url(setting: &str, text: &str) -> Result<reqwest::Url, ServeError> {
-    let url =
-        reqwest::Url::parse(text).map_err(|error| ServeError::Settings(format!("{setting} isn't a URL: {error}")))?;
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    let is_loopback = host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
-    if url.scheme() == "https" || (url.scheme() == "http" && is_loopback) {
-        Ok(url)
-    } else {
-        Err(ServeError::Settings(format!("{setting} must be an https URL, or an http one on loopback")))
     }
 }

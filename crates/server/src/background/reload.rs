@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use hopseal_core::{Submitter, Trust};
+use hopseal_net::{read_text, tls};
 use tokio::time::timeout;
 
+use crate::ServeError;
 use crate::app::App;
-use crate::settings::read_text;
-use crate::{ServeError, tls};
 
 /// Polling sees a swapped symbolic link and a network file system too.
 const POLL: Duration = Duration::from_secs(1);
@@ -36,7 +36,8 @@ impl Watched {
                 report(&app, "trust", load_trust(&app).await);
             }
             if let Some(files) = app.settings.tls.as_ref().filter(|_| is_asked || tls != self.tls) {
-                report(&app, "certificate", tls::acceptor(files).map(|acceptor| *app.tls.write() = Some(acceptor)));
+                let loaded = tls::acceptor(files, None).map(|acceptor| *app.tls.write() = Some(acceptor));
+                report(&app, "certificate", loaded.map_err(Into::into));
             }
             (self.trust, self.tls) = (trust, tls);
         }

@@ -5,13 +5,13 @@ use std::time::Duration;
 use backon::{ExponentialBuilder, Retryable};
 use base64_simd::STANDARD as BASE64;
 use hmac::{Hmac, KeyInit, Mac};
+use hopseal_net::{http_client, protected_url, with_causes};
 use reqwest::header::CONTENT_TYPE;
 use serde_json::json;
 use sha2::Sha256;
 
 use super::find::Alert;
-use crate::app::{App, http_client, with_causes};
-use crate::settings::protected_url;
+use crate::app::App;
 use crate::{Alerts, ServeError};
 
 pub(super) const BATCH: usize = 100;

@@ -1,0 +1,145 @@
+//! Checks the JWTs of an OpenID Connect issuer.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http_body_util::{BodyExt, Limited};
+use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
+use jsonwebtoken::{Algorithm, DecodingKey, Validation};
+use parking_lot::RwLock;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use crate::{SetupError, http_client, protected_url, with_causes};
+
+/// Keys are fetched again after this long, and aren't used past `KEYS_LAST` if that fails.
+const KEYS_FRESH: Duration = Duration::from_secs(600);
+const KEYS_LAST: Duration = Duration::from_secs(24 * 3600);
+/// Anyone can send an unknown `kid`, so that can't be allowed to flood the issuer.
+const FETCH_PAUSE: Duration = Duration::from_secs(5);
+const MAX_DOCUMENT_BYTES: usize = 1 << 20;
+
+/// Why a token names nobody.
+#[derive(Debug, thiserror::Error)]
+pub enum Unverified {
+    /// It is some other kind of token.
+    #[error("it isn't a JWT")]
+    NotAJwt,
+    /// Its signature or claims are wrong.
+    #[error("{0}")]
+    Refused(String),
+    /// The issuer didn't answer.
+    #[error("the issuer's keys can't be fetched")]
+    NoKeys,
+}
+
+/// An issuer, with its keys as they were last fetched.
+pub struct Issuer {
+    url: String,
+    audience: String,
+    jwks_url: Option<String>,
+    http: reqwest::Client,
+    keys: RwLock<Option<Arc<Keys>>>,
+    last_attempt: tokio::sync::Mutex<Option<Instant>>,
+}
+
+struct Keys {
+    fetched: Instant,
+    keys: Vec<(Option<String>, DecodingKey)>,
+}
+
+impl Issuer {
+    /// Accepts tokens that `url` made for `audience`. Without `jwks_url`, its keys are found by discovery.
+    pub fn new(url: &str, audience: &str, jwks_url: Option<&str>) -> Result<Self, SetupError> {
+        protected_url("oidc.issuer", url)?;
+        jwks_url.map(|url| protected_url("oidc.jwks_url", url)).transpose()?;
+        let (url, audience, jwks_url) = (url.to_owned(), audience.to_owned(), jwks_url.map(str::to_owned));
+        Ok(Self { url, audience, jwks_url, http: http_client()?, keys: None.into(), last_attempt: None.into() })
+    }
+
+    /// Fetches the keys, and counts those that can check a signature.
+    pub async fn count_keys(&self) -> Result<usize, String> {
+        self.fetch().await.map(|keys| keys.keys.len()).map_err(|error| with_causes(&*error))
+    }
+
+    /// The claims of a token that is this issuer's, for this audience, and in date.
+    pub async fn claims(&self, jwt: &str) -> Result<Value, Unverified> {
+        let refused = |cause: &dyn std::fmt::Display| Unverified::Refused(cause.to_string());
+        let header = jsonwebtoken::decode_header(jwt).map_err(|_| Unverified::NotAJwt)?;
+        if matches!(header.alg, Algorithm::HS256 | Algorithm::HS384 | Algorithm::HS512) {
+            return Err(refused(&"it is signed with a shared secret"));
+        }
+        let mut validation = Validation::new(header.alg);
+        validation.set_issuer(&[&self.url]);
+        validation.set_audience(&[&self.audience]);
+        validation.set_required_spec_claims(&["exp", "iss", "aud", "sub"]);
+        validation.validate_nbf = true;
+
+        let keys = self.keys(header.kid.as_deref()).await?;
+        let mut verified = Err(refused(&"the issuer has no such key"));
+        for key in keys.named(header.kid.as_deref()) {
+            verified =
+                verified.or_else(|_| jsonwebtoken::decode::<Value>(jwt, key, &validation).map_err(|e| refused(&e)));
+        }
+        Ok(verified?.claims)
+    }
+
+    async fn keys(&self, kid: Option<&str>) -> Result<Arc<Keys>, Unverified> {
+        let cached = |life| self.keys.read().clone().filter(|keys| keys.fetched.elapsed() < life);
+        let with_kid = |life| cached(life).filter(|keys| keys.named(kid).next().is_some());
+        if let Some(keys) = with_kid(KEYS_FRESH) {
+            return Ok(keys);
+        }
+        // While one request fetches, those that have a key to go on with don't wait for it.
+        let mut last_attempt = match (self.last_attempt.try_lock(), with_kid(KEYS_LAST)) {
+            (Ok(guard), _) => guard,
+            (Err(_), Some(keys)) => return Ok(keys),
+            (Err(_), None) => self.last_attempt.lock().await,
+        };
+        if last_attempt.is_none_or(|attempt| attempt.elapsed() >= FETCH_PAUSE) {
+            *last_attempt = Some(Instant::now());
+            match self.fetch().await {
+                Ok(keys) => *self.keys.write() = Some(Arc::new(keys)),
+                Err(error) => tracing::warn!(cause = with_causes(&*error), "the OIDC issuer's keys can't be fetched"),
+            }
+            *last_attempt = Some(Instant::now());
+        }
+        cached(KEYS_LAST).ok_or(Unverified::NoKeys)
+    }
+
+    async fn fetch(&self) -> Result<Keys, Box<dyn std::error::Error + Send + Sync>> {
+        let Self { url: issuer, jwks_url, .. } = self;
+        let url = match jwks_url {
+            Some(url) => url.clone(),
+            None => {
+                let found =
+                    self.get(&format!("{}/.well-known/openid-configuration", issuer.trim_end_matches('/'))).await?;
+                if found["issuer"] != **issuer {
+                    return Err(format!("its discovery document is for the issuer {}", found["issuer"]).into());
+                }
+                found["jwks_uri"].as_str().ok_or("its discovery document has no jwks_uri")?.to_owned()
+            }
+        };
+        let set = self.get(&url).await?;
+        // One key of a kind that we can't use doesn't spoil the set.
+        let usable = |key: &Value| {
+            let jwk: Jwk = serde::Deserialize::deserialize(key).ok()?;
+            let signs = matches!(jwk.common.public_key_use, None | Some(PublicKeyUse::Signature));
+            Some((jwk.common.key_id.clone(), DecodingKey::from_jwk(&jwk).ok().filter(|_| signs)?))
+        };
+        let keys = set["keys"].as_array().ok_or("its key set has no `keys`")?.iter().filter_map(usable).collect();
+        Ok(Keys { fetched: Instant::now(), keys })
+    }
+
+    async fn get(&self, url: &str) -> Result<Value, Box<dyn std::error::Error + Send + Sync>> {
+        let response = self.http.get(protected_url("the issuer's jwks_uri", url)?).send().await?.error_for_status()?;
+        let body = Limited::new(reqwest::Body::from(response), MAX_DOCUMENT_BYTES).collect().await?;
+        Ok(serde_json::from_slice(&body.to_bytes())?)
+    }
+}
+
+impl Keys {
+    fn named(&self, kid: Option<&str>) -> impl Iterator<Item = &DecodingKey> {
+        self.keys.iter().filter(move |(id, _)| kid.is_none() || id.as_deref() == kid).map(|(_, key)| key)
+    }
+}

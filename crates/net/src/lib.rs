@@ -1,0 +1,10 @@
+//! What Hopseal's server and sidecar share: settings files, TLS, and checking a JWT against its issuer.
+
+mod client;
+mod issuer;
+mod settings;
+pub mod tls;
+
+pub use client::{http_client, is_loopback, protected_url, with_causes};
+pub use issuer::{Issuer, Unverified};
+pub use settings::{SetupError, load_settings, read_text};
