@@ -44,6 +44,11 @@ impl Exchange {
         event
     }
 
+    /// The task that the request or its first reply names.
+    pub fn task_id(&self) -> Option<&Safe> {
+        self.task_id.as_ref()
+    }
+
     pub(crate) fn lacks_body(&self) -> bool {
         self.call.operation == Operation::Unknown && self.call.request_digest.is_none()
     }
@@ -81,6 +86,14 @@ impl Exchange {
 }
 
 impl Call {
+    /// A `request` event that names no agent and no task, for a request that no observer follows.
+    pub fn to_event(&self, at: Timestamp) -> AuditEvent {
+        let caller = Caller::clone(&self.caller);
+        let mut event = AuditEvent { observed_at: Some(at), caller, ..AuditEvent::new(Detail::Request) };
+        self.describe(&mut event);
+        event
+    }
+
     fn describe(&self, event: &mut AuditEvent) {
         event.method = self.operation.method().map(Safe::vetted);
         event.request_digest = self.request_digest.clone();

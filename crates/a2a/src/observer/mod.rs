@@ -54,11 +54,12 @@ impl Observer {
 
     /// Whether the observer has the state of this task in memory.
     pub fn knows(&self, agent: &Safe, task_id: &Safe) -> bool {
-        self.tasks
-            .get(task_id)
-            .into_iter()
-            .flatten()
-            .any(|task| task.agent == *agent && task.timeline.current().is_some())
+        self.state(agent, task_id).is_some()
+    }
+
+    /// That state.
+    pub fn state(&self, agent: &Safe, task_id: &Safe) -> Option<crate::TaskState> {
+        self.tasks.get(task_id)?.iter().find(|task| task.agent == *agent)?.timeline.current()
     }
 
     /// Picks a task up from its recorded events, in order, as after a restart.

@@ -137,6 +137,12 @@ impl Opening {
     }
 }
 
+impl From<[u8; 32]> for Opening {
+    fn from(bytes: [u8; 32]) -> Self {
+        Self(bytes)
+    }
+}
+
 impl fmt::Display for Opening {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&const_hex::encode(self.0))
@@ -165,6 +171,10 @@ impl DigestKey {
     pub(super) fn digest(&self, body: &[u8]) -> Safe {
         let hash = Sha256::digest(body).into();
         self.opening(&hash).seal(&hash)
+    }
+
+    pub(super) fn id(&self) -> Safe {
+        Safe::tagged("", &self.mac(b"key id", b"")[..8])
     }
 
     fn opening(&self, hash: &[u8; 32]) -> Opening {

@@ -70,6 +70,11 @@ impl<'a> Redactor<'a> {
         self.digest_key.digest(body)
     }
 
+    /// Tells this digest key from any other, and gives nothing of it away.
+    pub fn key_id(&self) -> Safe {
+        self.digest_key.id()
+    }
+
     /// An id as it is, or its digest if it is long or holds a credential, an address, a query or white space.
     pub fn id(&self, id: &str) -> Safe {
         self.keep_if(is_plain_id(id), id)

@@ -50,7 +50,7 @@ impl<'a> Principal<'a> {
 
 impl Redactor<'_> {
     /// Attributes a request to `principal`, who presented `credential`.
-    pub(crate) fn named_caller(&self, principal: Principal<'_>, credential: Option<&str>) -> Caller {
+    pub fn named_caller(&self, principal: Principal<'_>, credential: Option<&str>) -> Caller {
         let clear = (!principal.personal).then(|| self.id(principal.name)).filter(|id| &**id == principal.name);
         let (name, key) = match clear {
             Some(name) => (name, self.digest_key.clone()),

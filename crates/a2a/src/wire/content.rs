@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use serde_json::value::RawValue;
 
+use super::abridge::{ABRIDGED_ABOVE, Abridger};
 use super::json::{self, Object, without_bom};
 use super::reply::events_in;
 
@@ -63,10 +64,13 @@ fn bytes_of(text: Cow<'_, str>) -> Cow<'_, [u8]> {
 /// Everything in `body` that a record may hold a digest of: the body itself, with and without a last line break, and
 /// each message, artifact, error text and piece of metadata in it. `body` may be text, JSON or an SSE stream.
 pub fn digested_parts(body: &[u8]) -> Vec<Vec<u8>> {
-    let mut parts = vec![body.to_vec(), without_bom(body).trim_ascii_end().to_vec()];
-    for document in events_in(body).iter().map(String::as_bytes).chain([without_bom(body)]) {
-        if let Ok(raw) = serde_json::from_slice(document) {
-            collect(raw, 0, &mut parts);
+    let (abridged, mut parts) = ((body.len() > ABRIDGED_ABOVE).then(|| Abridger::abridge(body)), Vec::new());
+    for body in [body].into_iter().chain(abridged.as_deref()) {
+        parts.extend([body.to_vec(), without_bom(body).trim_ascii_end().to_vec()]);
+        for document in events_in(body).iter().map(String::as_bytes).chain([without_bom(body)]) {
+            if let Ok(raw) = serde_json::from_slice(document) {
+                collect(raw, 0, &mut parts);
+            }
         }
     }
     let mut seen = foldhash::HashSet::default();

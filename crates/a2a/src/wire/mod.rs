@@ -1,12 +1,14 @@
 //! Reads A2A's HTTP bodies into redacted values. Nothing here keeps state between exchanges, so a proxy can do this
 //! part on any thread and hold its [`Observer`](crate::Observer) only for the rest.
 
+mod abridge;
 mod content;
 pub(crate) mod json;
 mod reply;
 mod request;
 mod route;
 
+pub use self::abridge::{ABRIDGED_ABOVE, Abridger};
 pub use self::content::digested_parts;
 pub(crate) use self::reply::{Artifact, Fault, Said, Status, Update};
 pub use self::reply::{MAX_BODY_BYTES, Replies, Reply};

@@ -172,6 +172,16 @@ impl Reply {
         Self { said, streamed: false, arrived_by: None }
     }
 
+    /// The tasks that it shows, each with its state if it gives one.
+    pub fn tasks(&self) -> impl Iterator<Item = (&Safe, Option<TaskState>)> {
+        self.said.updates().iter().map(|update| (&update.task_id, update.state()))
+    }
+
+    /// The JSON-RPC code or the HTTP status, if it is an error.
+    pub fn fault_code(&self) -> Option<i32> {
+        if let Said::Fault(fault) = &self.said { fault.code } else { None }
+    }
+
     /// Whether the agent answered with success, in a body that couldn't be read.
     pub fn is_unreadable(&self) -> bool {
         matches!(self.said, Said::Unreadable)

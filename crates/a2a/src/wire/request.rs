@@ -178,6 +178,17 @@ impl Call {
         self.operation
     }
 
+    /// A webhook as a POST of no known meaning, for a receiver that only follows its own reply.
+    #[must_use]
+    pub fn without_push(self) -> Self {
+        Self { operation: Operation::Unknown, distinctive: false, hook: None, pushed: None, ..self }
+    }
+
+    /// The state that a webhook tells of.
+    pub fn pushed_state(&self) -> Option<crate::TaskState> {
+        self.pushed.as_ref()?.updates().first()?.state()
+    }
+
     /// The task that the request names, or that the webhook is about.
     pub fn task_id(&self) -> Option<&Safe> {
         self.task_id.as_ref().or_else(|| Some(&self.pushed.as_ref()?.updates().first()?.task_id))

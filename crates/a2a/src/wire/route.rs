@@ -65,12 +65,13 @@ impl Operation {
         found.map_or(Self::Unknown, |(operation, ..)| *operation)
     }
 
-    pub(crate) fn is_message(self) -> bool {
+    /// Whether the request carries a message.
+    pub fn is_message(self) -> bool {
         matches!(self, Self::Send | Self::Stream)
     }
 
     /// Whether the request changes something, and so must leave a record whatever the reply.
-    pub(crate) fn writes(self) -> bool {
+    pub fn writes(self) -> bool {
         self.is_message() || matches!(self, Self::Cancel | Self::CreatePushConfig | Self::DeletePushConfig)
     }
 }

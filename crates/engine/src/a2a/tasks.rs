@@ -37,7 +37,12 @@ impl Instance {
         let redactor = Redactor::new(self.vault(), tenant.as_str());
         let reported = ReportedTask::read(reported, &redactor).map_err(|error| unusable(&error))?;
         let erased = self.digests_erased(&tenant).await?;
-        let is_opaque = history.timeline.iter().any(|record| erased.is_some_and(|erased| record.stored_at <= erased));
+        // A sidecar digests under a key of its own, and digests a very large artifact in its abridged form.
+        let key_id = redactor.key_id();
+        let is_opaque = history.timeline.iter().any(|Recorded { stored_at, raw, .. }| {
+            erased.is_some_and(|erased| *stored_at <= erased)
+                || raw.text("digest_key").is_some_and(|id| *id != *key_id || raw.get("abridged").is_some())
+        });
         Ok(history.differences(&if is_opaque { reported.without_content() } else { reported }))
     }
 
