@@ -8,8 +8,8 @@ use axum::body::Bytes;
 use hopseal_engine::{Instance, LinkError, Peer, PeerLink, Pulled};
 use hopseal_evidence::exchange::{Heads, Page, PageRequest};
 use hopseal_evidence::witness::{AddCheckpoint, Answer};
-use http_body_util::{BodyExt, Limited};
 use hopseal_net::{protected_url, read_text, with_causes};
+use http_body_util::{BodyExt, Limited};
 use reqwest::{Certificate, Method, StatusCode, Url};
 
 use crate::ServeError;

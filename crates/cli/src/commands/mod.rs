@@ -3,6 +3,7 @@
 mod backup;
 mod card;
 mod checkpoint;
+mod coverage;
 mod demo;
 mod digest;
 mod export;
@@ -17,6 +18,7 @@ mod merge;
 mod migrate;
 mod peer;
 mod prove;
+mod proxy;
 mod reconcile;
 mod reindex;
 mod report;
@@ -50,6 +52,7 @@ impl Command {
     pub(crate) fn home(&self) -> Home {
         match self {
             Self::Serve(_) => Home::Service,
+            Self::Proxy(arguments) if !arguments.check => Home::Service,
             Self::Card(_) | Self::Demo(_) | Self::Keygen(_) | Self::Sign(_) => Home::Here,
             // An auditor's check mustn't be left to the server that is audited.
             Self::Verify(arguments) if arguments.bundle.is_some() => Home::Here,
@@ -102,6 +105,9 @@ commands! {
     Export => export,
     Since => since,
     Prove => prove,
+
+    Proxy => proxy,
+    Coverage => coverage,
 
     Serve => serve,
     Token => token,

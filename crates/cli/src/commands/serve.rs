@@ -43,9 +43,7 @@ pub(crate) struct Arguments {
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
     let settings = settings(arguments, context)?;
-    // Connections must not use up the descriptors that the store needs.
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    raise_file_limit();
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut hang_up = signal(SignalKind::hangup())?;
 
@@ -83,6 +81,12 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
     host.close(patience).await;
     instance.close().await?;
     Ok(Exit::Done)
+}
+
+/// Connections must not use up the descriptors that the store needs.
+pub(super) fn raise_file_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
 fn settings(arguments: Arguments, context: &Context) -> Result<Settings> {

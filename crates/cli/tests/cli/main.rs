@@ -9,6 +9,7 @@ mod fixtures;
 mod interop;
 mod members;
 mod peers;
+mod proxy;
 mod reconcile;
 mod report;
 mod retention;

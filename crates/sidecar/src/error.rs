@@ -1,0 +1,69 @@
+//! Why a sidecar can't start, or turns a request down.
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use hopseal_core::SignError;
+use hopseal_net::SetupError;
+
+/// A failure to start or to record. None holds a body or a credential.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting or a file is wrong.
+    #[error(transparent)]
+    Setup(#[from] SetupError),
+    /// The address can't be listened on.
+    #[error("can't listen on {address}: {cause}; give another address and port, such as 127.0.0.1:0")]
+    Listen {
+        /// As it was given.
+        address: String,
+        /// Why.
+        cause: std::io::Error,
+    },
+    /// The store failed.
+    #[error(transparent)]
+    Instance(#[from] hopseal_engine::Error),
+    /// A hop would break the format.
+    #[error("a hop can't be signed: {0}")]
+    Sign(#[from] SignError),
+    /// The instance rejected one of the sidecar's own hops.
+    #[error("a hop wasn't recorded: {0}")]
+    Rejected(String),
+    /// A large message can't wait on disk.
+    #[error("a large message can't be held in a temporary file: {0}")]
+    Scratch(#[from] std::io::Error),
+    /// A message is past a limit, or in a form that hides what it says.
+    #[error("the message can't be recorded: {0}")]
+    Unreadable(&'static str),
+    /// A report is wrong.
+    #[error("the report can't be recorded: {0}")]
+    Report(String),
+}
+
+impl Error {
+    pub(crate) fn settings(cause: impl ToString) -> Self {
+        SetupError::Settings(cause.to_string()).into()
+    }
+
+    pub(crate) fn store(cause: impl Into<hopseal_engine::Error>) -> Self {
+        Self::Instance(cause.into())
+    }
+}
+
+/// The sidecar's own answer, in the shape of A2A's REST errors.
+pub(crate) fn refusal(status: StatusCode, message: &str) -> Response {
+    let error = serde_json::json!({"code": status.as_u16(), "message": format!("Hopseal sidecar: {message}")});
+    (status, Json(serde_json::json!({"error": error}))).into_response()
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        match self {
+            Self::Unreadable(_) => refusal(StatusCode::PAYLOAD_TOO_LARGE, &self.to_string()),
+            Self::Report(_) => refusal(StatusCode::BAD_REQUEST, &self.to_string()),
+            // The cause may name paths, and is in the operator's log.
+            _ => refusal(StatusCode::SERVICE_UNAVAILABLE, "the call can't be recorded, so it is refused"),
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! What every request shares.
+
+use std::sync::Arc;
+
+use hopseal_core::{AgentId, Signer, Submitter, Tenant, Tenants, Trust};
+use hopseal_engine::Instance;
+use hopseal_engine::a2a::Redactor;
+use hopseal_net::Issuer;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
+
+use crate::branches::Branches;
+use crate::link::{Handles, SeenCalls};
+use crate::metrics::Metrics;
+use crate::routes::Routes;
+use crate::spool::Spool;
+use crate::tasks::Tasks;
+use crate::{Error, Settings};
+
+/// Marks the hops that were written here, as against those of a replica that came from a peer.
+pub(crate) const SUBMITTER: &str = "sidecar";
+
+/// Records one agent's traffic, signed with its key. Clones share it.
+#[derive(Clone)]
+pub struct Sidecar {
+    pub(crate) shared: Arc<Shared>,
+    /// The spool stops with the last clone.
+    _spooling: Arc<DropGuard>,
+}
+
+pub(crate) struct Shared {
+    pub(crate) instance: Instance,
+    pub(crate) signer: Signer,
+    pub(crate) submitter: Submitter,
+    pub(crate) tenant: Tenant,
+    pub(crate) settings: Settings,
+    pub(crate) routes: Routes,
+    pub(crate) issuer: Option<Issuer>,
+    pub(crate) branches: Branches,
+    pub(crate) tasks: Tasks,
+    pub(crate) handles: Handles,
+    pub(crate) seen_calls: SeenCalls,
+    pub(crate) metrics: Metrics,
+    pub(crate) spool: Option<Spool>,
+    /// Whatever signs runs here, where a caller that hangs up can't interrupt it.
+    pub(crate) work: TaskTracker,
+    /// Ends the exchanges that outlast a shutdown.
+    pub(crate) cut_off: CancellationToken,
+}
+
+impl Sidecar {
+    /// Records into `instance`, whose trust it joins unless that lists the agent already.
+    pub async fn start(instance: Instance, signer: Signer, settings: Settings) -> Result<Self, Error> {
+        let (submitter, tenant) = (SUBMITTER.parse().map_err(Error::settings)?, settings.home_tenant()?);
+        let mut trust = Trust::clone(&instance.trust());
+        if trust.agent(signer.id()).is_none() {
+            trust.insert(signer.member(Tenants::All).map_err(Error::settings)?);
+            instance.set_trust(&submitter, trust.clone()).await?;
+        }
+        crate::check::may_sign(&trust, &signer, &tenant, instance.now()).map_err(Error::settings)?;
+        let shared = Arc::new(Shared {
+            routes: Routes::new(&settings.routes)?,
+            issuer: crate::principal::issuer(&settings)?,
+            branches: Branches::default(),
+            tasks: Tasks::default(),
+            handles: Handles::new(instance.vault()),
+            seen_calls: SeenCalls::new(instance.now()),
+            metrics: Metrics::new(),
+            spool: Spool::open(&instance, &settings).await?,
+            work: TaskTracker::new(),
+            cut_off: CancellationToken::new(),
+            instance,
+            signer,
+            submitter,
+            tenant,
+            settings,
+        });
+        shared.instance.save_keys().await?;
+        let (spooling, spooler) = (CancellationToken::new(), shared.clone());
+        if shared.spool.is_some() {
+            tokio::spawn(spooling.clone().run_until_cancelled_owned(async move { spooler.forward().await }));
+        }
+        Ok(Self { shared, _spooling: spooling.drop_guard().into() })
+    }
+
+    /// The metrics, in OpenMetrics text.
+    pub fn metrics(&self) -> String {
+        let Shared { metrics, tasks, spool, instance, .. } = &*self.shared;
+        metrics.unfinished.set(tasks.unfinished() as i64);
+        metrics.backlog.set(spool.as_ref().map_or(0, |spool| spool.backlog(instance)) as i64);
+        metrics.text()
+    }
+
+    /// Ends the exchanges in progress, records that, and gives the spool a last chance. The instance stays open.
+    pub async fn close(self) {
+        self.shared.cut_off.cancel();
+        self.shared.work.close();
+        self.shared.work.wait().await;
+        self.shared.forward_the_rest().await;
+    }
+}
+
+impl Shared {
+    pub(crate) fn id(&self) -> &AgentId {
+        self.signer.id()
+    }
+
+    pub(crate) fn redactor<'a>(&'a self, tenant: &'a Tenant) -> Redactor<'a> {
+        Redactor::new(self.instance.vault(), tenant.as_str())
+    }
+
+    pub(crate) fn may_sign_in(&self, tenant: &Tenant) -> bool {
+        self.instance.trust().agent(self.id()).is_some_and(|agent| agent.tenants().contains(tenant))
+    }
+
+    /// Notes a failure to record, which stops the traffic unless the operator chose otherwise.
+    pub(crate) fn tolerate<T>(&self, recorded: Result<T, Error>) -> Result<Option<T>, Error> {
+        recorded.map(Some).or_else(|error| {
+            self.metrics.failures.inc();
+            tracing::error!(cause = hopseal_net::with_causes(&error), "traffic can't be recorded");
+            if self.settings.allow_unrecorded { Ok(None) } else { Err(error) }
+        })
+    }
+}

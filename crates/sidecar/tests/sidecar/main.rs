@@ -1,0 +1,8 @@
+//! The sidecar before scripted agents. Those on the official SDKs are in `examples/diamond`.
+
+#![allow(clippy::unwrap_used, reason = "these are tests")]
+
+mod identity;
+mod linking;
+mod passing;
+mod world;
