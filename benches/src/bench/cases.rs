@@ -37,6 +37,8 @@ pub(crate) enum Case {
     Disorder,
     /// A new replica, and a new partner in every trail, pull the load from a server
     Peers,
+    /// `proxy` before a trivial agent: calls from 128 connections and from one, 2,000 streams, and 100 MB artifacts
+    Sidecar,
     /// Ten times the load: all of ingest and read, and reopening after a kill. It needs about 7 GB of disk
     Large,
     /// The wait for each of the server's pages, on ten times the load
@@ -109,6 +111,9 @@ impl Bench<'_> {
         }
         if wants(Case::Pages) {
             self.options.backend.iter().try_for_each(|backend| self.pages(*backend))?;
+        }
+        if wants(Case::Sidecar) {
+            self.in_turn("sidecar", Self::sidecar)?;
         }
         if wants(Case::Large) {
             self.options.backend.iter().try_for_each(|backend| self.large(*backend, runs))?;

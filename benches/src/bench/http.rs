@@ -1,7 +1,7 @@
 //! The service's cases: `hopseal serve` in one process, and its clients in another on the same cores.
 
 use std::io::{BufRead, BufReader};
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -49,6 +49,19 @@ pub(crate) enum Traffic {
 
 /// It is killed when dropped.
 pub(crate) struct Server(Child);
+
+impl Server {
+    /// Gives its address too, once it listens.
+    pub(crate) fn start(mut command: Command) -> Result<(Self, String)> {
+        let mut server = Self(command.stdout(Stdio::piped()).spawn()?);
+        let announced = BufReader::new(server.0.stdout.take().context("no pipe")?).lines().next();
+        Ok((server, announced.context("the server didn't start")??.replace("listening on http://", "")))
+    }
+
+    pub(crate) fn pid(&self) -> u32 {
+        self.0.id()
+    }
+}
 
 impl Drop for Server {
     fn drop(&mut self) {
@@ -103,12 +116,11 @@ impl Bench<'_> {
         let load = Load::new(self.options.seed)?;
         let tenants = String::from_iter(load.tenants().iter().map(|tenant| format!(" --tenant {tenant}")));
         let token = self.hopseal(0, &format!("token create {folder} --role {role}{tenants}"))?.last_line;
-        let mut serve =
-            process::hopseal(self.folder, &format!("serve {folder} --trust trust.json --listen 127.0.0.1:0"))?;
-        let mut server = Server(serve.stdout(Stdio::piped()).spawn()?);
-        let announced = BufReader::new(server.0.stdout.take().context("no pipe")?).lines().next();
-        let address = announced.context("the server didn't start")??.replace("listening on http://", "");
-        let pid = server.0.id();
+        let (server, address) = Server::start(process::hopseal(
+            self.folder,
+            &format!("serve {folder} --trust trust.json --listen 127.0.0.1:0"),
+        )?)?;
+        let pid = server.pid();
         Ok((server, Target { address, token, pid }))
     }
 }
@@ -149,7 +161,7 @@ async fn soak(target: Target, load: Arc<Load>, time: Duration) -> Result<Vec<f64
     }
     let mut highest = [0.0; 4];
     while let Some(quarter) = highest.get_mut((4.0 * started.elapsed().div_duration_f64(time)) as usize) {
-        *quarter = target.resident_mib()?.max(*quarter);
+        *quarter = memory_mib(target.pid, "VmRSS:")?.max(*quarter);
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
     clients.join_all().await.into_iter().collect::<Result<()>>()?;
@@ -159,18 +171,24 @@ async fn soak(target: Target, load: Arc<Load>, time: Duration) -> Result<Vec<f64
 
 impl Target {
     pub(crate) async fn connect(&self) -> Result<Connection> {
-        let stream = TcpStream::connect(&self.address).await?;
-        stream.set_nodelay(true)?;
-        let (sender, connection) = handshake(TokioIo::new(stream)).await?;
-        tokio::spawn(connection);
+        let sender = connect(&self.address).await?;
         Ok(Connection { sender, bearer: format!("Bearer {}", self.token).parse()? })
     }
+}
 
-    fn resident_mib(&self) -> Result<f64> {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid))?;
-        let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next());
-        Ok(kib.context("the server has ended")?.parse::<f64>()? / 1024.0)
-    }
+pub(crate) async fn connect(address: &str) -> Result<SendRequest<Full<Bytes>>> {
+    let stream = TcpStream::connect(address).await?;
+    stream.set_nodelay(true)?;
+    let (sender, connection) = handshake(TokioIo::new(stream)).await?;
+    tokio::spawn(connection);
+    Ok(sender)
+}
+
+/// One of a process's figures in `/proc`.
+pub(crate) fn memory_mib(pid: u32, figure: &str) -> Result<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
+    let kib = status.lines().find_map(|line| line.strip_prefix(figure)?.split_whitespace().next());
+    Ok(kib.context("the server has ended")?.parse::<f64>()? / 1024.0)
 }
 
 pub(crate) struct Connection {

@@ -18,6 +18,7 @@ use tokio::task::JoinSet;
 
 use crate::http::{Target, Traffic};
 use crate::{pages, process};
+use crate::sidecar::Calls;
 
 /// How many submitters stream in [`Job::Streams`].
 const STREAMS: u64 = 8;
@@ -42,6 +43,8 @@ pub(crate) enum Job {
     Streams { data: String, backend: String, seed: u64, trails: u64, has_forger: bool },
     /// Sends traffic to a server.
     Http(Target, Traffic),
+    /// Calls an agent through a sidecar, on the folder that these options name.
+    Sidecar(String, Calls),
     /// Writes replays, incomplete trails and a long one to `trouble.jsonl`.
     Trouble { seed: u64, trails: u64 },
     /// Visits a server's pages.
@@ -79,6 +82,7 @@ pub(crate) async fn serve(job: &str) -> Result<()> {
         Job::Http(target, traffic) => traffic.send(target).await?,
         Job::Trouble { seed, trails } => pages::write_trouble(&Load::new(seed)?, trails).map(|()| vec![])?,
         Job::Pages { target, seed, trails } => pages::visit(target, &Load::new(seed)?, trails).await?,
+        Job::Sidecar(folder, calls) => calls.make(&folder).await?,
         Job::Reopen { data } => {
             let started = Instant::now();
             let _ready = Instance::open(DataFolder::open(data)?, Config::default()).await?;

@@ -12,6 +12,7 @@ mod peers;
 mod process;
 mod reading;
 mod report;
+mod sidecar;
 
 use std::path::PathBuf;
 

@@ -38,6 +38,7 @@ pub(crate) struct Samples {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Unit {
     HopsASecond,
+    CallsASecond,
     Ratio,
     Microseconds,
     Milliseconds,
@@ -127,6 +128,7 @@ impl Unit {
     pub(crate) fn symbol(self) -> &'static str {
         match self {
             Self::HopsASecond => "hops/s",
+            Self::CallsASecond => "calls/s",
             Self::Ratio => "ratio",
             Self::Microseconds => "µs",
             Self::Milliseconds => "ms",
