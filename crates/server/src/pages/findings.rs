@@ -67,7 +67,12 @@ pub(super) async fn of(app: &Arc<App>, tenants: &[Tenant]) -> Findings {
     }
     if !due.is_empty() {
         let (app, runtime) = (app.clone(), tokio::runtime::Handle::current());
-        let work = move || runtime.block_on(app.stopping.run_until_cancelled(review_all(&app, due)));
+        let review = move || runtime.block_on(app.stopping.run_until_cancelled(review_all(&app, due)));
+        // On the shared pool its long reads would take every core, and the pages' own reads would queue behind them.
+        let work = move || match rayon::ThreadPoolBuilder::new().num_threads(1).build() {
+            Ok(pool) => pool.install(review),
+            Err(_) => review(),
+        };
         let _ = tokio::time::timeout(PATIENCE, tokio::task::spawn_blocking(work)).await;
     }
 
