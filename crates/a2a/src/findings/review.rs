@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
+use std::num::NonZeroU64;
 
 use foldhash::HashMap;
 use foldhash::quality::RandomState;
@@ -31,9 +32,10 @@ pub struct Review {
 }
 
 /// Just enough of a task to tell that it is in order.
-#[derive(Default)]
 struct Course {
     last_open: (Timestamp, u32),
+    /// A hash of the trail that it was first seen in, or `None` once it has been in another.
+    only_trail: Option<NonZeroU64>,
     ended: bool,
 }
 
@@ -60,16 +62,23 @@ impl Review {
                 if is_made_here && !self.tasks.contains_key(&key) {
                     self.count(Kind::CreationBurst, record);
                 }
-                let (course, at) = (self.tasks.entry(key).or_default(), (record.at(), event.seq.unwrap_or_default()));
+                let (trail, at) = (
+                    NonZeroU64::new(self.hasher.hash_one(&record.trail)),
+                    (record.at(), event.seq.unwrap_or_default()),
+                );
+                let course = self.tasks.entry(key).or_insert(Course { last_open: at, only_trail: trail, ended: false });
+                course.only_trail.take_if(|first| Some(*first) != trail);
+                // Within one trail the hashes fix the order, whatever the clock did.
+                let may_be_reordered = course.only_trail.is_none() && at < course.last_open;
                 if course.ended
-                    || change.to.is_terminal() && at < course.last_open
+                    || change.to.is_terminal() && may_be_reordered
                     || change.to == TaskState::AuthRequired
                     || change.from.is_some_and(TaskState::is_terminal)
                 {
                     self.suspects.insert(task_id.to_string());
                 }
-                *course =
-                    Course { last_open: course.last_open.max(at), ended: course.ended || change.to.is_terminal() };
+                course.last_open = course.last_open.max(at);
+                course.ended |= change.to.is_terminal();
             }
             (Detail::Security { incident: Incident::AuthenticationFailed, .. }, _) => {
                 self.count(Kind::AuthenticationFailureBurst, record);

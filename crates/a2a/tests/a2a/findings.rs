@@ -1,6 +1,7 @@
 //! Bursts and stripped cards.
 
-use hopseal_a2a::findings::{Rate, Thresholds};
+use hopseal_a2a::findings::{Rate, Review, Thresholds};
+use hopseal_core::Event;
 use serde_json::json;
 
 use crate::support::*;
@@ -53,4 +54,16 @@ fn a_card_that_is_unsigned_after_a_signed_one_is_a_finding() {
     log.import(&har([rpc(30, "GetExtendedAgentCard", json!({})).result(card(unsigned))]));
     assert_eq!(log.show("card", &["extended"]), ["false", "false", "true"]);
     assert_eq!(log.finding_kinds(), ["card_unsigned_after_signed"]);
+}
+
+#[test]
+fn a_clock_that_goes_back_calls_for_a_replay_only_across_trails() {
+    for (second_trail, suspects) in [("1", 0), ("2", 1)] {
+        let (mut log, mut review) = (Log::default(), Review::default());
+        let transition = |to| Event::new("transition").with("task_id", "t").with("to", to);
+        log.add_raw("a", "1", "main", 20, transition("working"));
+        log.add_raw("a", second_trail, "main", 10, transition("completed"));
+        log.records.iter().for_each(|record| review.see(record));
+        assert_eq!((review.suspects().count(), log.finding_kinds().len()), (suspects, suspects));
+    }
 }
