@@ -198,24 +198,24 @@ impl Watcher for Visit<'_> {
         let is_over = self.is_served && state.flatten().is_some_and(TaskState::is_terminal);
         // The agent may work on after its reply, or after one that never came, and call others under this branch.
         let may_go_on = self.is_served || matches!(ending, Some(Ending::Abandoned));
-        let goes_on = self.is_message && !is_over && may_go_on;
+        let (goes_on, lets_go) = (self.is_message && !is_over && may_go_on, ending.is_some() || is_over);
         if let Some(id) = &id {
             if goes_on {
                 shared.tasks.note_open(id, &hold.0.place);
-            } else if ending.is_some() || is_over {
+            } else if lets_go {
                 shared.tasks.note_closed(id, &hold.0.place);
             }
         }
         if let Some(ending) = ending.filter(|ending| *ending != Ending::Whole || is_unreadable) {
             let outcome = if ending == Ending::Whole { "unreadable" } else { ending.name() };
             flat.push(hold.0.event("end").with("outcome", outcome));
-        } else if flat.is_empty() && goes_on && !self.has_written && self.is_served {
+        } else if flat.is_empty() && !self.has_written && (goes_on || lets_go && self.is_linked) {
             // The reply shows nothing new, yet the branch must name its task, and the caller needs a hop to join.
-            flat.push(hold.0.event("task"));
+            flat.push(hold.0.event(if goes_on { "task" } else { "end" }));
         }
         self.has_written |= !flat.is_empty();
         let entries: Vec<Entry> = flat.into_iter().map(Into::into).collect();
-        let last = if ending.is_some() || is_over && self.is_message {
+        let last = if lets_go {
             if !goes_on {
                 hold.0.mark_done();
             }

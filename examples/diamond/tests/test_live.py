@@ -259,6 +259,10 @@ def test_with_a_partner_that_withholds_its_log_our_branch_is_confirmed_and_the_j
     assert branches["main/c"]["hops"] == []
     assert diamond.json(f"task {task.id}")[0]["states"] == [COMPLETED]
 
+    diamond.hopseal("export --data c-partner --tenant acme --out partner.jsonl")
+    diamond.hopseal(f"merge partner.jsonl --key {diamond.hopseal('key --data c-partner')}")
+    assert_confirmed_and_closed(diamond, view["trail"], len(branches))
+
 
 def test_the_set_up_checks_out_and_a_route_to_the_wrong_agent_does_not(diamond):
     checks = diamond.json("proxy --config a.toml --trust trust.json --data a --check")

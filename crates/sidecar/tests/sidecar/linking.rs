@@ -210,3 +210,21 @@ async fn another_agents_webhook_is_no_transition_of_ours() {
     assert_eq!(world.members("webhook", "callee_state").await, ["TASK_STATE_FAILED"]);
     assert!(world.instance.task(None, "theirs").await.unwrap().is_empty());
 }
+
+#[tokio::test]
+async fn a_subscription_that_shows_nothing_new_is_still_joined() {
+    let world = World::new().await;
+    let event = format!("data: {}\n\n", json!({"task": task("t-1", "COMPLETED")}));
+    let stream = event.clone();
+    let b = agent(move |_| std::future::ready(([("content-type", "text/event-stream")], stream.clone())));
+    let b = behind(&world.sidecar("b", Settings::default()).await, b);
+    let client = world.sidecar("a", routing("b", |_| {})).await.outbound().layer(b);
+    for _ in 0..2 {
+        let subscribe = Request::get(format!("{B}/tasks/t-1:subscribe")).body(Body::empty()).unwrap();
+        let body = client.clone().oneshot(subscribe).await.unwrap().into_body();
+        assert_eq!(axum::body::to_bytes(body, usize::MAX).await.unwrap(), event);
+    }
+    assert_eq!(world.events("transition").await.len(), 1);
+    assert_eq!(world.members("result", "no_sidecar").await, ["-", "-"]);
+    assert_all_confirmed(&world, 2).await;
+}
