@@ -17,8 +17,8 @@ use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
 use crate::http::{Target, Traffic};
-use crate::{pages, process};
 use crate::sidecar::Calls;
+use crate::{pages, process};
 
 /// How many submitters stream in [`Job::Streams`].
 const STREAMS: u64 = 8;

@@ -222,6 +222,25 @@ def test_the_python_package_reports_states_and_actions_and_raises_on_a_bad_repor
     assert [event["type"] for event in replay["timeline"]] == ["transition", "action", "transition"]
 
 
+def test_the_typescript_package_reports_and_rejects_on_a_bad_report(diamond):
+    script = """
+        import assert from "node:assert";
+        import { TaskState } from "@a2a-js/sdk";
+        import { Reporter, ReportError } from "hopseal-sidecar";
+        const reporter = new Reporter(process.argv[1]);
+        await reporter.state("unseen-js", TaskState.TASK_STATE_AUTH_REQUIRED, "why");
+        await reporter.approval("unseen-js", { person: "max@example.com" }, "refunds", "code");
+        await reporter.action("unseen-js", "refund");
+        await reporter.state("unseen-js", "completed");
+        await assert.rejects(reporter.state("unseen-js", "napping"), ReportError);
+    """
+    command = ["node", "--input-type=module", "-e", script, diamond.address("b-local")]
+    subprocess.run(command, cwd=Path(__file__).parent, check=True, timeout=60)
+    (replay,) = diamond.json("task unseen-js --data b")
+    assert [event["type"] for event in replay["timeline"]] == ["transition", "approval", "action", "transition"]
+    assert (replay["states"], replay["findings"]) == ([AUTH, COMPLETED], [])
+
+
 CLIENTS = {"py": [sys.executable, "probe.py"], "py03": [PYTHON_V03, "probe.py"], "js": ["node", "probe.mjs"]}
 PAIRS = [("py", "b"), ("py", "c"), ("py", "d"), ("js", "b"), ("js", "c"), ("js", "d"), ("py03", "c"), ("py03", "d")]
 
@@ -261,7 +280,8 @@ def test_with_a_partner_that_withholds_its_log_our_branch_is_confirmed_and_the_j
 
     diamond.hopseal("export --data c-partner --tenant acme --out partner.jsonl")
     diamond.hopseal(f"merge partner.jsonl --key {diamond.hopseal('key --data c-partner')}")
-    assert_confirmed_and_closed(diamond, view["trail"], len(branches))
+    # The five tasks, our join of C, and its join of D.
+    assert_confirmed_and_closed(diamond, view["trail"], 7)
 
 
 def test_the_set_up_checks_out_and_a_route_to_the_wrong_agent_does_not(diamond):

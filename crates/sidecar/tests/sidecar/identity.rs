@@ -1,7 +1,7 @@
 //! A principal is verified only if something checked out.
 
 use axum::Json;
-use hopseal_sidecar::{CONTEXT, Oidc, Settings, Statement, Tls};
+use hopseal_sidecar::{CONTEXT, Oidc, Proxy, Route, Settings, Statement, Tls};
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use serde_json::json;
@@ -55,7 +55,8 @@ async fn only_a_certificate_under_the_configured_authority_names_a_principal() {
     let (own, roots) = (folder.path().join("own.pem"), folder.path().join("roots.pem"));
     std::fs::write(&own, issue("127.0.0.1", &ours)).unwrap();
     std::fs::write(&roots, ours.pem()).unwrap();
-    (settings.tls, settings.client_roots) = (Some(Tls { certificate: own.clone(), key: own }), Some(roots));
+    (settings.tls, settings.client_roots) =
+        (Some(Tls { certificate: own.clone(), key: own.clone() }), Some(roots.clone()));
     let url = world.proxy(completing(), settings).await;
 
     for (authority, is_served) in [(Some(&ours), true), (None, true), (Some(&other), false)] {
@@ -65,8 +66,20 @@ async fn only_a_certificate_under_the_configured_authority_names_a_principal() {
         let http = identity.into_iter().fold(http, reqwest::ClientBuilder::identity).build().unwrap();
         assert_eq!(http.post(format!("{url}/message:send")).body(MESSAGE).send().await.is_ok(), is_served);
     }
-    assert_eq!(world.members("transition", "principal").await, ["billing.example", "-"]);
-    assert_eq!(world.members("transition", "principal_basis").await, ["verified", "-"]);
+
+    // Another sidecar makes the TLS connection for its agent, with a certificate of its own.
+    let (theirs, mut settings) = (own.with_file_name("b.pem"), Settings::default());
+    std::fs::write(&theirs, issue("b.example", &ours)).unwrap();
+    (settings.identity, settings.roots) = (Some(Tls { certificate: theirs.clone(), key: theirs }), Some(roots));
+    (settings.listen, settings.local) = (Some("127.0.0.1:0".into()), Some("127.0.0.1:0".into()));
+    (settings.upstream, settings.routes) = (Some(serve(completing()).await), vec![Route::new(&url, "a".parse().ok())]);
+    let caller = Proxy::bind(world.sidecar("b", settings).await).await.unwrap();
+    let call = client().build().unwrap().post(caller.local_url().unwrap()).body(MESSAGE);
+    tokio::spawn(caller.run(std::future::pending()));
+    assert_eq!(call.header("hopseal-target", format!("{url}/message:send")).send().await.unwrap().status(), 200);
+
+    assert_eq!(world.members("transition", "principal").await, ["billing.example", "-", "b.example"]);
+    assert_eq!(world.members("transition", "principal_basis").await, ["verified", "-", "verified"]);
 }
 
 #[tokio::test]

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use axum::Json;
 use axum::body::Body;
 use axum::extract::Request;
-use axum::http::{HeaderMap, HeaderValue};
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use hopseal_core::{BranchStatus, Event};
 use hopseal_engine::a2a::card::CardSigner;
 use hopseal_engine::a2a::{Opening, TaskState};
@@ -216,7 +216,10 @@ async fn a_subscription_that_shows_nothing_new_is_still_joined() {
     let world = World::new().await;
     let event = format!("data: {}\n\n", json!({"task": task("t-1", "COMPLETED")}));
     let stream = event.clone();
-    let b = agent(move |_| std::future::ready(([("content-type", "text/event-stream")], stream.clone())));
+    let b = agent(move |request| {
+        let events = ([("content-type", "text/event-stream")], stream.clone());
+        std::future::ready(request.uri().path().starts_with("/tasks").then_some(events).ok_or(StatusCode::NOT_FOUND))
+    });
     let b = behind(&world.sidecar("b", Settings::default()).await, b);
     let client = world.sidecar("a", routing("b", |_| {})).await.outbound().layer(b);
     for _ in 0..2 {
