@@ -293,6 +293,7 @@ def test_the_set_up_checks_out_and_a_route_to_the_wrong_agent_does_not(diamond):
 
 
 def test_no_credential_or_body_is_in_a_store_or_a_log_and_every_store_verifies(diamond):
+    send(diamond, TEXT)
     send(diamond, f"approve {CODE}", send(diamond, f"pay {TEXT}").id)
     diamond.settle()
     texts = [(diamond.folder / f"{place}.log").read_bytes() for place in ["server", *CALLEES]]

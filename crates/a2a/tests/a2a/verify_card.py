@@ -16,7 +16,7 @@ for case in json.loads(sys.argv[1]):
         card = ParseDict(case["card"], AgentCard(), ignore_unknown_fields=True)
     key = PyJWK(case["jwks"]["keys"][0])
     try:
-        create_signature_verifier(lambda kid, jku: key, ["ES256", "EdDSA", "RS256"])(card)
+        create_signature_verifier(lambda kid, jku, key=key: key, ["ES256", "EdDSA", "RS256"])(card)
         print("accepted")
     except SignatureVerificationError:
         print("refused")
