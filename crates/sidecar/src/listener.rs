@@ -16,6 +16,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
+use tokio_io_timeout::TimeoutWriter;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
@@ -66,6 +67,9 @@ impl Listener {
                 continue;
             };
             let _ = stream.set_nodelay(true);
+            let mut stream = TimeoutWriter::new(stream);
+            stream.set_timeout(Some(patience));
+            let stream = Box::pin(stream);
             let conversation =
                 Conversation { handler: self.handler.clone(), patience, stopping: stopping.child_token() };
             match self.tls.clone() {

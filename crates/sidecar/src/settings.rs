@@ -49,7 +49,7 @@ pub struct Settings {
     pub message_bytes: u64,
     /// The limit on open connections to each address. Default: 8,192.
     pub connections: usize,
-    /// How long a client may take over its headers, pause in a body, or idle. Default: 75 s.
+    /// How long a client may take over its headers, pause in a body, leave an answer unread, or idle. Default: 75 s.
     #[serde(with = "humantime_serde")]
     pub client_timeout: Duration,
     /// How long requests in progress get to finish at shutdown. Default: 20 s.

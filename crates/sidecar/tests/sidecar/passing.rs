@@ -166,3 +166,13 @@ async fn a_message_that_is_dressed_as_a_read_or_a_webhook_is_recorded_all_the_sa
         assert_eq!(world.members("transition", "to").await, ["TASK_STATE_COMPLETED"]);
     }
 }
+
+#[tokio::test]
+async fn a_client_that_stops_reading_is_dropped_and_that_is_recorded() {
+    let (world, (agent, feed), mut settings) = (World::new().await, streaming(), Settings::default());
+    settings.client_timeout = std::time::Duration::from_secs(1);
+    let _unread = post(&world.proxy(agent, settings).await, "/message:stream", MESSAGE).await;
+    let mut decisions = world.instance.follow(&"default".parse().unwrap(), None);
+    (0..64).for_each(|_| feed.send(Ok(format!(":{}\n", " ".repeat(1 << 20)))).unwrap());
+    assert_eq!(soon(decisions.next()).await.unwrap()[0].delivery.hop().event().text("outcome"), Some("abandoned"));
+}
