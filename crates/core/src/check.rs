@@ -156,43 +156,53 @@ impl Trust {
     /// Checks one signature.
     pub fn check(&self, delivery: Delivery) -> Result<Checked, Forged> {
         let holds = self.key_of(delivery.hop()).is_none_or(|key| holds_alone(key, delivery.hop()));
-        self.conclude(delivery, holds)
+        let author = self.agent(delivery.hop().author());
+        conclude(delivery, author, holds)
     }
 
     /// Checks many signatures, with the same results as [`Trust::check`] in a fraction of the time.
     ///
-    /// `rate` only sets the size of the batches.
-    pub fn check_all(&self, deliveries: Vec<Delivery>, rate: ForgeryRate) -> Vec<Result<Checked, Forged>> {
-        let mut holds = vec![true; deliveries.len()];
-        let mut batched = Vec::with_capacity(deliveries.len());
-        let mut message = Vec::new();
-        for (position, hop) in deliveries.iter().map(Delivery::hop).enumerate() {
-            let Some(key) = self.key_of(hop) else { continue };
-            match (&key.key.0, hop.parts()[2].try_into()) {
-                (Public::Ed25519(public), Ok(signature)) if hop.algorithm() == key.key.algorithm() => {
-                    message.clear();
-                    hop.write_signing_input(&mut message);
-                    batched.push(batch::Signed::new(position, public, signature, &message));
+    /// `rate` only sets the size of the batches. Each delivery is hashed as it is taken, which is quickest if the
+    /// iterator has just parsed it.
+    pub fn check_all(
+        &self,
+        deliveries: impl IntoIterator<Item = Delivery>,
+        rate: ForgeryRate,
+    ) -> Vec<Result<Checked, Forged>> {
+        let deliveries = deliveries.into_iter();
+        let room = deliveries.size_hint().1.unwrap_or_default().min(1 << 16);
+        let (mut results, mut batched, mut message) = (Vec::with_capacity(room), Vec::with_capacity(room), Vec::new());
+        for delivery in deliveries {
+            let (hop, author) = (delivery.hop(), self.agent(delivery.hop().author()));
+            let holds = author.and_then(|author| author.key(hop.kid())).is_none_or(|key| {
+                match (&key.key.0, hop.parts()[2].try_into()) {
+                    (Public::Ed25519(public), Ok(signature)) if hop.algorithm() == key.key.algorithm() => {
+                        message.clear();
+                        hop.write_signing_input(&mut message);
+                        batched.push(batch::Signed::new(results.len(), public, signature, &message));
+                        // Until the batch says otherwise.
+                        true
+                    }
+                    _ => holds_alone(key, hop),
                 }
-                _ => holds[position] = holds_alone(key, hop),
-            }
+            });
+            results.push(conclude(delivery, author, holds));
         }
         for position in batch::find_forged(batched, rate) {
-            holds[position] = false;
+            if let Ok(spoiled) = &results[position] {
+                results[position] = Err(Forged(spoiled.delivery.clone()));
+            }
         }
-        deliveries.into_iter().zip(holds).map(|(delivery, holds)| self.conclude(delivery, holds)).collect()
+        results
     }
 
     fn key_of(&self, hop: &Claims) -> Option<&TrustedKey> {
         self.agent(hop.author())?.key(hop.kid())
     }
+}
 
-    fn conclude(&self, delivery: Delivery, holds: bool) -> Result<Checked, Forged> {
-        if !holds {
-            return Err(Forged(delivery));
-        }
-        Ok(Checked { author: self.agent(delivery.hop().author()).cloned(), delivery })
-    }
+fn conclude(delivery: Delivery, author: Option<&Arc<Agent>>, holds: bool) -> Result<Checked, Forged> {
+    if holds { Ok(Checked { delivery, author: author.cloned() }) } else { Err(Forged(delivery)) }
 }
 
 fn holds_alone(key: &TrustedKey, hop: &Hop) -> bool {

@@ -141,7 +141,7 @@ impl Book {
                 .filter_map(|(_, record)| record.delivery())
                 .map(|delivery| delivery.hop().footprint())
                 .sum();
-            let mut changes = Vec::new();
+            let mut changes = hopseal_log::IndexChanges::default();
             self.keys().add_changes(records.iter().map(|(index, record)| (*index, record)), &mut changes);
             changes.extend(openings.repeats(self, unindexed.start, &records).await?.into_iter().map(fork_at));
             appender.index(&self.log, changes, end, bytes);

@@ -64,7 +64,8 @@ async fn append(
     let mut batches = BTreeMap::new();
     for (book, records) in records {
         let batch = batches.entry(book.tenant.clone());
-        let batch = batch.or_insert_with(|| Batch { log: book.log.clone(), leaves: Vec::new(), index: Vec::new() });
+        let batch =
+            batch.or_insert_with(|| Batch { log: book.log.clone(), leaves: Vec::new(), index: Default::default() });
         let first = book.log.size() + batch.leaves.len() as u64;
         book.keys().add_changes((first..).zip(&records), &mut batch.index);
         let end = first + records.len() as u64;

@@ -4,6 +4,7 @@ use hopseal_core::{AgentId, Hash, Hop, SEARCHABLE, Submitter, Tenant, Timestamp,
 use hopseal_evidence::{Body, Record};
 use hopseal_federation::Step;
 use hopseal_log::IndexChange::{self, List, Set, Term};
+use hopseal_log::IndexChanges;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::Concern;
@@ -102,15 +103,10 @@ impl Keys<'_> {
     }
 
     /// Gathers what these records, given with their indexes, add to the index.
-    pub(crate) fn add_changes<'r>(
-        self,
-        records: impl Iterator<Item = (u64, &'r Record)>,
-        changes: &mut Vec<(u64, IndexChange)>,
-    ) {
-        changes.reserve(records.size_hint().0 * (2 + SEARCHABLE.len()));
+    pub(crate) fn add_changes<'r>(self, records: impl Iterator<Item = (u64, &'r Record)>, changes: &mut IndexChanges) {
         let mut last_hour = None;
         for (index, record) in records {
-            let mut add = |change| changes.push((index, change));
+            let mut add = |change| changes.extend([(index, change)]);
             let hour = hour_of(record.observed);
             if last_hour.replace(hour) != Some(hour) {
                 add(List([HOUR, &hour.to_be_bytes()].concat()));

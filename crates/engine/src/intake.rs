@@ -117,35 +117,47 @@ impl Intake {
 
     /// Clean submitters share one batch. A suspect's signatures are checked apart, so that it slows only itself.
     fn screen(&self, submissions: Vec<Submission<Input>>, trust: &Trust) -> Vec<Submission<Screened>> {
-        let mut groups: HashMap<Option<Submitter>, (ForgeryRate, Vec<Delivery>)> = HashMap::default();
-        let mut parsed = Vec::with_capacity(submissions.len());
-        for Submission { submitter, items, reply } in submissions {
-            let rate = self.suspects.lock().get(&submitter).copied();
-            let group = rate.map(|_| submitter.clone());
-            let (_, deliveries) = groups.entry(group.clone()).or_insert_with(|| (rate.unwrap_or_default(), Vec::new()));
-            let items: Vec<_> =
-                items.into_iter().map(|input| input.parse().map(|delivery| deliveries.push(delivery))).collect();
-            parsed.push((group, Submission { submitter, items, reply }));
+        let mut groups: HashMap<Option<Submitter>, (ForgeryRate, Vec<_>)> = HashMap::default();
+        for (at, submission) in submissions.into_iter().enumerate() {
+            let rate = self.suspects.lock().get(&submission.submitter).copied();
+            let group = groups.entry(rate.map(|_| submission.submitter.clone()));
+            group.or_insert_with(|| (rate.unwrap_or_default(), Vec::new())).1.push((at, submission));
         }
-        let mut results: HashMap<_, _> = groups
-            .into_iter()
-            .map(|(group, (rate, deliveries))| (group, trust.check_all(deliveries, rate).into_iter()))
-            .collect();
+        let mut screened: Vec<_> =
+            groups.into_values().flat_map(|(rate, group)| self.screen_group(group, rate, trust)).collect();
+        screened.sort_unstable_by_key(|(at, _)| *at);
+        screened.into_iter().map(|(_, submission)| submission).collect()
+    }
 
-        let screen = |(group, Submission { submitter, items, reply }): (_, Submission<Result<(), _>>)| {
+    fn screen_group(
+        &self,
+        mut group: Vec<(usize, Submission<Input>)>,
+        rate: ForgeryRate,
+        trust: &Trust,
+    ) -> Vec<(usize, Submission<Screened>)> {
+        let counts: Vec<_> = group.iter().map(|(_, submission)| submission.items.len()).collect();
+        let inputs: Vec<_> = group.iter_mut().flat_map(|(_, submission)| submission.items.drain(..)).collect();
+        let mut refusals = Vec::with_capacity(inputs.len());
+        let deliveries = inputs.into_iter().filter_map(|input| {
+            let (delivery, refusal) =
+                input.parse().map_or_else(|refusal| (None, Some(refusal)), |delivery| (Some(delivery), None));
+            refusals.push(refusal);
+            delivery
+        });
+        let (mut results, mut refusals) = (trust.check_all(deliveries, rate).into_iter(), refusals.into_iter());
+
+        let screen = |((at, Submission { submitter, reply, .. }), count): ((_, Submission<_>), usize)| {
             let mut suspects = self.suspects.lock();
             let mut rate = suspects.remove(&submitter).unwrap_or_default();
-            let mut results =
-                results.get_mut(&group).into_iter().flatten().inspect(|result| rate.observe(result.is_err()));
-            let screened =
-                |item: Result<(), _>| item.map_or_else(|refusal| Some(Err(refusal)), |()| results.next().map(screened));
-            let items = items.into_iter().filter_map(screened).collect();
+            let mut checked = || results.next().inspect(|result| rate.observe(result.is_err())).map(screened);
+            let items =
+                refusals.by_ref().take(count).filter_map(|refusal| refusal.map(Err).or_else(&mut checked)).collect();
             if !rate.is_clean() {
                 suspects.insert(submitter.clone(), rate);
             }
-            Submission { submitter, items, reply }
+            (at, Submission { submitter, items, reply })
         };
-        parsed.into_iter().map(screen).collect()
+        group.into_iter().zip(counts).map(screen).collect()
     }
 }
 

@@ -212,7 +212,7 @@ impl Trail {
             Held::Vetted(vetted) => Some((*arrival, vetted.delivery().ok_or_else(|| vetted.under(trust)))),
         });
         let stale: Vec<_> = stale.collect();
-        let with_bytes = stale.iter().filter_map(|(_, how)| how.as_ref().ok().cloned()).collect();
+        let with_bytes = stale.iter().filter_map(|(_, how)| how.as_ref().ok().cloned());
         let mut checked = trust.check_all(with_bytes, ForgeryRate::default()).into_iter();
         for (arrival, how) in stale {
             let vetted = how.map_or_else(|known| known, |_| Some(Vetted::from(&checked.next()?.ok()?)));

@@ -11,7 +11,7 @@ use hopseal_store::{Append, Epoch, IndexWrite, LogId, Repack, Store};
 use crate::block::{Packer, Slot};
 use crate::lagging::{Lagging, RecentTerms};
 use crate::tree::{STORED_HEIGHT, node_id};
-use crate::{IndexChange, Log, LogError};
+use crate::{IndexChanges, Log, LogError};
 
 /// The index is flushed once it lags this far, which bounds both its memory and the time to reopen after a crash.
 const MAX_LAG_RECORDS: u64 = 131_072;
@@ -23,8 +23,8 @@ pub struct Batch {
     pub log: Arc<Log>,
     /// The new leaves. With none, only the checkpoint is signed anew.
     pub leaves: Vec<Vec<u8>>,
-    /// What they add to the index, each with its record's index.
-    pub index: Vec<(u64, IndexChange)>,
+    /// What they add to the index.
+    pub index: IndexChanges,
 }
 
 /// The writer of a store's logs. After any error it must be dropped, since the write may or may not have happened.
@@ -90,11 +90,12 @@ impl Appender {
     }
 
     /// Tells the index of the records up to `upto`, which have `bytes` bytes.
-    pub fn index(&mut self, log: &Arc<Log>, changes: Vec<(u64, IndexChange)>, upto: u64, bytes: usize) {
+    pub fn index(&mut self, log: &Arc<Log>, mut changes: IndexChanges, upto: u64, bytes: usize) {
+        self.recent.drop_repeats(&log.id, &mut changes);
         let lagging = &mut log.durable.write().lagging;
         self.lag_records += upto - lagging.records.end;
         self.lag_bytes += bytes;
-        lagging.absorb(self.recent.drop_repeats(&log.id, changes), upto);
+        lagging.absorb(changes, upto);
         self.lagging.entry(log.id.clone()).or_insert_with(|| log.clone());
     }
 

@@ -112,9 +112,15 @@ fn tidy(indexes: &mut Vec<u64>) {
     indexes.dedup();
 }
 
-fn copy_prefixed<V: Clone>(map: &BTreeMap<Vec<u8>, V>, prefix: &[u8]) -> BTreeMap<Vec<u8>, V> {
-    let entries = map.range(prefix.to_vec()..).take_while(|(key, _)| key.starts_with(prefix));
-    entries.map(|(key, value)| (key.clone(), value.clone())).collect()
+fn copy_prefixed<'a, V: Clone + 'a>(
+    entries: impl IntoIterator<Item = (&'a Vec<u8>, &'a V)>,
+    prefix: &[u8],
+) -> BTreeMap<Vec<u8>, V> {
+    entries
+        .into_iter()
+        .filter(|(key, _)| key.starts_with(prefix))
+        .map(|(key, value)| (key.clone(), value.clone()))
+        .collect()
 }
 
 /// Our prefixes start with a letter, so there is always a byte to raise.

@@ -31,11 +31,31 @@ pub enum IndexChange {
     Set(Vec<u8>, Option<Vec<u8>>),
 }
 
+/// What some records add to a log's index.
+#[derive(Debug, Default)]
+pub struct IndexChanges {
+    /// Term, group and record. There are several to a record, so they are kept apart and small.
+    terms: Vec<(u64, u64, u64)>,
+    others: Vec<(u64, IndexChange)>,
+}
+
+impl Extend<(u64, IndexChange)> for IndexChanges {
+    /// Adds changes, each with its record's index.
+    fn extend<I: IntoIterator<Item = (u64, IndexChange)>>(&mut self, changes: I) {
+        for (index, change) in changes {
+            match change {
+                IndexChange::Term { term, group } => self.terms.push((term, group, index)),
+                other => self.others.push((index, other)),
+            }
+        }
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Lagging {
     /// The records that it covers. The stored index covers those before.
     pub(crate) records: Range<u64>,
-    pub(crate) lists: BTreeMap<Vec<u8>, Vec<u64>>,
+    pub(crate) lists: foldhash::HashMap<Vec<u8>, Vec<u64>>,
     /// Term, group and record.
     pub(crate) terms: Vec<(u64, u64, u64)>,
     pub(crate) values: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
@@ -55,17 +75,12 @@ impl Default for RecentTerms {
 }
 
 impl RecentTerms {
-    pub(crate) fn drop_repeats(
-        &mut self,
-        log: &LogId,
-        changes: Vec<(u64, IndexChange)>,
-    ) -> impl Iterator<Item = (u64, IndexChange)> {
+    pub(crate) fn drop_repeats(&mut self, log: &LogId, changes: &mut IndexChanges) {
         let salt = self.salt.hash_one(log);
-        changes.into_iter().filter(move |(_, change)| {
-            let IndexChange::Term { term, group } = change else { return true };
+        changes.terms.retain(|(term, group, _)| {
             let mark = term ^ (group ^ salt).wrapping_mul(salt | 1);
             std::mem::replace(&mut self.marks[(mark >> 48) as usize], mark) != mark
-        })
+        });
     }
 }
 
@@ -80,8 +95,9 @@ impl Lagging {
         Self { records: indexed..indexed, ..Self::default() }
     }
 
-    pub(crate) fn absorb(&mut self, changes: impl Iterator<Item = (u64, IndexChange)>, upto: u64) {
-        for (index, change) in changes {
+    pub(crate) fn absorb(&mut self, changes: IndexChanges, upto: u64) {
+        self.terms.extend(changes.terms);
+        for (index, change) in changes.others {
             match change {
                 IndexChange::List(key) => self.lists.entry(key).or_default().push(index),
                 IndexChange::Term { term, group } => self.terms.push((term, group, index)),
@@ -102,7 +118,9 @@ impl Lagging {
     pub(crate) fn to_stored(&self) -> Vec<(Vec<u8>, Option<Vec<u8>>)> {
         let base = self.records.start;
         let key = |kind: &[u8], key: &[u8]| [kind, key, &base.to_be_bytes()].concat();
-        let lists = self.lists.iter().map(|(list, indexes)| (key(&[LIST], list), Some(encode_indexes(base, indexes))));
+        let mut lists = Vec::from_iter(&self.lists);
+        lists.sort_unstable_by_key(|(list, _)| *list);
+        let lists = lists.into_iter().map(|(list, indexes)| (key(&[LIST], list), Some(encode_indexes(base, indexes))));
         let buckets = self.terms.chunk_by(|a, b| split_term(a.0).0 == split_term(b.0).0).map(|bucket| {
             let terms = bucket.chunk_by(|a, b| a.0 == b.0).map(|same| {
                 let mut indexes: Vec<_> = same.iter().map(|(_, _, index)| *index).collect();

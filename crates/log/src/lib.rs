@@ -13,6 +13,6 @@ mod tree;
 pub use appender::{Appender, Batch};
 pub use block::{Packed, Stored};
 pub use error::LogError;
-pub use lagging::IndexChange;
+pub use lagging::{IndexChange, IndexChanges};
 pub use log::Log;
 pub use tree::STORED_HEIGHT;

@@ -60,7 +60,10 @@ pub(crate) async fn rewritten(rig: &Rig, culprit: Culprit, edit: impl FnOnce(&mu
             }
         };
         if !records.is_empty() {
-            appender.append(vec![Batch { log, leaves: leaves.collect(), index: Vec::new() }], sign).await.unwrap();
+            appender
+                .append(vec![Batch { log, leaves: leaves.collect(), index: Default::default() }], sign)
+                .await
+                .unwrap();
         }
     }
     copy

@@ -37,7 +37,7 @@ impl Writer {
             Ok(checked) => Some(checked.delivery().clone()),
             Err(refusal) => refusal.delivery.clone(),
         };
-        let results = self.trust.check_all(items.iter().filter_map(delivery).collect(), ForgeryRate::default());
+        let results = self.trust.check_all(items.iter().filter_map(delivery), ForgeryRate::default());
         for (item, result) in items.iter_mut().filter(|item| delivery(item).is_some()).zip(results) {
             *item = screened(result);
         }

@@ -58,7 +58,7 @@ impl Writer {
             let Body::Step { step: Step::Delivered { delivery, .. }, .. } = &record.body else { return None };
             Some(((before, &record.submitter), delivery.clone()))
         });
-        let (arrivals, deliveries): (Vec<_>, _) = arrivals.unzip();
+        let (arrivals, deliveries): (Vec<_>, Vec<_>) = arrivals.unzip();
         for ((before, submitter), checked) in
             arrivals.into_iter().zip(self.trust.check_all(deliveries, ForgeryRate::default()))
         {

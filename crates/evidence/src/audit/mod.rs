@@ -165,8 +165,7 @@ fn apply_trust(trust: &mut Trust, record: &Record) {
 fn check_signatures(items: &[Item], trust: &Trust) -> Vec<Option<Checked>> {
     let check = |items: &[Item]| {
         let deliveries = || items.iter().map(|item| item.record().and_then(Record::delivery));
-        let mut checked =
-            trust.check_all(deliveries().flatten().cloned().collect(), ForgeryRate::default()).into_iter();
+        let mut checked = trust.check_all(deliveries().flatten().cloned(), ForgeryRate::default()).into_iter();
         deliveries().map(|delivery| delivery.and_then(|_| checked.next()?.ok())).collect::<Vec<_>>()
     };
     items.par_chunks(BATCH).flat_map_iter(check).collect()
