@@ -12,13 +12,14 @@ use crate::{Agent, Algorithm, Branch, Claims, Delivery, Hop, Trust, TrustedKey};
 ///
 /// ```compile_fail
 /// fn skip(delivery: hopseal_core::Delivery) -> hopseal_core::Checked {
-///     hopseal_core::Checked { delivery, author: None }
+///     hopseal_core::Checked { delivery, author: None, standing: hopseal_core::Standing::Good }
 /// }
 /// ```
 #[derive(Clone, Debug)]
 pub struct Checked {
     delivery: Delivery,
     author: Option<Arc<Agent>>,
+    standing: Standing,
 }
 
 /// What a signature check established, which is the only thing that the decision table takes.
@@ -29,14 +30,16 @@ pub struct Vetted {
     branch: Branch,
     claims: Arc<Claims>,
     author: Option<Arc<Agent>>,
+    standing: Standing,
     basis: Basis,
 }
 
 #[derive(Clone, Debug)]
 enum Basis {
     Bytes(Hop),
-    /// The entry under whose Ed25519 key the signature held. It covers that key, so it holds under no other.
-    HeldUnder(Arc<Agent>),
+    /// An Ed25519 signature held. It covers its key, so it holds under no other. The entry with that key is the
+    /// author's own, unless an earlier one is given.
+    Held(Option<Arc<Agent>>),
 }
 
 /// A delivery whose key is known, and whose signature or algorithm doesn't fit it.
@@ -72,17 +75,16 @@ impl Checked {
 
     /// What that entry says of the key. With anything but [`Standing::UnknownKey`], the signature holds.
     pub fn standing(&self) -> Standing {
-        standing(self.author.as_deref(), self.delivery.hop())
+        self.standing
     }
 }
 
 impl From<&Checked> for Vetted {
-    fn from(Checked { delivery, author }: &Checked) -> Self {
-        let hop = delivery.hop();
-        let verifier =
-            author.clone().filter(|author| hop.algorithm() == Algorithm::Ed25519 && author.key(hop.kid()).is_some());
-        let basis = verifier.map_or_else(|| Basis::Bytes(hop.clone()), Basis::HeldUnder);
-        Self { branch: delivery.branch().clone(), claims: hop.claims().clone(), author: author.clone(), basis }
+    fn from(Checked { delivery, author, standing }: &Checked) -> Self {
+        let (hop, author, standing) = (delivery.hop(), author.clone(), *standing);
+        let has_held = standing != Standing::UnknownKey && hop.algorithm() == Algorithm::Ed25519;
+        let basis = if has_held { Basis::Held(None) } else { Basis::Bytes(hop.clone()) };
+        Self { branch: delivery.branch().clone(), claims: hop.claims().clone(), author, standing, basis }
     }
 }
 
@@ -99,7 +101,7 @@ impl Vetted {
 
     /// As [`Checked::standing`].
     pub fn standing(&self) -> Standing {
-        standing(self.author.as_deref(), &self.claims)
+        self.standing
     }
 
     /// Whether `trust` says the same of its author as the one that it was checked against.
@@ -115,18 +117,25 @@ impl Vetted {
 
     /// The same under another trust file; `None` if the signature doesn't fit the key that this lists.
     pub fn under(&self, trust: &Trust) -> Option<Self> {
-        let holds = trust.key_of(&self.claims).is_none_or(|key| match &self.basis {
+        let basis = match &self.basis {
+            Basis::Held(None) => Basis::Held(self.author.clone()),
+            other => other.clone(),
+        };
+        let holds = trust.key_of(&self.claims).is_none_or(|key| match &basis {
             Basis::Bytes(hop) => holds_alone(key, hop),
-            Basis::HeldUnder(agent) => agent.key(&key.kid).is_some_and(|verified| verified.key == key.key),
+            Basis::Held(agent) => {
+                agent.as_ref().and_then(|agent| agent.key(&key.kid)).is_some_and(|verified| verified.key == key.key)
+            }
         });
-        holds.then(|| Self { author: trust.agent(self.claims.author()).cloned(), ..self.clone() })
+        let (author, standing) = (trust.agent(self.claims.author()).cloned(), trust.standing(&self.claims));
+        holds.then(|| Self { author, standing, basis, ..self.clone() })
     }
 
     /// Roughly the memory that it takes.
     pub fn footprint(&self) -> usize {
         match &self.basis {
             Basis::Bytes(hop) => hop.footprint(),
-            Basis::HeldUnder(_) => self.claims.footprint(),
+            Basis::Held(_) => self.claims.footprint(),
         }
     }
 }
@@ -202,7 +211,8 @@ impl Trust {
 }
 
 fn conclude(delivery: Delivery, author: Option<&Arc<Agent>>, holds: bool) -> Result<Checked, Forged> {
-    if holds { Ok(Checked { delivery, author: author.cloned() }) } else { Err(Forged(delivery)) }
+    let standing = standing(author.map(Arc::as_ref), delivery.hop());
+    if holds { Ok(Checked { delivery, author: author.cloned(), standing }) } else { Err(Forged(delivery)) }
 }
 
 fn holds_alone(key: &TrustedKey, hop: &Hop) -> bool {
