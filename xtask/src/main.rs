@@ -22,6 +22,8 @@ enum Task {
     },
     /// Check hops against PyJWT and jose, and checkpoints and proofs against Go's sumdb
     TestInterop,
+    /// Run the tests that start PostgreSQL and NATS on loopback. They need `postgresql` and `nats-server` installed
+    TestCluster,
     /// Check with strace that each backend syncs before each acknowledgement
     TestSyncs,
     /// Kill the binary during ingest on each backend, and check that nothing acknowledged is lost
@@ -63,6 +65,7 @@ fn main() -> Result<()> {
         Task::Test => test::all(&shell),
         Task::TestShared { folder } => test::shared(&shell, &folder),
         Task::TestInterop => test::interop(&shell),
+        Task::TestCluster => test::cluster(&shell),
         Task::TestSyncs => test::syncs(&shell),
         Task::Crash { rounds, seed } => test::crash(&shell, rounds, seed),
         Task::Simulate { seeds, first } => test::simulate(&shell, first, seeds),

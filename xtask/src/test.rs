@@ -20,6 +20,10 @@ pub(crate) fn interop(shell: &Shell) -> Result<()> {
     Ok(ignored(shell, "interop_").run()?)
 }
 
+pub(crate) fn cluster(shell: &Shell) -> Result<()> {
+    Ok(ignored(shell, "cluster_").run()?)
+}
+
 pub(crate) fn syncs(shell: &Shell) -> Result<()> {
     Ok(ignored(shell, "strace_").run()?)
 }
@@ -49,8 +53,12 @@ fn cargo_test(shell: &Shell) -> Cmd<'_> {
 fn packages(shell: &Shell) -> &'static [&'static str] {
     match has_rocksdb(shell) {
         true => &["--workspace", "--all-features"],
-        false => {
-            &["--workspace", "--exclude", "hopseal-store-rocksdb", "--features", "hopseal-cli/sled,hopseal-tests/sled"]
-        }
+        false => &[
+            "--workspace",
+            "--exclude",
+            "hopseal-store-rocksdb",
+            "--features",
+            "hopseal-cli/sled,hopseal-cli/nats,hopseal-cli/postgres,hopseal-tests/sled",
+        ],
     }
 }

@@ -1,8 +1,8 @@
 //! An audit trail for federations of A2A agents that proves who was entitled to extend which branch.
 //!
 //! This crate only re-exports. A service that just signs hops needs `hopseal-core` alone, and an auditor's tool
-//! `hopseal-evidence`. The features `redb` (default), `rocksdb` and `sled` choose what a [`DataFolder`] can hold, and
-//! `a2a` (default) adds the module `a2a`.
+//! `hopseal-evidence`. The features `redb` (default), `rocksdb`, `sled` and `postgres` choose what a [`DataFolder`] can
+//! hold, `a2a` (default) adds the module `a2a`, and `nats` the module `jetstream`.
 //!
 //! ```
 //! use hopseal::{Algorithm, Config, Delivery, Event, Instance, Reason, Signer, SigningKey, Storage, Tenants, Trust};
@@ -33,5 +33,7 @@ pub use hopseal_core::*;
 pub use hopseal_engine::*;
 pub use hopseal_evidence as evidence;
 pub use hopseal_federation::{BranchView, DeliveryView, Dismissal, Outcome, Step, TrailView};
+#[cfg(feature = "nats")]
+pub use hopseal_jetstream as jetstream;
 pub use hopseal_store as store;
 pub use hopseal_store::Storage;

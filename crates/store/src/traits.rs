@@ -13,8 +13,16 @@ use crate::{Append, Block, Entry, Epoch, Head, IndexWrite, Keyring, LogId, NodeI
 /// Reads may run beside writes. A log that was never claimed reads as empty.
 #[async_trait]
 pub trait Store: Send + Sync {
-    /// Every log that was ever claimed, in order of name.
+    /// Whether other processes may use it at the same time. An instance then shares the logs out with them.
+    fn is_shared(&self) -> bool {
+        false
+    }
+
+    /// Every log that was ever claimed, in order of name, all as they stood at one moment.
     async fn logs(&self) -> Result<Vec<Head>, StoreError>;
+
+    /// Where one log stands, if it was ever claimed.
+    async fn head(&self, log: &LogId) -> Result<Option<Head>, StoreError>;
 
     /// Takes the right to write these logs, creating any that are new, and fences off their earlier writers.
     async fn claim(&self, logs: &[LogId]) -> Result<Vec<Epoch>, StoreError>;
@@ -46,6 +54,11 @@ pub trait Store: Send + Sync {
 /// The right to rewrite blocks, which only retention needs.
 #[async_trait]
 pub trait Repack: Send + Sync {
+    /// Fails if this process lacks the right, so that no removal is announced that can't be carried out.
+    async fn check_right(&self) -> Result<(), StoreError> {
+        Ok(())
+    }
+
     /// Replaces stored blocks in one commit. Each must have the `first` and `count` of the block that it replaces.
     async fn repack(&self, log: &LogId, epoch: Epoch, blocks: Vec<Block>) -> Result<(), StoreError>;
 

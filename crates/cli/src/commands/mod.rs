@@ -3,6 +3,10 @@
 mod backup;
 mod card;
 mod checkpoint;
+mod cluster;
+mod completions;
+#[cfg(feature = "nats")]
+mod consume;
 mod coverage;
 mod demo;
 mod digest;
@@ -14,11 +18,14 @@ mod held;
 mod import;
 mod key;
 mod keygen;
+mod man;
 mod merge;
 mod migrate;
 mod peer;
 mod prove;
 mod proxy;
+#[cfg(feature = "nats")]
+mod publish;
 mod reconcile;
 mod reindex;
 mod report;
@@ -54,6 +61,9 @@ impl Command {
             Self::Serve(_) => Home::Service,
             Self::Proxy(arguments) if !arguments.check => Home::Service,
             Self::Card(_) | Self::Demo(_) | Self::Keygen(_) | Self::Sign(_) => Home::Here,
+            Self::Completions(_) | Self::Man(_) => Home::Here,
+            #[cfg(feature = "nats")]
+            Self::Publish(_) => Home::Here,
             // An auditor's check mustn't be left to the server that is audited.
             Self::Verify(arguments) if arguments.bundle.is_some() => Home::Here,
             Self::Digest(arguments) if arguments.check.is_some() => Home::Here,
@@ -63,16 +73,16 @@ impl Command {
 }
 
 macro_rules! commands {
-    ($($variant:ident => $module:ident,)*) => {
+    ($($(#[$only:meta])? $variant:ident => $module:ident,)*) => {
         #[derive(clap::Subcommand)]
         pub(crate) enum Command {
-            $($variant($module::Arguments),)*
+            $($(#[$only])? $variant($module::Arguments),)*
         }
 
         impl Command {
             pub(crate) async fn run(self, context: &Context, out: &mut Out) -> Result<Exit> {
                 match self {
-                    $(Self::$variant(arguments) => Box::pin($module::run(arguments, context, out)).await,)*
+                    $($(#[$only])? Self::$variant(arguments) => Box::pin($module::run(arguments, context, out)).await,)*
                 }
             }
         }
@@ -113,9 +123,17 @@ commands! {
     Token => token,
     Peer => peer,
     Merge => merge,
+    Cluster => cluster,
+    #[cfg(feature = "nats")]
+    Consume => consume,
+    #[cfg(feature = "nats")]
+    Publish => publish,
 
     Retention => retention,
     Reindex => reindex,
     Backup => backup,
     Migrate => migrate,
+
+    Completions => completions,
+    Man => man,
 }

@@ -3,12 +3,20 @@
 
 mod a2a;
 mod bad_input;
+#[cfg(feature = "nats")]
+mod broker;
+#[cfg(all(feature = "nats", feature = "postgres"))]
+mod cluster;
 mod docs;
 mod evidence;
 mod fixtures;
 mod interop;
+mod limits;
+mod manual;
 mod members;
 mod peers;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod proxy;
 mod reconcile;
 mod report;

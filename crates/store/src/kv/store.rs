@@ -111,6 +111,10 @@ impl Store for KvStore {
         Ok(self.shared.logs.read().values().map(|log| log.head.clone()).collect())
     }
 
+    async fn head(&self, log: &LogId) -> Result<Option<Head>, StoreError> {
+        Ok(self.log(log).map(|log| log.head))
+    }
+
     async fn claim(&self, logs: &[LogId]) -> Result<Vec<Epoch>, StoreError> {
         let logs = logs.to_vec();
         self.commit(move |draft, _| draft.claim(&logs)).await

@@ -1,0 +1,1 @@
+//! Deliveries through a real broker.

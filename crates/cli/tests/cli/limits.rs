@@ -1,0 +1,1 @@
+//! Each stated limit, just under and far over.

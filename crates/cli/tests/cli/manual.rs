@@ -1,0 +1,1 @@
+//! Help, completions and the man page.

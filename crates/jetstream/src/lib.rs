@@ -1,0 +1,1 @@
+//! Hopseal's consumer and publisher for NATS JetStream.

@@ -1,0 +1,1 @@
+//! Hopseal's store on PostgreSQL.
