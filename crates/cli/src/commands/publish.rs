@@ -1,14 +1,55 @@
-use anyhow::{Result, bail};
+use std::path::PathBuf;
 
-use crate::Exit;
+use anyhow::{Context as _, Result};
+use hopseal::jetstream::Publisher;
+use serde_json::json;
+
+use super::consume::Broker;
+use super::reconcile::read::{self, Chunk};
 use crate::context::Context;
-use crate::out::Out;
+use crate::out::{self, Out, count};
+use crate::{Exit, files};
 
-/// Not built yet
+/// Publish deliveries to NATS JetStream, each on its branch's subject
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  hopseal publish")]
-pub(crate) struct Arguments {}
+#[command(after_help = "\
+It ends once the broker has stored them all. Exits 1 if a line was left out because it is no delivery.
 
-pub(crate) async fn run(_: Arguments, _: &Context, _: &mut Out) -> Result<Exit> {
-    bail!("not built yet")
+Example:
+  hopseal publish --nats nats://127.0.0.1:4222 deliveries.jsonl")]
+#[command(mut_arg("nats", |nats| nats.required(true)))]
+pub(crate) struct Arguments {
+    /// Files with one delivery a line; - is standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    broker: Broker,
+}
+
+pub(crate) async fn run(arguments: Arguments, _: &Context, out: &mut Out) -> Result<Exit> {
+    let progress = out::progress("publishing", read::total_size(&arguments.files)?);
+    let settings = arguments.broker.settings().context("give the broker's URL with --nats")?;
+    let publisher = Publisher::connect(&settings).await?;
+
+    let (mut chunks, mut published, mut left_out) = (read::chunks(arguments.files.clone(), &progress), 0, 0);
+    while let Some(chunk) = chunks.recv().await {
+        let Chunk { file, numbers, lines } = chunk?;
+        let (name, mut deliveries) = (files::name(&arguments.files[file]), Vec::new());
+        for (number, line) in numbers.iter().zip(lines) {
+            match line.parse() {
+                Ok(delivery) => deliveries.push(delivery),
+                Err(error) => {
+                    progress.suspend(|| out::notice(format_args!("{name}:{number}: left out: {error}")));
+                    left_out += 1;
+                }
+            }
+        }
+        let stopped = || format!("publishing stopped after {published} deliveries, and is safe to run again");
+        publisher.publish_all(&deliveries).await.with_context(stopped)?;
+        published += deliveries.len();
+    }
+    progress.finish_and_clear();
+    let summary = format!("{} published, {left_out} left out", count(published, "delivery", "deliveries"));
+    out.result(&json!({"published": published, "left_out": left_out, "stream": settings.stream}), summary)?;
+    Ok(Exit::finding_if(left_out > 0))
 }

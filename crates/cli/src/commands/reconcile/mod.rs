@@ -1,18 +1,17 @@
 use std::path::PathBuf;
 
-use anyhow::{Context as _, Result, bail};
-use hopseal::{Instance, Line, Lines, Pending, Submitter};
-use indicatif::ProgressBar;
+use anyhow::{Result, bail};
+use hopseal::{Config, Instance, Line, Pending, Submitter, Trust};
 use tokio::sync::mpsc;
 
+use self::read::Chunk;
 use self::tally::{Place, Tally};
 use crate::context::Context;
 use crate::out::{self, Out};
 use crate::{Exit, files};
 
+pub(super) mod read;
 pub(super) mod tally;
-
-const CHUNK_LINES: usize = 2048;
 
 /// Decide deliveries, and store each decision
 #[derive(clap::Args)]
@@ -25,43 +24,44 @@ pub(crate) struct Arguments {
     /// Files with one delivery a line; - is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
+    #[command(flatten)]
+    deciding: Deciding,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Deciding {
     /// Explain every decision, and not only what is rejected or stays held
     #[arg(short, long)]
-    verbose: bool,
+    pub(super) verbose: bool,
     /// How many unverifiable deliveries of this submitter are stored each day [default: 100000]
     #[arg(long, value_name = "COUNT")]
     quota: Option<u64>,
 }
 
-/// Consecutive lines of one file.
-struct Chunk<T> {
-    file: usize,
-    numbers: Vec<u64>,
-    lines: T,
+impl Deciding {
+    /// The instance's settings, and the trust file for the caller to record.
+    pub(super) fn prepare(&self, context: &Context) -> Result<(Config, Option<Trust>)> {
+        let trust = context.trust_file()?;
+        if trust.is_none() && !context.data().exists() {
+            bail!("a new data folder needs --trust FILE, which lists the agents' keys; `hopseal trust add` makes one");
+        }
+        let mut config = context.config();
+        config.quota = self.quota.unwrap_or(config.quota);
+        Ok((config, trust))
+    }
 }
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
-    let sizes = arguments.files.iter().map(|path| files::size(path)).collect::<Result<Vec<_>>>()?;
-    let total: Option<u64> = sizes.into_iter().sum();
-    let trust = context.trust_file()?;
-    if trust.is_none() && !context.data().exists() {
-        bail!("a new data folder needs --trust FILE, which lists the agents' keys; `hopseal trust add` makes one");
-    }
-    let mut config = context.config();
-    config.quota = arguments.quota.unwrap_or(config.quota);
+    let Arguments { files: paths, deciding } = arguments;
+    let total = read::total_size(&paths)?;
+    let (config, trust) = deciding.prepare(context)?;
     let instance = context.open_or_create(config).await?;
 
     let progress = out::progress("reconciling", total);
-    let mut tally = Tally::new(out, arguments.files.iter().map(|path| files::name(path)).collect(), arguments.verbose);
-    if let Some(trust) = trust {
-        instance.set_trust(&context.submitter, trust).await?.iter().try_for_each(|outcome| tally.redecided(outcome))?;
-    }
+    let mut tally = Tally::new(out, paths.iter().map(|path| files::name(path)).collect(), deciding.verbose);
+    tally.set_trust(&instance, &context.submitter, trust).await?;
 
-    let (read, chunks) = mpsc::channel(2);
-    let reading = progress.clone();
-    crate::caller::spawn(move || {
-        read_files(&arguments.files, &reading, &read).map_err(|error| read.blocking_send(Err(error)).is_ok())
-    });
+    let chunks = read::chunks(paths, &progress);
     let (queued, mut pending) = mpsc::unbounded_channel::<Result<Chunk<Pending>>>();
     let report = async {
         while let Some(chunk) = pending.recv().await {
@@ -107,27 +107,4 @@ async fn enqueue(
     }
     drop(queued);
     std::future::pending().await
-}
-
-fn read_files(
-    paths: &[PathBuf],
-    progress: &ProgressBar,
-    chunks: &mpsc::Sender<Result<Chunk<Vec<Line>>>>,
-) -> Result<()> {
-    for (file, path) in paths.iter().enumerate() {
-        let mut reader = Lines::new(files::open(path, progress)?);
-        let (mut numbers, mut lines) = (Vec::new(), Vec::new());
-        while let Some((number, line)) = reader.next().transpose().with_context(|| files::cannot_read(path))? {
-            numbers.push(number);
-            lines.push(line);
-            // What has come is decided before waiting for more, which also sends a file's last lines.
-            if lines.len() == CHUNK_LINES || !reader.has_line_ready() {
-                let chunk = Chunk { file, numbers: std::mem::take(&mut numbers), lines: std::mem::take(&mut lines) };
-                if chunks.blocking_send(Ok(chunk)).is_err() {
-                    return Ok(());
-                }
-            }
-        }
-    }
-    Ok(())
 }

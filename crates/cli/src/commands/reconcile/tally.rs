@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use anyhow::Result;
 use foldhash::HashMap;
-use hopseal::{Branch, Decision, Hash, Outcome, Reason, Receipt, Verdict};
+use hopseal::{Branch, Decision, Hash, Instance, Outcome, Reason, Receipt, Submitter, Trust, Verdict};
 use serde::Serialize;
 
 use crate::Exit;
@@ -12,6 +12,9 @@ use crate::out::{self, ClosedPipe, Out, count};
 
 /// How many of the deliveries that stay held are explained at the end.
 const HELD_EXPLAINED: usize = 100;
+/// How many held deliveries a run that has no end follows. The rest are only counted.
+#[cfg(feature = "nats")]
+const HELD_FOLLOWED: usize = 100_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Place {
@@ -26,6 +29,8 @@ pub(crate) struct Tally<'a> {
     is_unread: bool,
     /// This run's deliveries that are held.
     held: HashMap<(Branch, Hash), Held>,
+    held_limit: usize,
+    held_beyond_limit: u64,
     accepted: u64,
     duplicates: u64,
     rejected: u64,
@@ -63,12 +68,26 @@ impl<'a> Tally<'a> {
             verbose,
             is_unread: false,
             held,
+            held_limit: usize::MAX,
+            held_beyond_limit: 0,
             accepted: 0,
             duplicates: 0,
             rejected: 0,
             released: 0,
             has_finding: false,
         }
+    }
+
+    /// Bounds its memory, if the run has no end.
+    #[cfg(feature = "nats")]
+    pub(crate) fn endless(self, is_endless: bool) -> Self {
+        Self { held_limit: if is_endless { HELD_FOLLOWED } else { self.held_limit }, ..self }
+    }
+
+    /// Records a trust file, if one is given, and reports what that releases.
+    pub(crate) async fn set_trust(&mut self, instance: &Instance, by: &Submitter, trust: Option<Trust>) -> Result<()> {
+        let Some(trust) = trust else { return Ok(()) };
+        instance.set_trust(by, trust).await?.iter().try_for_each(|outcome| self.redecided(outcome))
     }
 
     pub(crate) fn receipt(&mut self, place: Place, receipt: &Receipt) -> Result<()> {
@@ -109,7 +128,7 @@ impl<'a> Tally<'a> {
     }
 
     pub(crate) fn finish(mut self) -> Result<Exit> {
-        let still_held: u64 = self.held.values().map(|held| 1 + held.repeats).sum();
+        let still_held = self.held_beyond_limit + self.held.values().map(|held| 1 + held.repeats).sum::<u64>();
         if !self.out.json {
             let printed = self.summarise(still_held);
             self.printed(printed)?;
@@ -135,6 +154,10 @@ impl<'a> Tally<'a> {
     }
 
     fn hold(&mut self, place: Place, outcome: &Outcome) {
+        if self.held.len() >= self.held_limit {
+            self.held_beyond_limit += 1;
+            return;
+        }
         let held = Held { place, repeats: 0, decision: outcome.decision, explanation: self.explanation(outcome) };
         self.held
             .entry((outcome.branch.clone(), outcome.fingerprint))

@@ -1,0 +1,155 @@
+//! Asking the broker for batches of messages.
+//!
+//! The client's own stream of messages can't tell where a batch ends, nor that the backlog has.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use async_nats::jetstream::consumer::Info;
+use async_nats::{Message, StatusCode, Subject, Subscriber};
+use futures_util::{FutureExt, StreamExt};
+use serde_json::json;
+use tokio::time::{Instant, timeout_at};
+
+use crate::Error;
+use crate::broker::{Broker, PATIENCE};
+
+/// What the instance checks at once.
+const BATCH: usize = 2048;
+const BATCH_BYTES: usize = 8 << 20;
+/// A pull that finds nothing ends after this long, which shows that the broker and the consumer are still there.
+const EXPIRY: Duration = Duration::from_secs(1);
+/// How long a batch may take to fill while more is on its way.
+const LINGER: Duration = Duration::from_millis(50);
+
+/// What the broker says of one delivery, in the subject that takes its acknowledgement.
+pub(super) struct Ticket {
+    pub(super) reply: Subject,
+    /// 1 the first time.
+    pub(super) attempt: u64,
+    pub(super) sequence: u64,
+    /// How many messages wait behind it.
+    behind: u64,
+}
+
+pub(super) struct Received {
+    pub(super) ticket: Ticket,
+    pub(super) message: Message,
+}
+
+pub(super) struct Puller<'a> {
+    broker: &'a Broker,
+    inbox: String,
+    answers: Subscriber,
+    next: String,
+    batch: usize,
+    bytes: usize,
+    expiry: Duration,
+    pulls: u64,
+    open: Option<Pull>,
+}
+
+struct Pull {
+    /// Where its status comes.
+    reply: String,
+    left: usize,
+    connection: u64,
+    deadline: Instant,
+}
+
+impl Ticket {
+    /// `$JS.ACK.[domain.account.]stream.consumer.attempt.sequence.delivery.time.behind[.more]`
+    pub(super) fn read(reply: Subject) -> Option<Self> {
+        let parts = reply.strip_prefix("$JS.ACK.")?.split('.');
+        let names = if parts.clone().count() == 7 { 2 } else { 4 };
+        let mut numbers = parts.skip(names).map(|part| part.parse().ok());
+        Some(Self { attempt: numbers.next()??, sequence: numbers.next()??, behind: numbers.nth(2)??, reply })
+    }
+}
+
+impl<'a> Puller<'a> {
+    pub(super) async fn new(broker: &'a Broker, consumer: &Info) -> Result<Self, Error> {
+        let (inbox, config) = (broker.client.new_inbox(), &consumer.config);
+        let answers = broker.client.subscribe(format!("{inbox}.*")).await.map_err(|error| broker.unavailable(error))?;
+        let within =
+            |limit: i64, wanted: usize| usize::try_from(limit).ok().filter(|l| *l > 0).unwrap_or(wanted).min(wanted);
+        Ok(Self {
+            next: format!("$JS.API.CONSUMER.MSG.NEXT.{}.{}", consumer.stream_name, consumer.name),
+            batch: within(config.max_batch, BATCH),
+            // A message that fitted no pull would block the stream.
+            bytes: within(config.max_bytes, BATCH_BYTES + broker.client.max_payload()),
+            expiry: if config.max_expires.is_zero() { EXPIRY } else { EXPIRY.min(config.max_expires) },
+            pulls: 0,
+            open: None,
+            broker,
+            inbox,
+            answers,
+        })
+    }
+
+    /// The next messages, or none if a pull expired. While a backlog lasts, the batch after is already asked for.
+    pub(super) async fn batch(&mut self) -> Result<Vec<Received>, Error> {
+        let (mut batch, mut until) = (Vec::<Received>::new(), None);
+        self.pull().await?;
+        while let Some(pull) = &mut self.open {
+            let mut message = match self.answers.next().now_or_never() {
+                Some(message) => message,
+                None if batch.last().is_some_and(|last| last.ticket.behind == 0) => break,
+                None => match timeout_at(until.unwrap_or_else(|| Instant::now() + EXPIRY), self.answers.next()).await {
+                    Ok(message) => message,
+                    Err(_) if !batch.is_empty() => break,
+                    Err(_) if pull.connection != self.broker.connections() => {
+                        return Err(self.broker.unavailable("the connection was lost"));
+                    }
+                    Err(_) if Instant::now() < pull.deadline => continue,
+                    Err(_) => return Err(self.broker.unavailable("a pull wasn't answered")),
+                },
+            }
+            .ok_or_else(|| self.broker.unavailable("the connection is closed"))?;
+
+            if let Some(ticket) = message.reply.take().and_then(Ticket::read) {
+                until.get_or_insert_with(|| Instant::now() + LINGER);
+                batch.push(Received { ticket, message });
+                pull.left -= 1;
+                self.open.take_if(|pull| pull.left == 0);
+            } else if *message.subject == *pull.reply {
+                self.open = None;
+                if batch.is_empty() && !is_ordinary_end(&message) {
+                    let cause = message.description.as_deref().unwrap_or("nothing answers for the consumer");
+                    return Err(self.broker.unavailable(cause));
+                }
+            }
+        }
+        if batch.last().is_some_and(|last| last.ticket.behind > 0) {
+            self.pull().await?;
+        }
+        Ok(batch)
+    }
+
+    async fn pull(&mut self) -> Result<(), Error> {
+        if self.open.is_none() {
+            self.pulls += 1;
+            let (reply, connection) = (format!("{}.{}", self.inbox, self.pulls), self.broker.connections());
+            let request = json!({"batch": self.batch, "max_bytes": self.bytes, "expires": self.expiry.as_nanos()});
+            let sent =
+                self.broker.client.publish_with_reply(self.next.clone(), reply.clone(), request.to_string().into());
+            sent.await.map_err(|error| self.broker.unavailable(error))?;
+            self.open = Some(Pull { reply, left: self.batch, connection, deadline: Instant::now() + PATIENCE });
+        }
+        Ok(())
+    }
+}
+
+impl Broker {
+    /// How often it has connected.
+    pub(super) fn connections(&self) -> u64 {
+        self.client.statistics().connects.load(Ordering::Relaxed)
+    }
+}
+
+/// The pull expired, or is full.
+fn is_ordinary_end(status: &Message) -> bool {
+    let is_full =
+        status.description.as_deref().is_some_and(|text| text.contains("Size Exceeds") || text.contains("Completed"));
+    is_full || [Some(StatusCode::TIMEOUT), Some(StatusCode::NOT_FOUND)].contains(&status.status)
+}

@@ -1,0 +1,57 @@
+//! Why the broker can't be used. Quarantine and rejection are results, not errors.
+
+use hopseal_net::SetupError;
+
+/// A failure to connect, publish or consume. None holds a credential.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting or a file is wrong.
+    #[error(transparent)]
+    Setup(#[from] SetupError),
+    /// The broker is away or busy. Trying again may help.
+    #[error("the broker at {url} isn't available: {cause}; check that it runs with JetStream, and this user's rights")]
+    Unavailable {
+        /// Where it was sought.
+        url: String,
+        /// What went wrong.
+        cause: String,
+    },
+    /// The broker answered, and won't do it.
+    #[error("the broker at {url} refused: {cause}")]
+    Refused {
+        /// Where it is.
+        url: String,
+        /// What it said.
+        cause: String,
+    },
+    /// A stream or a consumer exists, with settings under which hops could be lost.
+    #[error("{what} could lose hops: {}; change that on the broker, or use another name", faults.join(", and "))]
+    Unsafe {
+        /// Which one.
+        what: String,
+        /// What is wrong with it.
+        faults: Vec<&'static str>,
+    },
+    /// The store failed. What wasn't stored wasn't acknowledged.
+    #[cfg(feature = "consumer")]
+    #[error(transparent)]
+    Instance(#[from] hopseal_engine::Error),
+}
+
+impl Error {
+    /// Whether the same call may succeed later.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Unavailable { .. })
+    }
+
+    pub(crate) fn settings(cause: impl ToString) -> Self {
+        SetupError::Settings(cause.to_string()).into()
+    }
+
+    /// Fails with each fault that applies.
+    pub(crate) fn unless_safe<const N: usize>(what: String, faults: [(bool, &'static str); N]) -> Result<(), Self> {
+        let faults = Vec::from_iter(faults.into_iter().filter_map(|(applies, fault)| applies.then_some(fault)));
+        if faults.is_empty() { Ok(()) } else { Err(Self::Unsafe { what, faults }) }
+    }
+}
