@@ -18,18 +18,20 @@ pub enum Backend {
     RocksDb,
     /// sled, in pure Rust.
     Sled,
+    /// PostgreSQL, on a server that several folders may share.
+    Postgres,
 }
 
 pub(crate) type Opener = fn(&Path) -> Result<Box<dyn Kv>, StoreError>;
 
-/// How to make and open a backend's database.
+/// How to make and open an embedded database.
 pub(crate) struct Driver {
     pub create: Opener,
     pub open: Opener,
 }
 
 impl Backend {
-    /// Every backend, compiled in or not, in order of preference.
+    /// All the backends that need no server, compiled in or not, in order of preference.
     pub const ALL: [Self; 3] = [Self::Redb, Self::RocksDb, Self::Sled];
 
     /// Its name, which is also the name of its cargo feature.
@@ -38,12 +40,17 @@ impl Backend {
             Self::Redb => "redb",
             Self::RocksDb => "rocksdb",
             Self::Sled => "sled",
+            Self::Postgres => "postgres",
         }
     }
 
     /// Whether this build can open it.
     pub fn is_compiled_in(self) -> bool {
-        self.driver().is_ok()
+        self.driver().is_ok() || (self == Self::Postgres && cfg!(feature = "postgres"))
+    }
+
+    pub(crate) fn known() -> impl Iterator<Item = Self> {
+        Self::ALL.into_iter().chain([Self::Postgres])
     }
 
     /// The name of its file or directory in the data folder.
@@ -74,7 +81,7 @@ impl Backend {
     }
 }
 
-/// The first backend that is compiled in.
+/// The first of [`Backend::ALL`] that is compiled in.
 impl Default for Backend {
     fn default() -> Self {
         Self::ALL.into_iter().find(|backend| backend.is_compiled_in()).unwrap_or(Self::Redb)
@@ -91,12 +98,12 @@ impl FromStr for Backend {
     type Err = UnknownBackend;
 
     fn from_str(name: &str) -> Result<Self, UnknownBackend> {
-        let named = Self::ALL.into_iter().find(|backend| backend.name().eq_ignore_ascii_case(name));
+        let named = Self::known().find(|backend| backend.name().eq_ignore_ascii_case(name));
         named.ok_or_else(|| UnknownBackend(name.into()))
     }
 }
 
 /// A name that isn't a [`Backend`]'s.
 #[derive(Debug, thiserror::Error)]
-#[error("there is no backend called {0:?}; the choices are redb, rocksdb and sled")]
+#[error("there is no backend called {0:?}; the choices are redb, rocksdb, sled and postgres")]
 pub struct UnknownBackend(String);

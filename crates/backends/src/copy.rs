@@ -3,12 +3,14 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use hopseal_store::{Append, Epoch, Head, IndexWrite, MAX_KEY_LEN, NodeId, Storage, Store, StoreError};
+use hopseal_store::{Append, Epoch, Head, IndexWrite, Keyring, MAX_KEY_LEN, NodeId, State, Storage, Store, StoreError};
+use zeroize::Zeroizing;
 
-use crate::files::{self, failed};
-use crate::folder::{absolute, remove_parts};
+use crate::database::{Database, Purpose};
+use crate::files::failed;
+use crate::folder::{abandon, absolute};
 use crate::marker::{self, Found, Lock};
-use crate::{Backend, DataFolder, FolderError};
+use crate::{BackendChoice, DataFolder, FolderError};
 
 /// How much is in memory, and in one commit, at a time.
 const BLOCK_BYTES: usize = 4 << 20;
@@ -27,42 +29,91 @@ pub struct CopyProgress {
 impl DataFolder {
     /// Copies the logs, tree nodes, checkpoints, indexes, state and keyring into a new folder, and closes that.
     ///
-    /// `destination` must be absent or an empty directory. The source is only read; writes to its database wait until
-    /// the copy ends. After an error the destination is emptied again. After a crash, or if this future is dropped,
-    /// it is refused as [`FolderError::UnfinishedCopy`].
+    /// `destination` must be absent or an empty directory, and a PostgreSQL database must be empty. The copy shows the
+    /// source at one moment: writes to an embedded database wait until it ends, while those to PostgreSQL go on.
+    ///
+    /// After an error the directory is emptied again. After a crash, or if this future is dropped, it is refused as
+    /// [`FolderError::UnfinishedCopy`]. Either way, a PostgreSQL database keeps what it got, and refuses to open.
     pub async fn copy_to(
         &self,
         destination: impl AsRef<Path>,
-        backend: Backend,
+        choice: impl Into<BackendChoice>,
         progress: impl FnMut(CopyProgress) + Send,
     ) -> Result<(), FolderError> {
-        let path = absolute(destination.as_ref())?;
+        let (path, choice) = (self.outside(destination.as_ref())?, choice.into());
+        let (copy, lock) = blocking(&path, move |path| {
+            vacant(path)?;
+            Self::begin(path, &choice, Purpose::Copy)?.ok_or_else(|| FolderError::InUse(path.into()))
+        })
+        .await?;
+        let copied = self.copy_database(&copy.storage(), progress).await;
+        blocking(&path, move |path| {
+            let backend = copy.backend();
+            let copied = copied.and_then(|secrets| copy.storage().keyring.insert(&secrets));
+            let copied = copied.map_err(FolderError::from).and_then(|()| copy.database.finish_copy());
+            drop(copy);
+            copied.inspect_err(|_| abandon(path, marker::COPYING))?;
+            Ok(lock.publish(path, marker::COPYING, backend)?)
+        })
+        .await
+    }
+
+    /// Makes another folder on the same PostgreSQL database, for another server. Blocks.
+    ///
+    /// It gets this folder's connection settings, and only the secrets whose names start with `secret_prefix`.
+    /// `destination` must be absent or an empty directory.
+    #[cfg_attr(not(feature = "postgres"), allow(unused_variables))]
+    pub fn share_with(&self, destination: impl AsRef<Path>, secret_prefix: &str) -> Result<(), FolderError> {
+        match &self.database {
+            Database::Embedded(_) => Err(FolderError::NotShareable(self.backend())),
+            #[cfg(feature = "postgres")]
+            Database::Postgres(store) => {
+                let path = &self.outside(destination.as_ref())?;
+                vacant(path)?;
+                let lock = crate::folder::reserve(path, marker::COPYING)?;
+                let lock = lock.ok_or_else(|| FolderError::InUse(path.into()))?;
+                crate::postgres::save(&path.join(self.backend().entry()), store)
+                    .and_then(|()| crate::keyring::FileKeyring::create(path, lock.clone()))
+                    .and_then(|keyring| keyring.insert(&secrets(&*self.storage().keyring, secret_prefix)))
+                    .inspect_err(|_| abandon(path, marker::COPYING))?;
+                Ok(lock.publish(path, marker::COPYING, self.backend())?)
+            }
+        }
+    }
+
+    /// Copies the database as it is at one moment, and gives the secrets that go with that moment.
+    async fn copy_database(&self, to: &Storage, progress: impl FnMut(CopyProgress)) -> Result<Secrets, StoreError> {
+        let from = self.storage();
+        // A key rotation saves the new key, commits, and erases the old one. So the keyring is read on both sides.
+        let mut kept = secrets(&*from.keyring, "");
+        match &self.database {
+            Database::Embedded(store) => {
+                let _paused = store.pause_writes().await;
+                kept.extend(secrets(&*from.keyring, ""));
+                copy_storage(store, to, progress).await?;
+            }
+            #[cfg(feature = "postgres")]
+            Database::Postgres(store) => {
+                let snapshot = store.snapshot().await?;
+                kept.extend(secrets(&*from.keyring, ""));
+                copy_storage(&snapshot, to, progress).await?;
+            }
+        }
+        // Of two with one name, a keyring takes the first.
+        kept.reverse();
+        Ok(kept)
+    }
+
+    /// The absolute path of a destination, unless it is within this folder.
+    fn outside(&self, destination: &Path) -> Result<PathBuf, FolderError> {
+        let path = absolute(destination)?;
         // By what the paths resolve to, as far as they exist.
         let resolved = path.ancestors().find_map(|ancestor| ancestor.canonicalize().ok());
         let source = self.path().canonicalize().map_err(failed(self.path()))?;
         if resolved.is_some_and(|resolved| resolved.starts_with(source)) {
             return Err(FolderError::InsideSource(path));
         }
-        let (copy, lock) = blocking(&path, move |path| {
-            vacant(path)?;
-            Self::begin(path, backend, marker::COPYING)?.ok_or_else(|| FolderError::InUse(path.into()))
-        })
-        .await?;
-        // Until the keyring is copied too, since a key rotation erases the old key once it has committed.
-        let _paused = self.store.pause_writes().await;
-        let copied = copy_storage(&self.storage(), &copy.storage(), progress).await;
-        let source = self.storage();
-        blocking(&path, move |path| {
-            // Last, so that it has every secret that the records were made with.
-            let copied = copied.and_then(|()| copy_keyring(&source, &copy.storage()));
-            drop(copy);
-            if copied.is_err() {
-                // The marker goes last, so that whatever can't be removed stays marked as unfinished.
-                let _ = remove_parts(path).map(|()| files::remove(&path.join(marker::COPYING)));
-            }
-            Ok(copied.and_then(|()| lock.publish(path, marker::COPYING, backend))?)
-        })
-        .await
+        Ok(path)
     }
 }
 
@@ -86,13 +137,17 @@ async fn blocking<T: Send + 'static>(
     tokio::task::spawn_blocking(move || job(&owned)).await.map_err(|cause| StoreError::io(path.display(), cause))?
 }
 
-async fn copy_storage(from: &Storage, to: &Storage, mut progress: impl FnMut(CopyProgress)) -> Result<(), StoreError> {
-    let heads = from.store.logs().await?;
+async fn copy_storage(
+    from: &(impl Store + State),
+    to: &Storage,
+    mut progress: impl FnMut(CopyProgress),
+) -> Result<(), StoreError> {
+    let heads = from.logs().await?;
     let epochs = to.store.claim(&heads.iter().map(|head| head.log.clone()).collect::<Vec<_>>()).await?;
     let mut done = CopyProgress { records: 0, total: heads.iter().map(|head| head.len).sum() };
     progress(done);
     for (head, epoch) in heads.iter().zip(epochs) {
-        let copy = LogCopy { from: &*from.store, to: &*to.store, head, epoch };
+        let copy = LogCopy { from, to: &*to.store, head, epoch };
         let mut len = 0;
         loop {
             let added = copy.blocks_from(len).await?;
@@ -105,16 +160,16 @@ async fn copy_storage(from: &Storage, to: &Storage, mut progress: impl FnMut(Cop
         }
         copy.index().await?;
     }
-    for (key, value) in from.state.scan(&[]).await? {
+    for (key, value) in from.scan(&[]).await? {
         to.state.compare_and_swap(&key, None, Some(&value)).await?;
     }
     Ok(())
 }
 
-fn copy_keyring(from: &Storage, to: &Storage) -> Result<(), StoreError> {
-    let names = from.keyring.names("").into_iter();
-    to.keyring
-        .insert(&names.filter_map(|name| from.keyring.get(&name).map(|secret| (name, secret))).collect::<Vec<_>>())
+type Secrets = Vec<(String, Zeroizing<[u8; 32]>)>;
+
+fn secrets(keyring: &dyn Keyring, prefix: &str) -> Secrets {
+    keyring.names(prefix).into_iter().filter_map(|name| keyring.get(&name).map(|secret| (name, secret))).collect()
 }
 
 struct LogCopy<'a> {

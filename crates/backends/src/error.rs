@@ -41,6 +41,18 @@ pub enum FolderError {
     /// This build lacks the backend.
     #[error("this build has no {0} backend; rebuild it with the cargo feature `{0}`")]
     NotCompiledIn(Backend),
+    /// PostgreSQL was chosen, but no database was named.
+    #[error("name the PostgreSQL database: set HOPSEAL_DATABASE_URL to postgres://USER:PASSWORD@HOST/DATABASE")]
+    NoDatabaseUrl,
+    /// A new folder's database holds an instance already.
+    #[error(
+        "the database at {0} holds an instance already, whose keys are in its own data folder; use that folder, make \
+         another from it with `hopseal cluster enrol`, or name an empty database"
+    )]
+    DatabaseNotEmpty(String),
+    /// Only folders on a database server can share it.
+    #[error("a data folder on {0} can't share its database; migrate it to postgres first")]
+    NotShareable(Backend),
     /// A file is damaged, or the disk failed.
     #[error(transparent)]
     Store(#[from] StoreError),

@@ -19,6 +19,12 @@ pub(crate) fn private() -> OpenOptions {
     options
 }
 
+/// The value in the line `name = value`, however an editor has saved the text.
+pub(crate) fn setting<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    let mut settings = text.trim_start_matches('\u{feff}').lines().filter_map(|line| line.split_once('='));
+    settings.find(|(key, _)| key.trim() == name).map(|(_, value)| value.trim())
+}
+
 /// Refuses a folder that lacks one of its parts.
 pub(crate) fn require(path: &Path) -> Result<(), StoreError> {
     let exists = path.try_exists().map_err(failed(path))?;

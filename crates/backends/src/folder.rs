@@ -4,20 +4,20 @@ use std::fmt;
 use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 
-use hopseal_store::kv::KvStore;
 use hopseal_store::{Storage, StoreError};
 
+use crate::database::{Database, Purpose};
 use crate::files::{self, failed};
-use crate::guard::{self, Guarded};
+use crate::guard;
 use crate::keyring::{self, FileKeyring};
 use crate::marker::{self, Found, Lock};
-use crate::{Backend, FolderError};
+use crate::{Backend, BackendChoice, FolderError};
 
 /// An open data folder. Nobody else can open it until this and every [`Storage`] from it are dropped.
 pub struct DataFolder {
     path: PathBuf,
     backend: Backend,
-    pub(crate) store: KvStore,
+    pub(crate) database: Database,
     storage: Storage,
 }
 
@@ -39,21 +39,27 @@ impl DataFolder {
         }
         let lock = Arc::new(Lock::take(path, marker::FILE, false)?);
         let backend = lock.read(path)?;
-        let kv = Guarded::open(&backend.driver()?, &path.join(backend.entry()), lock.clone())?;
-        Ok(Self::assemble(path, backend, kv, FileKeyring::open(path, lock)?)?)
+        let database = Database::open(path, backend, lock.clone())?;
+        Ok(Self::assemble(path, backend, database, FileKeyring::open(path, lock)?))
     }
 
     /// Opens a folder, or makes one where there is nothing or an empty directory. Blocks.
     ///
     /// `backend` matters only for a new folder, which remembers it; `None` means [`Backend::default`].
     pub fn open_or_create(path: impl AsRef<Path>, backend: Option<Backend>) -> Result<Self, FolderError> {
+        Self::open_or_create_on(path, backend.unwrap_or_default())
+    }
+
+    /// Like [`open_or_create`](Self::open_or_create), with a choice that may name a PostgreSQL database. Blocks.
+    ///
+    /// That database must be empty. [`share_with`](Self::share_with) makes a folder for one that is in use.
+    pub fn open_or_create_on(path: impl AsRef<Path>, choice: impl Into<BackendChoice>) -> Result<Self, FolderError> {
         let path = &absolute(path.as_ref())?;
-        if matches!(marker::survey(path)?, Found::Nothing | Found::Creating) {
-            let backend = backend.unwrap_or_default();
-            if let Some((folder, lock)) = Self::begin(path, backend, marker::CREATING)? {
-                lock.publish(path, marker::CREATING, backend)?;
-                return Ok(folder);
-            }
+        if matches!(marker::survey(path)?, Found::Nothing | Found::Creating)
+            && let Some((folder, lock)) = Self::begin(path, &choice.into(), Purpose::Use)?
+        {
+            lock.publish(path, marker::CREATING, folder.backend)?;
+            return Ok(folder);
         }
         Self::open(path)
     }
@@ -73,31 +79,40 @@ impl DataFolder {
         self.storage.clone()
     }
 
-    /// Makes an empty folder whose marker is still called `pending`, unless another process got there first.
-    pub(crate) fn begin(
-        path: &Path,
-        backend: Backend,
-        pending: &str,
-    ) -> Result<Option<(Self, Arc<Lock>)>, FolderError> {
-        let driver = backend.driver()?;
-        files::create_dir(path).map_err(failed(path))?;
-        let lock = Arc::new(Lock::take(path, pending, true)?);
-        // In the order of a marker's renaming, so that one being renamed is seen under one name or the other.
-        let mut others = [marker::CREATING, marker::COPYING, marker::FILE].into_iter().filter(|name| *name != pending);
-        if others.any(|name| path.join(name).exists()) {
-            files::remove(&path.join(pending)).map_err(failed(path))?;
-            return Ok(None);
+    /// Names the PostgreSQL login that retention uses, in place of `HOPSEAL_RETENTION_URL`. It is never saved.
+    ///
+    /// The other backends need none, and ignore it.
+    #[cfg(feature = "postgres")]
+    pub fn set_retention_url(&self, url: &str) {
+        if let Database::Postgres(store) = &self.database {
+            store.set_retention_url(url);
         }
-        files::restrict(path, true).and_then(|()| files::sync(path)).map_err(failed(path))?;
-        remove_parts(path)?;
-        let kv = Guarded::create(&driver, &path.join(backend.entry()), lock.clone())?;
-        let keyring = FileKeyring::create(path, lock.clone())?;
-        Ok(Some((Self::assemble(path, backend, kv, keyring)?, lock)))
     }
 
-    fn assemble(path: &Path, backend: Backend, kv: Guarded, keyring: FileKeyring) -> Result<Self, StoreError> {
-        let store = KvStore::open(kv)?;
-        Ok(Self { path: path.into(), backend, storage: Storage::new(store.clone(), keyring), store })
+    /// Makes an empty folder whose marker doesn't have its own name yet, unless another process got there first.
+    pub(crate) fn begin(
+        path: &Path,
+        choice: &BackendChoice,
+        purpose: Purpose,
+    ) -> Result<Option<(Self, Arc<Lock>)>, FolderError> {
+        let backend = choice.backend();
+        if !backend.is_compiled_in() {
+            return Err(FolderError::NotCompiledIn(backend));
+        }
+        let pending = match purpose {
+            Purpose::Use => marker::CREATING,
+            Purpose::Copy => marker::COPYING,
+        };
+        let Some(lock) = reserve(path, pending)? else { return Ok(None) };
+        let fill = || {
+            let database = Database::create(path, choice, purpose, lock.clone())?;
+            Ok(Self::assemble(path, backend, database, FileKeyring::create(path, lock.clone())?))
+        };
+        fill().inspect_err(|_| abandon(path, pending)).map(|folder| Some((folder, lock)))
+    }
+
+    fn assemble(path: &Path, backend: Backend, database: Database, keyring: FileKeyring) -> Self {
+        Self { path: path.into(), backend, storage: database.storage(keyring), database }
     }
 }
 
@@ -118,8 +133,28 @@ pub(crate) fn absolute(path: &Path) -> Result<PathBuf, StoreError> {
     path::absolute(path).map_err(failed(path))
 }
 
+/// Makes a private directory with only a marker called `pending`, unless another process got there first.
+pub(crate) fn reserve(path: &Path, pending: &str) -> Result<Option<Arc<Lock>>, FolderError> {
+    files::create_dir(path).map_err(failed(path))?;
+    let lock = Arc::new(Lock::take(path, pending, true)?);
+    // In the order of a marker's renaming, so that one being renamed is seen under one name or the other.
+    let mut others = [marker::CREATING, marker::COPYING, marker::FILE].into_iter().filter(|name| *name != pending);
+    if others.any(|name| path.join(name).exists()) {
+        files::remove(&path.join(pending)).map_err(failed(path))?;
+        return Ok(None);
+    }
+    files::restrict(path, true).and_then(|()| files::sync(path)).map_err(failed(path))?;
+    remove_parts(path)?;
+    Ok(Some(lock))
+}
+
+/// Empties a reserved directory. The marker goes last, so that whatever can't be removed stays marked as unfinished.
+pub(crate) fn abandon(path: &Path, pending: &str) {
+    let _ = remove_parts(path).map(|()| files::remove(&path.join(pending)));
+}
+
 /// Removes what an unfinished attempt left beside its marker.
-pub(crate) fn remove_parts(path: &Path) -> Result<(), StoreError> {
-    let mut parts = Backend::ALL.map(Backend::entry).into_iter().chain([guard::FILE, keyring::FILE].map(String::from));
+fn remove_parts(path: &Path) -> Result<(), StoreError> {
+    let mut parts = Backend::known().map(Backend::entry).chain([guard::FILE, keyring::FILE].map(String::from));
     parts.try_for_each(|part| files::remove(&path.join(part))).map_err(failed(path))
 }

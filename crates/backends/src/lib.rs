@@ -1,6 +1,6 @@
 //! Hopseal's data folder: a database, a keyring and a lock. It doesn't know what is stored.
 //!
-//! The cargo features `redb` (the default), `rocksdb` and `sled` choose which databases are compiled in.
+//! The cargo features `redb` (the default), `rocksdb`, `sled` and `postgres` choose which databases are compiled in.
 //!
 //! ```no_run
 //! use hopseal_backends::DataFolder;
@@ -10,7 +10,9 @@
 //! ```
 
 mod backend;
+mod choice;
 mod copy;
+mod database;
 mod error;
 mod files;
 mod folder;
@@ -19,8 +21,11 @@ mod keyring;
 mod mark;
 mod marker;
 mod panics;
+#[cfg(feature = "postgres")]
+mod postgres;
 
 pub use backend::{Backend, UnknownBackend};
+pub use choice::BackendChoice;
 pub use copy::CopyProgress;
 pub use error::FolderError;
 pub use folder::DataFolder;

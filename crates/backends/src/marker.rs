@@ -38,10 +38,7 @@ impl Lock {
         let mut bytes = Vec::new();
         (&self.0).take(4096).read_to_end(&mut bytes).map_err(failed(&path))?;
         let text = String::from_utf8_lossy(&bytes);
-        let field = |name| {
-            let mut fields = text.trim_start_matches('\u{feff}').lines().filter_map(|line| line.split_once('='));
-            fields.find(|(key, _)| key.trim() == name).map(|(_, value)| value.trim())
-        };
+        let field = |name| files::setting(&text, name);
         match (field("format").map(str::parse), field("backend").map(str::parse)) {
             (Some(Ok(VERSION)), Some(Ok(backend))) => Ok(backend),
             (Some(Ok(found)), _) if found > VERSION => {
@@ -101,7 +98,7 @@ pub(crate) fn survey(folder: &Path) -> Result<Found, StoreError> {
         Found::Copying
     } else if has(CREATING) {
         Found::Creating
-    } else if Backend::ALL.iter().any(|backend| has(&backend.entry())) {
+    } else if Backend::known().any(|backend| has(&backend.entry())) {
         Found::Unmarked
     } else if names.iter().all(|name| name == "lost+found") {
         // The root of a fresh volume counts as empty.

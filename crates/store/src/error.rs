@@ -44,6 +44,22 @@ pub enum StoreError {
         /// What the system said.
         cause: String,
     },
+    /// A database server can't be reached, or didn't finish the call. A later call may succeed.
+    #[error("the database at {place} is unavailable: {cause}; check the server, then try again")]
+    Unavailable {
+        /// The server and the database, without credentials.
+        place: String,
+        /// What went wrong.
+        cause: String,
+    },
+    /// A database server, or the way to it, isn't set up as it must be. Someone has to change that.
+    #[error("the database at {place} can't be used: {cause}")]
+    Misconfigured {
+        /// The server and the database, without credentials.
+        place: String,
+        /// What is wrong, and what to do about it.
+        cause: String,
+    },
 }
 
 impl StoreError {

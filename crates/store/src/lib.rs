@@ -14,6 +14,7 @@ pub mod fault;
 mod keyring;
 pub mod kv;
 mod memory;
+pub mod rules;
 mod traits;
 mod types;
 

@@ -75,6 +75,13 @@ pub struct NodeId {
     pub index: u64,
 }
 
+impl NodeId {
+    /// Whether `next` is the node to its right, so that one scan finds both.
+    pub fn is_just_before(&self, next: &Self) -> bool {
+        self.height == next.height && self.index.checked_add(1) == Some(next.index)
+    }
+}
+
 /// One log's share of a commit.
 #[derive(Clone, Debug)]
 pub struct Append {

@@ -8,6 +8,8 @@ mod crash;
 mod damage;
 mod keyring;
 mod opening;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod space;
 
 use std::collections::BTreeMap;

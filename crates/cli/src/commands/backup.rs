@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use hopseal::store::LogId;
-use hopseal::{Backend, DataFolder};
+use hopseal::{Backend, BackendChoice, DataFolder};
 use serde_json::json;
 
 use crate::Exit;
@@ -14,7 +14,8 @@ use crate::out::{self, Out, count};
 #[derive(clap::Args)]
 #[command(after_help = "\
 The copy is a data folder, with the same checkpoints and the instance's secret keys. To restore it, name it with --data.
-It works while a server holds the folder: submissions wait until the copy is made.
+It works while a server holds the folder: submissions wait until the copy is made, unless the folder is on
+PostgreSQL. The copy of such a folder is a local one, on redb, unless --backend says otherwise.
 
 Example:
   hopseal backup --data /var/lib/hopseal /mnt/backups/hopseal-2027-01-31")]
@@ -25,17 +26,29 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
-    copy(context, &arguments.destination, context.backend, out).await?;
+    copy(context, &arguments.destination, chosen(context), out).await?;
     Ok(Exit::Done)
 }
 
-/// Copies to `backend`, or to the source's own. No instance is opened, since that could add records to the source.
-pub(super) async fn copy(context: &Context, destination: &Path, backend: Option<Backend>, out: &mut Out) -> Result<()> {
+#[allow(clippy::clone_on_copy, clippy::useless_conversion)]
+pub(super) fn chosen(context: &Context) -> Option<BackendChoice> {
+    context.backend.clone().map(Into::into)
+}
+
+/// Copies to `choice`, or to a local folder like the source. No instance is opened, since that could add records.
+pub(super) async fn copy(
+    context: &Context,
+    destination: &Path,
+    choice: Option<BackendChoice>,
+    out: &mut Out,
+) -> Result<()> {
     let source = context.folder()?;
     let due = heads(&source).await?;
-    let (backend, bar) = (backend.unwrap_or(source.backend()), out::progress("copying", Some(0)));
+    let is_shared = source.storage().store.is_shared();
+    let choice = choice.unwrap_or_else(|| if is_shared { Backend::default() } else { source.backend() }.into());
+    let (backend, bar) = (choice.backend(), out::progress("copying", Some(0)));
     source
-        .copy_to(destination, backend, |done| bar.update(|bar| (bar.set_len(done.total), bar.set_pos(done.records)).1))
+        .copy_to(destination, choice, |done| bar.update(|bar| (bar.set_len(done.total), bar.set_pos(done.records)).1))
         .await?;
     bar.finish_and_clear();
 
@@ -44,7 +57,7 @@ pub(super) async fn copy(context: &Context, destination: &Path, backend: Option<
     // A server may have gone on between our look and the copy.
     let has_grown = || due.iter().all(|(log, (len, _))| found.get(log).is_some_and(|(copied, _)| copied >= len));
     ensure!(
-        found == due || (context.served.is_some() && has_grown()),
+        found == due || ((is_shared || context.served.is_some()) && has_grown()),
         "the copy in {} doesn't have the source's checkpoints; delete it and copy again",
         destination.display()
     );

@@ -10,6 +10,7 @@ use crate::out::{self, Out};
 #[derive(clap::Args)]
 #[command(after_help = "\
 --backend names the new folder's database. The copy has the same keys and checkpoints, and the source is only read.
+For postgres, HOPSEAL_DATABASE_URL names the database, which must be empty.
 
 Example:
   hopseal migrate --data /var/lib/hopseal --backend rocksdb /var/lib/hopseal-rocksdb")]
@@ -20,7 +21,8 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
-    let backend = context.backend.context("name the new folder's database with --backend: redb, rocksdb or sled")?;
+    let backend = super::backup::chosen(context)
+        .context("name the new folder's database with --backend: redb, rocksdb, sled or postgres")?;
     super::backup::copy(context, &arguments.destination, Some(backend), out).await?;
     out.flush()?;
     out::notice(

@@ -63,6 +63,7 @@ pub async fn unclaimed_logs_read_as_empty(mut open: impl Opener) {
     storage.store.append(Vec::new()).await.unwrap();
     storage.repack.reclaim().await.unwrap();
     assert_eq!(storage.store.logs().await.unwrap(), []);
+    assert_eq!(storage.store.head(&nobody.0).await.unwrap(), None);
 }
 
 pub async fn claims_fence_earlier_writers(mut open: impl Opener) {
@@ -183,6 +184,7 @@ pub async fn repacking_keeps_the_shape(mut open: impl Opener) {
     for misfit in [block(4, 3, 9), block(5, 3, 9), block(0, 8, 9), block(8, 1, 9), block(4, 0, 9)] {
         assert_refused!(storage.repack.repack(&a.0, a.1, vec![block(0, 4, 9), misfit]), StoreError::Invalid(_));
     }
+    storage.repack.check_right().await.unwrap();
     storage.repack.repack(&a.0, a.1, vec![block(4, 4, 9)]).await.unwrap();
     storage.repack.reclaim().await.unwrap();
     storage.store.append(vec![a.append(8, vec![block(8, 1, 9000)])]).await.unwrap();

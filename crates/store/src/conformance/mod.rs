@@ -14,7 +14,9 @@ use crate::Storage;
 
 /// Declares one `#[test]` for each case of the suite.
 ///
-/// The argument is evaluated anew for each. It must give an async closure that opens the same store, empty at
+/// An attribute before the block, such as `#[ignore]`, goes on each test.
+///
+/// The block is evaluated anew for each. It must give an async closure that opens the same store, empty at
 /// first, each time it is called. The [`Storage`] from one call is dropped before the next.
 ///
 /// ```
@@ -30,8 +32,8 @@ use crate::Storage;
 /// ```
 #[macro_export]
 macro_rules! conformance_tests {
-    ($opener:expr) => {
-        $crate::conformance_tests!($opener;
+    ($(#[$attribute:meta])? $opener:block) => {
+        $crate::conformance_tests!(@cases [$(#[$attribute])?] $opener;
             unclaimed_logs_read_as_empty,
             claims_fence_earlier_writers,
             refused_appends_change_nothing,
@@ -45,12 +47,16 @@ macro_rules! conformance_tests {
             random_calls_match_a_model
         );
     };
-    ($opener:expr; $($case:ident),+) => {$(
+    (@cases $attributes:tt $opener:block; $($case:ident),+) => {
+        $($crate::conformance_tests!(@case $attributes $opener $case);)+
+    };
+    (@case [$($attribute:tt)*] $opener:block $case:ident) => {
         #[test]
+        $($attribute)*
         fn $case() {
             $crate::conformance::block_on(async { $crate::conformance::cases::$case($opener).await });
         }
-    )+};
+    };
 }
 
 /// Opens the store under test.

@@ -75,14 +75,15 @@ impl Model {
             checkpoint: log.checkpoint.clone(),
             indexed: log.indexed,
         });
-        if !heads.eq(storage.store.logs().await?) {
+        if !heads.clone().eq(storage.store.logs().await?) {
             return Ok(Some("the heads".into()));
         }
-        for (name, log) in &self.logs {
+        for ((name, log), head) in self.logs.iter().zip(heads) {
             let ids: Vec<_> = completed(0, log.len() + 2).collect();
             let index = storage.store.index_scan(name, vec![Vec::new()..vec![u8::MAX; 9]], usize::MAX).await?.concat();
             let nodes = storage.store.nodes(name, &ids).await?;
             let parts = [
+                ("head", storage.store.head(name).await? == Some(head)),
                 ("blocks", storage.store.read(name, 0..u64::MAX, usize::MAX).await? == log.blocks),
                 ("nodes", ids.iter().map(|id| log.nodes.get(id).copied()).eq(nodes)),
                 ("index", log.index.clone().into_iter().eq(index)),

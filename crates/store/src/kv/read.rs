@@ -99,7 +99,7 @@ impl Checked<'_> {
     pub(super) fn nodes(&self, log: &Log, ids: &[NodeId]) -> Result<Vec<Option<[u8; 32]>>, StoreError> {
         let mut hashes = Vec::with_capacity(ids.len());
         // One scan serves each run of neighbours.
-        for run in ids.chunk_by(|a, b| a.height == b.height && a.index.checked_add(1) == Some(b.index)) {
+        for run in ids.chunk_by(NodeId::is_just_before) {
             let (first, last, start) = (run[0], run[run.len() - 1], hashes.len());
             hashes.resize(start + run.len(), None);
             let keys = layout::through(layout::node_key(log.number, first), layout::node_key(log.number, last));

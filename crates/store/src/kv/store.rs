@@ -121,7 +121,7 @@ impl Store for KvStore {
     }
 
     async fn append(&self, appends: Vec<Append>) -> Result<(), StoreError> {
-        self.commit(|draft, _| appends.into_iter().try_for_each(|append| draft.append(append))).await
+        self.commit(|draft, _| draft.append(appends)).await
     }
 
     async fn read(&self, log: &LogId, range: Range<u64>, max_bytes: usize) -> Result<Vec<Block>, StoreError> {
@@ -136,7 +136,7 @@ impl Store for KvStore {
     }
 
     async fn index_write(&self, writes: Vec<IndexWrite>) -> Result<(), StoreError> {
-        self.commit(|draft, _| writes.into_iter().try_for_each(|write| draft.index_write(write))).await
+        self.commit(|draft, _| draft.index_write(writes)).await
     }
 
     async fn index_scan(

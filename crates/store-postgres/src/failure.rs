@@ -1,0 +1,86 @@
+//! Sorts what can go wrong into what a retry may cure, what an operator must, and what the caller got wrong.
+
+use std::error::Error;
+use std::{io, iter};
+
+use hopseal_store::StoreError;
+use tokio_postgres::error::DbError;
+
+/// A failure, before the database's name is put to it.
+#[derive(Debug)]
+pub(crate) enum Failure {
+    Unavailable(String),
+    Misconfigured(String),
+    Damaged(String),
+    /// The database refused the item at this position of a write, whose log has this length.
+    Refused {
+        reason: Reason,
+        position: usize,
+        len: u64,
+    },
+}
+
+/// The codes that `writes.sql` raises.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Reason {
+    Unclaimed,
+    Fenced,
+    Length,
+    IndexAhead,
+    Misfit,
+}
+
+impl Failure {
+    pub(crate) fn at(self, place: &str) -> StoreError {
+        let place = place.to_owned();
+        match self {
+            Self::Unavailable(cause) => StoreError::Unavailable { place, cause },
+            Self::Misconfigured(cause) => StoreError::Misconfigured { place, cause },
+            Self::Damaged(cause) => StoreError::Damaged { place, cause },
+            Self::Refused { reason, .. } => StoreError::Invalid(format!("{reason:?}")),
+        }
+    }
+
+    fn from_server(error: &DbError) -> Self {
+        let message = error.message().to_owned();
+        let refused = |reason| {
+            let (place, len) = error.detail()?.split_once(' ')?;
+            let position = place.parse::<usize>().ok()?.checked_sub(1)?;
+            Some(Self::Refused { reason, position, len: len.parse().ok()? })
+        };
+        let sorted = match error.code().code() {
+            "HS000" => return Self::Misconfigured(message),
+            "HS001" => refused(Reason::Unclaimed),
+            "HS002" => refused(Reason::Fenced),
+            "HS003" => refused(Reason::Length),
+            "HS004" => refused(Reason::IndexAhead),
+            "HS005" => refused(Reason::Misfit),
+            "XX001" | "XX002" => return Self::Damaged(message),
+            "28000" | "28P01" => Some(Self::Misconfigured(format!("{message}; check the URL and pg_hba.conf"))),
+            "3D000" => Some(Self::Misconfigured(format!("{message}; create it, or correct the URL"))),
+            "42501" => Some(Self::Misconfigured(format!("{message}; grant the right, or use another role's URL"))),
+            _ => None,
+        };
+        sorted.unwrap_or(Self::Unavailable(message))
+    }
+}
+
+impl From<tokio_postgres::Error> for Failure {
+    fn from(error: tokio_postgres::Error) -> Self {
+        if let Some(error) = error.as_db_error() {
+            return Self::from_server(error);
+        }
+        let inner = error.source().and_then(|cause| cause.downcast_ref::<io::Error>()?.get_ref());
+        if let Some(cause) = inner.and_then(|cause| cause.downcast_ref::<rustls::Error>()) {
+            return Self::Misconfigured(format!(
+                "TLS failed: {cause}; name the server's certificate authority with sslrootcert=FILE in the URL, and the \
+                 host as its certificate does"
+            ));
+        }
+        Self::Unavailable(with_causes(&error))
+    }
+}
+
+pub(crate) fn with_causes(error: &dyn Error) -> String {
+    iter::successors(Some(error), |&error| error.source()).map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}

@@ -1,0 +1,208 @@
+//! A connection URL, in libpq's spelling. No message from here repeats it, since it may hold a password.
+
+use std::net::IpAddr;
+use std::path::{self, PathBuf};
+use std::time::Duration;
+
+use hopseal_store::StoreError;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+use tokio_postgres::Config;
+use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
+
+use crate::failure::{Failure, with_causes};
+use crate::tls::Tls;
+
+const SCHEME: &str = "postgres://";
+
+/// Before the URL's own parameters, which override them. A silent server is given up after about 15 seconds.
+const DEFAULTS: &str = "application_name=hopseal&connect_timeout=5&keepalives_idle=5&keepalives_interval=2\
+                        &keepalives_retries=5";
+const UNACKNOWLEDGED: Duration = Duration::from_secs(15);
+
+#[derive(Clone)]
+pub(crate) struct Url {
+    /// The URL, with the paths in it made absolute.
+    pub text: String,
+    /// One for each host, in the order to try them.
+    pub servers: Vec<Config>,
+    pub tls: Tls,
+    /// The hosts and the database, for messages.
+    pub place: String,
+}
+
+impl Url {
+    pub(crate) fn parse(text: &str) -> Result<Self, StoreError> {
+        Self::parse_as("the given URL", text)
+    }
+
+    pub(crate) fn parse_as(name: &str, text: &str) -> Result<Self, StoreError> {
+        Self::split(text.trim()).map_err(|cause| Failure::Misconfigured(cause).at(name))
+    }
+
+    /// The same URL for another login. The database is named, since it would default to the user's name.
+    pub(crate) fn with_login(&self, user: &str, password: &str, database: &str) -> Result<Self, String> {
+        let rest = self.text.rsplit_once('@').map_or(&self.text[SCHEME.len()..], |(_, rest)| rest);
+        let (address, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let hosts = address.split_once('/').map_or(address, |(hosts, _)| hosts);
+        let kept = query.split('&').filter(|pair| !pair.starts_with("user=") && !pair.starts_with("password="));
+        let (database, query) = (encode(database.as_bytes()), kept.collect::<Vec<_>>().join("&"));
+        Self::split(&format!("{SCHEME}{user}:{password}@{hosts}/{database}?{query}"))
+    }
+
+    fn split(text: &str) -> Result<Self, String> {
+        let rest = text.strip_prefix(SCHEME).or_else(|| text.strip_prefix("postgresql://"));
+        let rest = rest.ok_or("a URL has the form postgres://USER:PASSWORD@HOST:PORT/DATABASE")?;
+        let (login, rest) = rest.split_at(rest.rfind('@').map_or(0, |at| at + 1));
+        // Otherwise part of a password could be taken for a host, and be looked up and shown.
+        if login.matches(['@', '?']).count() > 1 {
+            return Err("within a user, a password or a parameter, write @ as %40 and ? as %3F".into());
+        }
+        let (address, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (hosts, database) = address.split_once('/').unwrap_or((address, ""));
+
+        let (mut tls, mut for_driver, mut kept) = (Tls::default(), vec![DEFAULTS], Vec::new());
+        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+            let (key, value) = pair.split_once('=').ok_or("a parameter has no value")?;
+            let value = percent_decode_str(value).decode_utf8_lossy();
+            let mut pair_to_keep = pair.to_owned();
+            let mut file = || {
+                let path = path::absolute(&*value).map_err(|cause| format!("{key}: {cause}"))?;
+                pair_to_keep = format!("{key}={}", encode(path.as_os_str().as_encoded_bytes()).replace("%2F", "/"));
+                Ok::<Option<PathBuf>, String>(Some(path))
+            };
+            match key {
+                "sslmode" => tls.mode = value.parse()?,
+                "sslrootcert" if value == "system" => tls.system_roots = true,
+                "sslrootcert" => tls.roots = file()?,
+                "sslcert" => tls.certificate = file()?,
+                "sslkey" => tls.key = file()?,
+                _ => for_driver.push(pair),
+            }
+            kept.push(pair_to_keep);
+        }
+
+        let server = |host| {
+            let url = format!("{SCHEME}{login}{host}/{database}?{}", for_driver.join("&"));
+            let mut config: Config = url.parse().map_err(|error| with_causes(&error))?;
+            if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
+                return Err("it names no host; for a Unix socket, add ?host=/var/run/postgresql".to_owned());
+            }
+            config.ssl_mode(if tls.is_wanted(is_local(&config)) { SslMode::Require } else { SslMode::Disable });
+            config.tcp_user_timeout(config.get_tcp_user_timeout().copied().unwrap_or(UNACKNOWLEDGED));
+            if hosts.contains(',') && config.get_target_session_attrs() == TargetSessionAttrs::Any {
+                config.target_session_attrs(TargetSessionAttrs::ReadWrite);
+            }
+            Ok(config)
+        };
+        let servers = hosts.split(',').map(server).collect::<Result<Vec<_>, _>>()?;
+        let database = servers[0].get_dbname().or(servers[0].get_user()).unwrap_or_default();
+        let place = format!("{}/{database}", servers.iter().flat_map(addresses).collect::<Vec<_>>().join(","));
+        let query = if kept.is_empty() { String::new() } else { format!("?{}", kept.join("&")) };
+        Ok(Self { text: format!("{SCHEME}{login}{address}{query}"), servers, tls, place })
+    }
+}
+
+fn encode(bytes: &[u8]) -> String {
+    const RESERVED: &percent_encoding::AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
+    percent_encode(bytes, RESERVED).to_string()
+}
+
+/// Whether connections stay on this machine.
+fn is_local(config: &Config) -> bool {
+    let is_local = |host: &Host| match host {
+        Host::Tcp(name) => name == "localhost" || name.parse().is_ok_and(|address: IpAddr| address.is_loopback()),
+        Host::Unix(_) => true,
+    };
+    match config.get_hostaddrs() {
+        [] => config.get_hosts().iter().all(is_local),
+        addresses => addresses.iter().all(IpAddr::is_loopback),
+    }
+}
+
+fn addresses(config: &Config) -> impl Iterator<Item = String> {
+    let ports = config.get_ports().iter().cycle().chain([&5432].into_iter().cycle());
+    config.get_hosts().iter().zip(ports).map(|(host, port)| match host {
+        Host::Tcp(name) => format!("{name}:{port}"),
+        Host::Unix(dir) => format!("{}:{port}", dir.display()),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Url {
+        Url::parse(text).unwrap()
+    }
+
+    #[test]
+    fn tls_is_required_beyond_this_machine_unless_disabled() {
+        for (url, required) in [
+            ("postgres://db.example/audit", true),
+            ("postgres://db.example/audit?sslmode=prefer", true),
+            ("postgres://db.example/audit?sslmode=allow", true),
+            ("postgres://localhost.example/audit", true),
+            ("postgres://localhost/audit?hostaddr=192.0.2.1", true),
+            ("postgres://localhost/audit?host=db.example", true),
+            ("postgres://db.example/audit?sslmode=disable", false),
+            ("postgresql://localhost/audit", false),
+            ("postgres://[::1]:5433/audit", false),
+            ("postgres:///audit?host=/var/run/postgresql", false),
+            ("postgres://127.0.0.1/audit?sslmode=require", true),
+            ("postgres://127.0.0.1/audit?sslrootcert=ca.pem", true),
+            ("postgres://127.0.0.1/audit?sslrootcert=system", true),
+        ] {
+            let expected = if required { SslMode::Require } else { SslMode::Disable };
+            assert_eq!(parse(url).servers[0].get_ssl_mode(), expected, "{url}");
+        }
+    }
+
+    #[test]
+    fn each_host_is_judged_alone_and_must_be_writable() {
+        let url = parse(" postgres://me:s%40cret@localhost:1,db.example/audit?connect_timeout=9\r\n");
+        assert_eq!(url.place, "localhost:1,db.example:5432/audit");
+        for (server, mode) in url.servers.iter().zip([SslMode::Disable, SslMode::Require]) {
+            assert_eq!((server.get_ssl_mode(), server.get_password()), (mode, Some(&b"s@cret"[..])));
+            assert_eq!(server.get_target_session_attrs(), TargetSessionAttrs::ReadWrite);
+            assert_eq!(server.get_connect_timeout(), Some(&Duration::from_secs(9)));
+        }
+    }
+
+    #[test]
+    fn a_kept_url_finds_its_files_from_any_directory() {
+        let kept = parse("postgres://db.example/audit?sslrootcert=my%20ca.pem").text;
+        assert!(kept.starts_with("postgres://db.example/audit?sslrootcert=/"), "{kept}");
+        assert_eq!(parse(&kept).tls.roots, Some(path::absolute("my ca.pem").unwrap()));
+    }
+
+    #[test]
+    fn another_login_keeps_nothing_of_the_first() {
+        for url in [
+            "postgres://admin:hunter2@a,b?sslmode=require",
+            "postgres://a,b/?user=admin&password=hunter2&sslmode=require",
+        ] {
+            assert_eq!(
+                parse(url).with_login("u", "p", "my db").unwrap().text,
+                "postgres://u:p@a,b/my%20db?sslmode=require"
+            );
+        }
+    }
+
+    #[test]
+    fn no_refusal_repeats_a_password() {
+        for url in [
+            "host=db.example password=hunter2",
+            "mysql://me:hunter2@db.example/audit",
+            "postgres://me:a@hunter2@db.example/audit",
+            "postgres://db.example/audit?password=a@hunter2",
+            "postgres://me:hunter2/audit",
+            "postgres://me:hunter2@/audit",
+            "postgres://me:hunter2@db.example/audit?sslmode=sure",
+            "postgres://me:hunter2@db.example/audit?unknown=1",
+            "postgres://db.example/audit?password=a&hunter2",
+        ] {
+            let error = Url::parse(url).map(|url| url.place).unwrap_err();
+            assert!(!format!("{error} {error:?}").contains("hunter2"), "{error}");
+        }
+    }
+}
