@@ -27,15 +27,10 @@ const STILL_VISIBLE: &str = "
 #[async_trait]
 impl Repack for PostgresStore {
     async fn check_right(&self) -> Result<(), StoreError> {
-        let sql = "SELECT has_function_privilege('hopseal.apply_repack(bytea, bigint, bigint[], bigint[], bytea[])', \
-                   'EXECUTE') AND has_function_privilege('hopseal.apply_rewrite(text)', 'EXECUTE')";
-        let rows = self.query_within(CALL_LIMIT, &self.retention().await?, sql, Vec::new()).await;
-        if self.answer(&rows.map_err(|failure| self.error(through_retention_url(failure)))?)? {
-            return Ok(());
-        }
-        let cause = "the retention role has lost its right to run hopseal.apply_repack and hopseal.apply_rewrite; \
-                     grant it again";
-        Err(self.error(Failure::Misconfigured(cause.into())))
+        // With no table to rewrite, this meets every check that a removal would, and changes nothing.
+        let (sql, lane) = ("CALL hopseal.rewrite(NULL, NULL)", self.retention().await?);
+        let outcome = self.query_within(CALL_LIMIT, &lane, sql, Vec::new()).await;
+        outcome.map(drop).map_err(|failure| self.error(through_retention_url(failure)))
     }
 
     async fn repack(&self, log: &LogId, epoch: Epoch, blocks: Vec<Block>) -> Result<(), StoreError> {

@@ -194,6 +194,7 @@ BEGIN
     CASE part
         WHEN 'blocks' THEN CLUSTER hopseal.blocks USING blocks_pkey;
         WHEN 'index_entries' THEN CLUSTER hopseal.index_entries USING index_entries_pkey;
+        ELSE NULL;
     END CASE;
     RETURN true;
 EXCEPTION WHEN lock_not_available THEN
