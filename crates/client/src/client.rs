@@ -118,6 +118,10 @@ impl Builder {
             .read_timeout(self.timeout)
             // Sooner than a server drops an idle connection.
             .pool_idle_timeout(Duration::from_secs(20));
+        if base.scheme() == "http" {
+            // A proxy that the environment names would see the token, even on the way to loopback.
+            http = http.no_proxy();
+        }
         if let Some(pem) = &self.roots {
             let roots = Certificate::from_pem_bundle(pem).ok().filter(|roots| !roots.is_empty());
             http = http.tls_certs_only(roots.ok_or_else(|| usage("the roots hold no certificate in PEM"))?);

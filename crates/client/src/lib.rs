@@ -1,4 +1,5 @@
 //! A client of Hopseal's HTTP service. It submits as an embedded instance does, and needs a tokio runtime.
+//! Calls are tried again while [`Error::is_transient`] holds, which also tells a caller whether to go on trying.
 //!
 //! ```no_run
 //! use hopseal_client::Client;

@@ -12,9 +12,8 @@ use hopseal_net::{SetupError, is_loopback, read_text};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::settings::check_name;
-use crate::subject::Subjects;
-use crate::{Error, Login, Settings};
+use crate::subject::{Subjects, check_name};
+use crate::{Error, Settings};
 
 /// How long the broker may take over an answer.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
@@ -26,7 +25,6 @@ pub(crate) const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
     .without_max_times();
 
 /// A connection that mends itself.
-#[derive(Clone)]
 pub(crate) struct Broker {
     pub(crate) client: Client,
     pub(crate) jetstream: Context,
@@ -36,10 +34,7 @@ pub(crate) struct Broker {
 
 impl Broker {
     pub(crate) async fn connect(settings: &Settings) -> Result<Self, Error> {
-        check_name("the stream's name", &settings.stream)?;
-        let (subjects, servers) = (Subjects::new(&settings.prefix)?, servers(&settings.url)?);
-        let options = ConnectOptions::new().name("hopseal").ping_interval(PATIENCE).event_callback(log);
-        let options = log_in(protect(options, &servers, settings)?, settings.login.as_ref())?;
+        let (subjects, servers, options) = prepare(settings)?;
         let client = options.connect(servers).await.map_err(|error| {
             let (url, cause) = (settings.url.clone(), error.to_string());
             match error.kind() {
@@ -91,6 +86,15 @@ impl Broker {
     }
 }
 
+/// Checks the settings and reads their files, without connecting.
+pub(crate) fn prepare(settings: &Settings) -> Result<(Subjects, Vec<ServerAddr>, ConnectOptions), Error> {
+    check_name("the stream's name", &settings.stream)?;
+    let (subjects, servers) = (Subjects::new(&settings.prefix)?, servers(&settings.url)?);
+    let options = ConnectOptions::new().name("hopseal").ping_interval(PATIENCE).event_callback(log);
+    let options = log_in(protect(options, &servers, settings)?, settings)?;
+    Ok((subjects, servers, options))
+}
+
 /// No message quotes the URL before it is known to hold no secret.
 fn servers(urls: &str) -> Result<Vec<ServerAddr>, Error> {
     if urls.contains('@') {
@@ -119,15 +123,16 @@ fn protect(options: ConnectOptions, servers: &[ServerAddr], settings: &Settings)
     }
 }
 
-fn log_in(options: ConnectOptions, login: Option<&Login>) -> Result<ConnectOptions, SetupError> {
+fn log_in(options: ConnectOptions, settings: &Settings) -> Result<ConnectOptions, Error> {
     let secret = |path: &Path| read_text(path).map(|text| text.trim_end_matches(['\r', '\n']).to_owned());
-    Ok(match login {
-        None => options,
-        Some(Login::Token(path)) => options.token(secret(path)?.trim().to_owned()),
-        Some(Login::Password(user, path)) => options.user_and_password(user.clone(), secret(path)?),
-        Some(Login::Credentials(path)) => options
+    Ok(match (&settings.creds, &settings.token_file, &settings.user, &settings.password_file) {
+        (None, None, None, None) => options,
+        (Some(path), None, None, None) => options
             .credentials(&read_text(path)?)
             .map_err(|_| SetupError::file(path, "it doesn't hold a NATS user's JWT and seed"))?,
+        (None, Some(path), None, None) => options.token(secret(path)?.trim().to_owned()),
+        (None, None, Some(user), Some(path)) => options.user_and_password(user.clone(), secret(path)?),
+        _ => return Err(Error::settings("log in with one of `creds`, `token_file`, or `user` with `password_file`")),
     })
 }
 

@@ -8,7 +8,7 @@
 //! use hopseal_jetstream::{Publisher, Settings};
 //!
 //! # async fn send(delivery: Delivery) -> Result<(), hopseal_jetstream::Error> {
-//! let publisher = Publisher::connect(&Settings::new("nats://127.0.0.1:4222")).await?;
+//! let publisher = Publisher::new(&Settings::new("nats://127.0.0.1:4222"))?;
 //! publisher.publish(&delivery).await?;
 //! # Ok(())
 //! # }
@@ -19,13 +19,12 @@ mod broker;
 mod consumer;
 mod error;
 mod publisher;
-mod settings;
 mod stream;
 mod subject;
 
 #[cfg(feature = "consumer")]
 pub use consumer::{Consumer, ConsumerSettings, Decided, Until};
 pub use error::Error;
+pub use hopseal_net::Nats as Settings;
 pub use hopseal_net::tls::Tls;
 pub use publisher::Publisher;
-pub use settings::{Login, Settings};

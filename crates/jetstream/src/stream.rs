@@ -20,7 +20,7 @@ impl Broker {
             storage: StorageType::File,
             discard: DiscardPolicy::New,
             duplicate_window: DUPLICATE_WINDOW,
-            num_replicas: self.settings.replicas.unwrap_or(if is_clustered { 3 } else { 1 }),
+            num_replicas: self.settings.replicas.unwrap_or(if is_clustered { 3 } else { 1 }).into(),
             ..Config::default()
         };
         let Info { config, state, .. } = self.find_or_make("STREAM", name, &wanted).await?;

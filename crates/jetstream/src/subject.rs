@@ -3,7 +3,6 @@
 use hopseal_core::{Branch, Delivery, Hash};
 
 use crate::Error;
-use crate::settings::check_name;
 
 const MAX_PREFIX_BYTES: usize = 255;
 /// A broker hangs up on a control line of over 4,096 bytes, which also holds the prefix and a reply subject.
@@ -12,7 +11,6 @@ const MAX_SPELLED_BYTES: usize = 3072;
 const LONG: &str = "long.";
 
 /// The subjects under one prefix.
-#[derive(Clone)]
 pub(crate) struct Subjects {
     /// With its last dot.
     prefix: String,
@@ -76,6 +74,15 @@ impl Subjects {
         bytes.push(b'}');
         Ok(bytes)
     }
+}
+
+/// Names become parts of subjects, where a dot, a space or a wildcard would mean something else.
+pub(crate) fn check_name(what: &str, name: &str) -> Result<(), Error> {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
+    if (1..=64).contains(&name.len()) && name.bytes().all(allowed) {
+        return Ok(());
+    }
+    Err(Error::settings(format!("{what} must match [A-Za-z0-9_-]{{1,64}}, and {name:?} doesn't")))
 }
 
 fn digest(branch: &Branch) -> Hash {

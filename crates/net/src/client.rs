@@ -6,7 +6,13 @@ use crate::SetupError;
 
 /// For calls to an issuer or a webhook. It follows no redirect, so a request goes only where the settings say.
 pub fn http_client() -> Result<reqwest::Client, SetupError> {
-    let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+    // Plain HTTP is allowed because it stays on this machine, so only HTTPS may take a proxy.
+    let mut builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).no_proxy();
+    let named =
+        ["HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"].iter().find_map(|name| std::env::var(name).ok());
+    if let Some(proxy) = named.and_then(|url| reqwest::Proxy::https(url).ok()) {
+        builder = builder.proxy(proxy.no_proxy(reqwest::NoProxy::from_env()));
+    }
     let client = builder.timeout(std::time::Duration::from_secs(10)).build();
     client.map_err(|error| SetupError::Settings(format!("outgoing HTTPS can't be set up: {}", with_causes(&error))))
 }

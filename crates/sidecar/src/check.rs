@@ -3,14 +3,14 @@
 use hopseal_core::{Event, Signer, Standing, Tenant, Timestamp, Trust};
 use hopseal_engine::a2a::card::Verdict;
 use hopseal_net::{is_loopback, with_causes};
-use reqwest::{Method, Url};
+use reqwest::Url;
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::link::AGENT;
 use crate::message::{Next, text_of};
 use crate::routes::{Callee, Routes, card_urls};
-use crate::{Error, Server, Settings, cards};
+use crate::{Error, Outlet, Settings, cards};
 
 /// One thing that was checked.
 #[derive(Debug, Serialize)]
@@ -71,8 +71,8 @@ pub async fn check(
         };
         add("oidc", found);
     }
-    if let Some(place) = &settings.server {
-        add("server", server(place, settings).await?);
+    if let Some(outlet) = settings.chosen_outlet(Default::default())? {
+        add(if settings.server.is_some() { "server" } else { "broker" }, sending(&*outlet).await);
     }
     Ok(checks)
 }
@@ -105,9 +105,9 @@ pub(crate) fn may_sign(trust: &Trust, signer: &Signer, tenant: &Tenant, now: Tim
 
 fn own_key(settings: &Settings, trust: &Trust, signer: Option<&Signer>, now: Timestamp) -> Result<Found, Error> {
     let Some(signer) = signer.filter(|signer| trust.agent(signer.id()).is_some()) else {
-        return Ok(match settings.server {
-            Some(_) => fault("the trust file doesn't list this agent, so the server would hold all of its hops"),
-            None => ok("the agent will be added to the trust of its own data folder"),
+        return Ok(match settings.spools() {
+            true => fault("the trust file doesn't list this agent, so the server would hold all of its hops"),
+            false => ok("the agent will be added to the trust of its own data folder"),
         });
     };
     let allowed = may_sign(trust, signer, &settings.home_tenant()?, now);
@@ -145,8 +145,10 @@ async fn upstream(agent: &Url, client: Next) -> Found {
 
 async fn route(settings: &Settings, callee: &Callee, trust: &Trust, now: Timestamp, client: Next) -> Vec<Found> {
     let (id, is_listed, mut found) = (&callee.agent, trust.agent(&callee.agent).is_some(), Vec::new());
-    if callee.same_instance && settings.server.is_none() {
-        found.push(fault("`same_instance` needs a `server`; without one, every branch here would wait for the callee"));
+    if callee.same_instance && !settings.spools() {
+        found.push(fault(
+            "`same_instance` needs a `server` or `nats`; without one, every branch here would wait for the callee",
+        ));
     }
     let (headers, card) = match cards::fetch(&callee.card_urls, client).await {
         Ok(served) => served,
@@ -172,12 +174,10 @@ async fn route(settings: &Settings, callee: &Callee, trust: &Trust, now: Timesta
     found
 }
 
-/// An empty submission tries the token's role, and records nothing.
-async fn server(place: &Server, settings: &Settings) -> Result<Found, Error> {
-    let client = crate::spool::connect(place, settings)?;
-    let request = client.request(Method::POST, &["v1", "deliveries"]).header("content-type", "application/x-ndjson");
-    Ok(match client.send(request.timeout(std::time::Duration::from_secs(10))).await {
-        Ok(_) => ok("it takes this token's deliveries"),
-        Err(error) => fault(format!("hops would wait in the spool: {}", with_causes(&error))),
-    })
+async fn sending(outlet: &dyn Outlet) -> Found {
+    match tokio::time::timeout(std::time::Duration::from_secs(10), outlet.send(&[])).await {
+        Ok(Ok(())) => ok(format!("{} takes this sidecar's hops", outlet.name())),
+        Ok(Err(error)) => fault(format!("hops would wait in the spool: {}", with_causes(&*error))),
+        Err(_) => fault("hops would wait in the spool: no answer came in 10 s"),
+    }
 }

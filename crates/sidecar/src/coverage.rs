@@ -29,7 +29,7 @@ pub struct Coverage {
     pub unanswered: Vec<Tally>,
     /// Tasks that weren't seen to end, oldest first.
     pub unfinished: Vec<Unfinished>,
-    /// Records that the server hasn't been offered, if this is a sidecar's folder and it has a server.
+    /// Records that haven't been sent on, if this is a sidecar's folder and it has a server or a broker.
     pub spool_backlog: Option<u64>,
 }
 

@@ -1,7 +1,5 @@
 //! A message that waits until it is recorded. A large one waits on disk, so that memory stays bounded.
 
-use std::borrow::Cow;
-
 use axum::body::{Body, Bytes};
 use hopseal_engine::a2a::wire::{ABRIDGED_ABOVE, Abridger};
 use tokio::fs::File;
@@ -15,18 +13,25 @@ const READ_BYTES: usize = 256 << 10;
 
 #[derive(Default)]
 pub(crate) struct Held {
-    chunks: Vec<Bytes>,
+    /// Copied, since a sender chooses how small its chunks are and each would cost more than its bytes.
+    bytes: Vec<u8>,
     length: u64,
     spilled: Option<Box<(File, Abridger)>>,
 }
 
 impl Held {
-    pub(crate) async fn push(&mut self, chunk: Bytes, settings: &Settings) -> Result<(), Error> {
-        self.length += chunk.len() as u64;
-        if self.length > settings.message_bytes {
+    /// Fails if a message of this length is too large.
+    pub(crate) fn admit(length: u64, settings: &Settings) -> Result<(), Error> {
+        if length > settings.message_bytes {
             return Err(Error::Unreadable("it is larger than the setting `message_bytes` allows"));
         }
-        self.chunks.push(chunk);
+        Ok(())
+    }
+
+    pub(crate) async fn push(&mut self, chunk: Bytes, settings: &Settings) -> Result<(), Error> {
+        self.length += chunk.len() as u64;
+        Self::admit(self.length, settings)?;
+        self.bytes.extend_from_slice(&chunk);
         if self.length > ABRIDGED_ABOVE as u64 { Box::pin(self.spill(settings)).await } else { Ok(()) }
     }
 
@@ -38,10 +43,9 @@ impl Held {
                 none.insert(Box::new((file.into(), Abridger::default())))
             }
         };
-        for chunk in std::mem::take(&mut self.chunks) {
-            abridger.push(&chunk);
-            file.write_all(&chunk).await?;
-        }
+        let bytes = std::mem::take(&mut self.bytes);
+        abridger.push(&bytes);
+        file.write_all(&bytes).await?;
         // A write fails only later, and must do so before the message is recorded.
         file.flush().await?;
         if abridger.text().len() > MAX_ABRIDGED_BYTES {
@@ -59,19 +63,13 @@ impl Held {
     }
 
     /// What is read and digested: the message, or its abridged form.
-    pub(crate) fn text(&self) -> Cow<'_, [u8]> {
-        match (&self.spilled, &self.chunks[..]) {
-            (Some(spilled), _) => spilled.1.text().into(),
-            (None, [only]) => only[..].into(),
-            (None, chunks) => chunks.concat().into(),
-        }
+    pub(crate) fn text(&self) -> &[u8] {
+        self.spilled.as_ref().map_or(&self.bytes, |spilled| spilled.1.text())
     }
 
     /// The message as it came.
-    pub(crate) async fn into_body(mut self) -> Result<Body, Error> {
-        let Some(spilled) = self.spilled else {
-            return Ok(if self.chunks.len() == 1 { self.chunks.remove(0).into() } else { self.chunks.concat().into() });
-        };
+    pub(crate) async fn into_body(self) -> Result<Body, Error> {
+        let Some(spilled) = self.spilled else { return Ok(self.bytes.into()) };
         let (mut file, _) = *spilled;
         file.rewind().await?;
         Ok(Body::from_stream(ReaderStream::with_capacity(file, READ_BYTES)))

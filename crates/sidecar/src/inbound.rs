@@ -30,7 +30,7 @@ pub(crate) async fn serve(shared: Arc<Shared>, request: Request, agent: Next) ->
 
 async fn handle(shared: Arc<Shared>, message: Message, agent: Next, mut answer: Answer) {
     let verified = shared.verify_caller(&message.head).await;
-    let invitation = message.head.headers.get(CALL).map(|header| shared.invitation(header, &message.body.text()));
+    let invitation = message.head.headers.get(CALL).map(|header| shared.invitation(header, message.body.text()));
     let inherited = invitation.as_ref().and_then(|invitation| Some(invitation.as_ref().ok()?.call.hop().tenant()));
     let tenant = inherited.or_else(|| verified.as_ref()?.tenant.as_ref()).unwrap_or(&shared.tenant).clone();
     let Some(call) = message.read(&shared, &tenant, verified.as_ref().map(Verified::principal)) else {

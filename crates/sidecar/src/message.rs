@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::body::Body;
+use axum::body::{Body, HttpBody};
 use axum::extract::Request;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
@@ -37,6 +37,7 @@ impl Message {
         if text_of(&head.headers, header::CONTENT_TYPE).to_ascii_lowercase().starts_with("application/grpc") {
             return Err(refusal(StatusCode::NOT_IMPLEMENTED, "gRPC can't be recorded; use JSON-RPC or REST").into());
         }
+        Held::admit(body.size_hint().lower(), &shared.settings).map_err(IntoResponse::into_response)?;
         let (mut chunks, mut body) = (body.into_data_stream(), Held::default());
         loop {
             match tokio::time::timeout(shared.settings.client_timeout, chunks.next()).await {
@@ -69,7 +70,7 @@ impl Message {
         let headers = self.head.headers.iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
         // The agent is named, so the origin decides nothing. A client's `Host` would only fill the observer's memory.
         let (url, headers, text) = (["http://agent", path].concat(), Vec::from_iter(headers), self.body.text());
-        let request = wire::Request::new(method, &url, &headers, &text).agent(shared.id().as_str());
+        let request = wire::Request::new(method, &url, &headers, text).agent(shared.id().as_str());
         Call::read(&principal.map_or(request, |principal| request.principal(principal)), redactor)
     }
 

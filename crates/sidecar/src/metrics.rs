@@ -33,8 +33,8 @@ impl Metrics {
         registry.register("recording_failures", "Times that traffic couldn't be recorded", all.failures.clone());
         registry.register("refused_calls", "Calls with no route, or barred by a card", all.refused.clone());
         registry.register("unfinished_tasks", "Tasks met since the start and not seen to end", all.unfinished.clone());
-        registry.register("spool_backlog", "Records that the server hasn't been offered", all.backlog.clone());
-        registry.register("spool_failures", "Failures to reach the server", all.spool_failures.clone());
+        registry.register("spool_backlog", "Records that the server or broker hasn't taken", all.backlog.clone());
+        registry.register("spool_failures", "Failures to reach the server or broker", all.spool_failures.clone());
         registry.register("spool_rejected", "Hops that the server rejected", all.spool_rejected.clone());
         Self { registry, ..all }
     }

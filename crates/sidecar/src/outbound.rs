@@ -139,7 +139,7 @@ impl<'a> Trip<'a> {
         let (now, key, is_barred) =
             (shared.instance.now(), link::new_opening(), callee.require_card && !card.is_valid());
         let mut event = describe(call, "call", now).with("callee", callee.agent.as_str());
-        event = card.add_to(event).with("call_digest", &*key.digest(&message.body.text()));
+        event = card.add_to(event).with("call_digest", &*key.digest(message.body.text()));
         if let Some(id) = held.as_ref().ok().and_then(|hold| hold.0.about.lock().task_id.clone()) {
             event = event.with("task_id", &*id);
         }

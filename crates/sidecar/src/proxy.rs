@@ -23,7 +23,6 @@ use tower::{BoxError, Layer, ServiceExt, service_fn};
 use crate::error::refusal;
 use crate::link::{CONTEXT, TARGET};
 use crate::listener::{BUFFER_BYTES, Handler, Listener};
-use crate::message::text_of;
 use crate::routes::base_url;
 use crate::{Error, Settings, Sidecar, Statement};
 
@@ -106,7 +105,8 @@ impl Proxy {
 impl Settings {
     /// Fails unless these are settings that a [`Proxy`] can start from.
     pub fn check_for_proxy(&self) -> Result<(), Error> {
-        self.addresses().and(self.acceptor()).and(crate::routes::Routes::new(&self.routes)).map(drop)
+        self.addresses().and(self.acceptor()).and(crate::routes::Routes::new(&self.routes))?;
+        self.chosen_outlet(Default::default()).map(drop)
     }
 
     pub(crate) fn addresses(&self) -> Result<(&str, Url), Error> {
@@ -173,7 +173,12 @@ fn towards(upstream: &Url, client: HttpClient) -> Result<HttpClient, Error> {
 
 /// Our own headers are set here, so a client can't have them dropped by naming them in `Connection`.
 fn drop_hop_by_hop(headers: &mut HeaderMap) {
-    let named = text_of(headers, header::CONNECTION).to_ascii_lowercase();
+    // hyper has read the body by its chunks, so a length beside them is wrong.
+    if headers.contains_key(header::TRANSFER_ENCODING) {
+        headers.remove(header::CONTENT_LENGTH);
+    }
+    let lines = headers.get_all(header::CONNECTION).iter().filter_map(|line| line.to_str().ok());
+    let named = Vec::from_iter(lines).join(",").to_ascii_lowercase();
     for name in named.split(',').map(str::trim).filter(|name| !name.starts_with("hopseal-")).chain(HOP_BY_HOP) {
         headers.remove(name);
     }

@@ -137,7 +137,7 @@ impl<W: Watcher> Relay<'_, W> {
                 None => break Ending::Abandoned,
             }
         };
-        seen.replies.push(Reply::whole(head.status.as_u16(), &held.text(), &self.shared.redactor(&self.tenant)));
+        seen.replies.push(Reply::whole(head.status.as_u16(), held.text(), &self.shared.redactor(&self.tenant)));
         let hop = self.see(Seen { is_abridged: held.is_abridged(), ending: Some(ending), ..seen }).await?;
         head.headers.extend(hop.and_then(|hop| Some((HOP, hop.hop().to_string().try_into().ok()?))));
         let mut body = held.into_body().await?;
@@ -214,7 +214,7 @@ impl<W: Watcher> Relay<'_, W> {
                 return false;
             }
             seen.is_abridged |= piece.is_abridged();
-            seen.replies.extend(replies.push(&text, &redactor));
+            seen.replies.extend(replies.push(text, &redactor));
             true
         });
         seen

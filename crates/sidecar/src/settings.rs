@@ -1,12 +1,13 @@
 //! What an operator can set, from a TOML file and the environment.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use hopseal_core::{AgentId, Tenant};
 use serde::Deserialize;
 
-use crate::{Error, Tls};
+use crate::{Error, Nats, Outlet, Tls};
 
 /// A sidecar's settings. The layers ignore those about addresses and TLS.
 #[derive(Clone, Debug, Deserialize)]
@@ -31,6 +32,11 @@ pub struct Settings {
     pub routes: Vec<Route>,
     /// Sends every hop on to a server.
     pub server: Option<Server>,
+    /// A broker in place of a server, for whoever makes the `outlet`.
+    pub nats: Option<Nats>,
+    /// Takes every hop in place of a server.
+    #[serde(skip)]
+    pub outlet: Option<Arc<dyn Outlet>>,
     /// Checks callers' JWTs.
     pub oidc: Option<Oidc>,
     /// Serves HTTPS.
@@ -114,6 +120,8 @@ impl Default for Settings {
             tenant: None,
             routes: Vec::new(),
             server: None,
+            nats: None,
+            outlet: None,
             oidc: None,
             tls: None,
             client_roots: None,
@@ -141,14 +149,20 @@ impl Settings {
     /// start from the file's folder.
     pub fn load(file: Option<&Path>) -> Result<Self, Error> {
         let mut settings: Self = hopseal_net::load_settings(file, "HOPSEAL_PROXY")?;
-        let Self { key, client_roots, roots, scratch, tls, identity, server, routes, .. } = &mut settings;
+        let Self { key, client_roots, roots, scratch, tls, identity, server, nats, routes, .. } = &mut settings;
         let paths = ([key, client_roots, roots, scratch].into_iter().flatten())
             .chain([tls, identity].into_iter().flatten().flat_map(|tls| [&mut tls.certificate, &mut tls.key]))
             .chain(server.iter_mut().map(|server| &mut server.token_file))
+            .chain(nats.iter_mut().flat_map(Nats::paths))
             .chain(routes.iter_mut().flat_map(|route| &mut route.card_keys));
         let folder = file.and_then(Path::parent).unwrap_or(Path::new(""));
         paths.for_each(|path| *path = folder.join(&*path));
         Ok(settings)
+    }
+
+    /// Whether the hops go on from here.
+    pub(crate) fn spools(&self) -> bool {
+        self.server.is_some() || self.outlet.is_some()
     }
 
     pub(crate) fn home_tenant(&self) -> Result<Tenant, Error> {

@@ -58,6 +58,7 @@ impl Sidecar {
             instance.set_trust(&submitter, trust.clone()).await?;
         }
         crate::check::may_sign(&trust, &signer, &tenant, instance.now()).map_err(Error::settings)?;
+        let metrics = Metrics::new();
         let shared = Arc::new(Shared {
             routes: Routes::new(&settings.routes)?,
             issuer: crate::principal::issuer(&settings)?,
@@ -65,8 +66,8 @@ impl Sidecar {
             tasks: Tasks::default(),
             handles: Handles::new(instance.vault()),
             seen_calls: SeenCalls::new(instance.now()),
-            metrics: Metrics::new(),
-            spool: Spool::open(&instance, &settings).await?,
+            spool: Spool::open(&instance, settings.chosen_outlet(metrics.spool_rejected.clone())?).await?,
+            metrics,
             work: TaskTracker::new(),
             cut_off: CancellationToken::new(),
             instance,

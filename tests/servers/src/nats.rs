@@ -54,7 +54,7 @@ impl Nats {
         let mut lines = BufReader::new(stream).lines();
         while let Some(line) = lines.next().transpose()? {
             ensure!(!line.starts_with("-ERR"), "nats-server says {line}");
-            if line.starts_with("MSG answer") {
+            if line.starts_with("MSG ") {
                 return Ok(lines.next().context("the answer has no body")??);
             }
         }

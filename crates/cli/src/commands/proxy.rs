@@ -65,6 +65,9 @@ pub(crate) struct Arguments {
     /// Only check the set-up, and exit 1 if something is miswired
     #[arg(long)]
     pub(crate) check: bool,
+    #[cfg(feature = "nats")]
+    #[command(flatten)]
+    broker: super::consume::Broker,
 }
 
 fn route(text: &str) -> Result<Route> {
@@ -123,7 +126,16 @@ fn settings(arguments: Arguments) -> Result<Settings> {
     settings.agent = arguments.agent.or(settings.agent);
     settings.key = arguments.key.or(settings.key);
     settings.tenant = arguments.tenant.or(settings.tenant);
-    settings.server = server.or(settings.server);
+    if server.is_some() {
+        (settings.server, settings.nats) = (server.clone(), None);
+    }
+    #[cfg(feature = "nats")]
+    {
+        if let Some(broker) = arguments.broker.settings() {
+            (settings.server, settings.nats) = (server, Some(broker));
+        }
+        settings.outlet = settings.nats.as_ref().map(super::publish::outlet).transpose()?;
+    }
     settings.allow_unrecorded |= arguments.allow_unrecorded;
     settings.routes.extend(arguments.route);
     settings.check_for_proxy()?;

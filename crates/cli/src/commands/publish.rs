@@ -1,7 +1,10 @@
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
-use hopseal::jetstream::Publisher;
+use hopseal::Delivery;
+use hopseal::jetstream::{Publisher, Settings};
+use hopseal_sidecar::{Outlet, Sending};
 use serde_json::json;
 
 use super::consume::Broker;
@@ -29,7 +32,8 @@ pub(crate) struct Arguments {
 pub(crate) async fn run(arguments: Arguments, _: &Context, out: &mut Out) -> Result<Exit> {
     let progress = out::progress("publishing", read::total_size(&arguments.files)?);
     let settings = arguments.broker.settings().context("give the broker's URL with --nats")?;
-    let publisher = Publisher::connect(&settings).await?;
+    let publisher = Publisher::new(&settings)?;
+    publisher.connect().await?;
 
     let (mut chunks, mut published, mut left_out) = (read::chunks(arguments.files.clone(), &progress), 0, 0);
     while let Some(chunk) = chunks.recv().await {
@@ -52,4 +56,29 @@ pub(crate) async fn run(arguments: Arguments, _: &Context, out: &mut Out) -> Res
     let summary = format!("{} published, {left_out} left out", count(published, "delivery", "deliveries"));
     out.result(&json!({"published": published, "left_out": left_out, "stream": settings.stream}), summary)?;
     Ok(Exit::finding_if(left_out > 0))
+}
+
+#[derive(Debug)]
+struct ToBroker {
+    name: String,
+    publisher: Publisher,
+}
+
+/// Has a sidecar publish its spool.
+pub(super) fn outlet(broker: &Settings) -> Result<Arc<dyn Outlet>> {
+    let name = format!("stream {} at {}", broker.stream, broker.url);
+    Ok(Arc::new(ToBroker { name, publisher: Publisher::new(broker)? }))
+}
+
+impl Outlet for ToBroker {
+    fn name(&self) -> String {
+        self.name.clone()
+    }
+
+    fn send<'a>(&'a self, hops: &'a [Delivery]) -> Sending<'a> {
+        Box::pin(async move {
+            self.publisher.connect().await?;
+            Ok(self.publisher.publish_all(hops).await?)
+        })
+    }
 }

@@ -6,11 +6,12 @@ use std::process::Child;
 
 use hopseal::{Delivery, Event, Trust};
 use hopseal_servers::nats::Nats;
-use hopseal_tests::{START, acme, agent, diamond, trusting, with_broken_signature};
+use hopseal_tests::{START, Scenario, acme, agent, diamond, trusting, with_broken_signature};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use crate::serving::eventually;
+use crate::proxy;
+use crate::serving::{Serving, eventually};
 use crate::shell::{Run, Shell};
 
 /// A shell, with a broker for its commands.
@@ -333,4 +334,38 @@ fn cluster_publish_names_the_lines_that_it_leaves_out() {
     assert_eq!(run.stdout, "2 deliveries published, 1 left out\n");
     assert!(run.stderr.starts_with("in.jsonl:3: left out"), "{run:?}");
     assert_eq!(fates(&site.drain(0, "")), ["accept"; 2]);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn cluster_a_sidecar_keeps_its_backlog_until_the_broker_has_it() {
+    let mut site = Site::new();
+    site.shell.save("s.pub", "keygen --kid s-1 --out s.key");
+    site.shell.expect(0, "trust add --trust trust.json --agent https://s.example --tenant default --key s.pub");
+    let settings = format!("agent = 'https://s.example'\nkey = 's.key'\nnats = {{ url = '{}' }}", site.nats.url());
+    site.shell.write("sidecar.toml", settings);
+    let proxy = "proxy --config sidecar.toml --data spool --trust trust.json --listen 127.0.0.1:0 --upstream";
+    let proxy = format!("{proxy} {}", proxy::agent());
+    let shell = &site.shell;
+    let backlog = || shell.run("coverage --data spool --json").json()[0]["spool_backlog"].as_u64().unwrap();
+    let check = || shell.run(&format!("{proxy} --check --json")).json().pop().unwrap()["outcome"].clone();
+    assert_eq!(check(), "ok");
+
+    site.nats.kill();
+    assert_eq!(check(), "fault");
+    let sidecar = Serving::start(&mut shell.command(&proxy));
+    proxy::call(&sidecar, "POST /message:send");
+    drop(sidecar);
+    let sidecar = Serving::start(&mut shell.command(&proxy));
+    proxy::call(&sidecar, "GET /tasks/t-1");
+    assert!(backlog() >= 3);
+
+    site.nats.restart().unwrap();
+    eventually(|| (backlog() == 0).then_some(()));
+    assert_eq!(sidecar.stop(Signal::TERM), Some(0));
+    site.drain(0, "");
+    let task = shell.expect(0, "task t-1 --json").json().remove(0);
+    assert_eq!(task["states"], json!(["TASK_STATE_WORKING", "TASK_STATE_COMPLETED"]));
+    let shape = |data| Scenario::shape(&shell.expect(0, &format!("show --all --json --data {data}")).json());
+    assert_eq!(shape("hopseal-data"), shape("spool"));
 }

@@ -10,7 +10,7 @@ use crate::serving::Serving;
 use crate::shell::Shell;
 
 /// Its card names its own address. It starts `t-1` on a POST, and has completed it by the time of a GET.
-fn agent() -> String {
+pub(crate) fn agent() -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     let card = json!({"name": "a", "supportedInterfaces": [{"url": url}]});
@@ -30,7 +30,7 @@ fn agent() -> String {
     url
 }
 
-fn call(proxy: &Serving, request: &str) {
+pub(crate) fn call(proxy: &Serving, request: &str) {
     let (mut stream, mut response) = (TcpStream::connect(&proxy.url["http://".len()..]).unwrap(), String::new());
     stream.set_read_timeout(Some(std::time::Duration::from_secs(60))).unwrap();
     write!(stream, "{request} HTTP/1.1\r\nhost: a\r\nconnection: close\r\n\r\n").unwrap();

@@ -23,7 +23,7 @@ use self::pull::{Puller, Received};
 use self::rescue::Rescue;
 use self::settle::{Offered, Settler};
 use crate::broker::{Broker, PATIENCE, PAUSES};
-use crate::settings::check_name;
+use crate::subject::check_name;
 use crate::{Error, Settings};
 
 /// How many batches may wait for their decisions. The instance bounds their bytes.
@@ -140,7 +140,7 @@ impl Run<'_> {
                     }
                     searched = connections;
                 }
-                self.pull(&consumer, &offers, &mut outage).await
+                self.pull(Puller::new(broker, connections, &consumer).await?, &offers, &mut outage).await
             };
             match session.await {
                 Err(error) if error.is_transient() => outage.pause(error, self.until).await?,
@@ -149,8 +149,13 @@ impl Run<'_> {
         }
     }
 
-    async fn pull(&self, consumer: &Info, offers: &mpsc::Sender<Offered>, outage: &mut Outage) -> Result<(), Error> {
-        let (mut puller, mut heard) = (Puller::new(&self.consumer.broker, consumer).await?, Instant::now());
+    async fn pull(
+        &self,
+        mut puller: Puller<'_>,
+        offers: &mpsc::Sender<Offered>,
+        outage: &mut Outage,
+    ) -> Result<(), Error> {
+        let mut heard = Instant::now();
         loop {
             let batch = puller.batch().await?;
             *outage = Outage::default();

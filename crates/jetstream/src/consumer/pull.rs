@@ -39,6 +39,7 @@ pub(super) struct Received {
 
 pub(super) struct Puller<'a> {
     broker: &'a Broker,
+    connection: u64,
     inbox: String,
     answers: Subscriber,
     next: String,
@@ -53,7 +54,6 @@ struct Pull {
     /// Where its status comes.
     reply: String,
     left: usize,
-    connection: u64,
     deadline: Instant,
 }
 
@@ -68,7 +68,8 @@ impl Ticket {
 }
 
 impl<'a> Puller<'a> {
-    pub(super) async fn new(broker: &'a Broker, consumer: &Info) -> Result<Self, Error> {
+    /// It fails once the broker's count of connections is no longer `connection`.
+    pub(super) async fn new(broker: &'a Broker, connection: u64, consumer: &Info) -> Result<Self, Error> {
         let (inbox, config) = (broker.client.new_inbox(), &consumer.config);
         let answers = broker.client.subscribe(format!("{inbox}.*")).await.map_err(|error| broker.unavailable(error))?;
         let within =
@@ -82,13 +83,17 @@ impl<'a> Puller<'a> {
             pulls: 0,
             open: None,
             broker,
+            connection,
             inbox,
             answers,
         })
     }
 
-    /// The next messages, or none if a pull expired. While a backlog lasts, the batch after is already asked for.
+    /// The next messages, or none after a quiet second. While a backlog lasts, the batch after is already asked for.
     pub(super) async fn batch(&mut self) -> Result<Vec<Received>, Error> {
+        if self.connection != self.broker.connections() {
+            return Err(self.broker.unavailable("the connection was lost"));
+        }
         let (mut batch, mut until) = (Vec::<Received>::new(), None);
         self.pull().await?;
         while let Some(pull) = &mut self.open {
@@ -98,10 +103,7 @@ impl<'a> Puller<'a> {
                 None => match timeout_at(until.unwrap_or_else(|| Instant::now() + EXPIRY), self.answers.next()).await {
                     Ok(message) => message,
                     Err(_) if !batch.is_empty() => break,
-                    Err(_) if pull.connection != self.broker.connections() => {
-                        return Err(self.broker.unavailable("the connection was lost"));
-                    }
-                    Err(_) if Instant::now() < pull.deadline => continue,
+                    Err(_) if Instant::now() < pull.deadline => return Ok(batch),
                     Err(_) => return Err(self.broker.unavailable("a pull wasn't answered")),
                 },
             }
@@ -129,12 +131,12 @@ impl<'a> Puller<'a> {
     async fn pull(&mut self) -> Result<(), Error> {
         if self.open.is_none() {
             self.pulls += 1;
-            let (reply, connection) = (format!("{}.{}", self.inbox, self.pulls), self.broker.connections());
+            let reply = format!("{}.{}", self.inbox, self.pulls);
             let request = json!({"batch": self.batch, "max_bytes": self.bytes, "expires": self.expiry.as_nanos()});
             let sent =
                 self.broker.client.publish_with_reply(self.next.clone(), reply.clone(), request.to_string().into());
             sent.await.map_err(|error| self.broker.unavailable(error))?;
-            self.open = Some(Pull { reply, left: self.batch, connection, deadline: Instant::now() + PATIENCE });
+            self.open = Some(Pull { reply, left: self.batch, deadline: Instant::now() + PATIENCE });
         }
         Ok(())
     }

@@ -3,6 +3,8 @@
 #![allow(clippy::unwrap_used, reason = "these are tests")]
 
 mod identity;
+mod limits;
 mod linking;
 mod passing;
+mod spool;
 mod world;

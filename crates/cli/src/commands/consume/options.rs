@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use hopseal::jetstream::{ConsumerSettings, Login, Settings, Tls};
+use hopseal::jetstream::{ConsumerSettings, Settings, Tls};
 use hopseal::{Submitter, Tenant, Tenants};
 
 #[derive(Clone, clap::Args)]
@@ -70,10 +70,11 @@ impl Broker {
         let mut settings = Settings::new(&given.nats?);
         settings.stream = given.nats_stream.unwrap_or(settings.stream);
         settings.prefix = given.nats_prefix.unwrap_or(settings.prefix);
-        settings.replicas = given.nats_replicas.map(Into::into);
-        let password = given.nats_user.zip(given.nats_password_file).map(|(user, file)| Login::Password(user, file));
-        settings.login =
-            given.nats_creds.map(Login::Credentials).or(given.nats_token_file.map(Login::Token)).or(password);
+        settings.replicas = given.nats_replicas;
+        settings.creds = given.nats_creds;
+        settings.token_file = given.nats_token_file;
+        settings.user = given.nats_user;
+        settings.password_file = given.nats_password_file;
         settings.roots = given.nats_roots;
         settings.identity =
             given.nats_certificate.zip(given.nats_key).map(|(certificate, key)| Tls { certificate, key });
