@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use base64_simd::URL_SAFE_NO_PAD as BASE64URL;
-use hopseal::{Delivery, Draft, Event, Hash, Hop, Signer, SigningKey, Tenant, Timestamp, Trust};
+use hopseal::{Algorithm, Delivery, Draft, Event, Hash, Hop, Signer, SigningKey, Tenant, Timestamp, Trust};
 use rand::rngs::Xoshiro256PlusPlus as Rng;
 use rand::seq::index::sample;
 use rand::{RngExt, SeedableRng};
@@ -14,14 +14,15 @@ use rayon::prelude::*;
 
 /// The hops of one diamond.
 pub const HOPS_A_TRAIL: u64 = 12;
+/// The hops of one [`Load::fan`].
+pub const HOPS_A_FAN: u64 = 2 + 2 * FAN_OUT as u64;
 
-const AGENTS: usize = 32;
-const TENANTS: usize = 4;
+const FAN_OUT: usize = 256;
 const IN_FLIGHT: u64 = 1000;
 const START_MILLIS: u64 = 1_798_761_600_000;
 const STATES: [&str; 3] = ["TASK_STATE_SUBMITTED", "TASK_STATE_WORKING", "TASK_STATE_COMPLETED"];
 
-/// 32 agents in 4 tenants, and the trails that they sign.
+/// Agents, their tenants, and the trails that they sign.
 pub struct Load {
     agents: Vec<Signer>,
     tenants: Vec<Tenant>,
@@ -35,15 +36,23 @@ struct Task {
 }
 
 impl Load {
-    /// The keys are the same for every seed, and the trails differ.
+    /// 32 agents in 4 tenants. The keys are the same for every seed, and the trails differ.
     pub fn new(seed: u64) -> Result<Self> {
+        Self::of(seed, 32, 4, Algorithm::Ed25519)
+    }
+
+    /// Another federation. ES256 keys are new each time.
+    pub fn of(seed: u64, agents: usize, tenants: usize, algorithm: Algorithm) -> Result<Self> {
         let agent = |n| {
             let kid = format!("agent-{n}-1");
-            let key = SigningKey::from_seed(&secret(&kid), kid.parse()?);
+            let key = match algorithm {
+                Algorithm::Ed25519 => SigningKey::from_seed(&secret(&kid), kid.parse()?),
+                _ => SigningKey::generate(algorithm, kid.parse()?),
+            };
             Ok(Signer::new(format!("https://agent-{n}.example").parse()?, key))
         };
-        let tenants = (0..TENANTS).map(|n| format!("tenant-{n}").parse()).collect::<Result<_, _>>()?;
-        Ok(Self { agents: (0..AGENTS).map(agent).collect::<Result<_>>()?, tenants, seed })
+        let tenants = (0..tenants).map(|n| format!("tenant-{n}").parse()).collect::<Result<_, _>>()?;
+        Ok(Self { agents: (0..agents).map(agent).collect::<Result<_>>()?, tenants, seed })
     }
 
     /// Every agent, in every tenant.
@@ -58,8 +67,9 @@ impl Load {
 
     /// The trail with this number, in order: A calls B and C, B calls D, and each task makes three transitions.
     pub fn diamond(&self, number: u64) -> Result<Vec<Delivery>> {
-        let rng = &mut Rng::from_seed(Hash::of(&[&self.seed.to_be_bytes(), &number.to_be_bytes()]).0);
-        let (tenant, chosen) = (&self.tenants[rng.random_range(0..TENANTS)], sample(rng, AGENTS, 4));
+        let rng = &mut self.rng_of(number);
+        let tenant = &self.tenants[rng.random_range(0..self.tenants.len())];
+        let chosen = sample(rng, self.agents.len(), 4);
         let [a, b, c, d] = [0, 1, 2, 3].map(|n| &self.agents[chosen.index(n)]);
         let (trace, context, nonce) = (hex(rng, 16), uuid(rng), hex(rng, 16));
         let caller = |n| format!("agent-{}-1", chosen.index(n));
@@ -84,6 +94,27 @@ impl Load {
         let d2 = add(d.follow(&d1, td.reaches(2)).close())?;
         let b2 = add(b.follow(&b1, tb.reaches(2)).join(&d2).close())?;
         add(a.follow(&a1, ta.reaches(2)).join(&b2).join(&c2).close())?;
+        Ok(hops)
+    }
+
+    /// The trail with this number, in order: one hop opens 256 branches of two hops each, and one joins them all.
+    pub fn fan(&self, number: u64) -> Result<Vec<Delivery>> {
+        let (rng, at) = (&mut self.rng_of(number), Timestamp::from_millis(START_MILLIS + number));
+        let (trace, context, tenant) = (hex(rng, 16), uuid(rng), &self.tenants[number as usize % self.tenants.len()]);
+        let (lead, task) = (&self.agents[0], Task::new(rng, &trace, &context, "client-0"));
+        let workers = || (0..FAN_OUT).map(|n| format!("w{n}")).zip(self.agents.iter().cycle());
+
+        let root = lead.start(tenant, task.reaches(0)).nonce(&trace);
+        let root = workers().fold(root, |root, (name, worker)| root.open(&name, [worker.id()])).sign(at)?;
+        let (mut last, mut hops) = (lead.follow(&root, task.reaches(2)).close(), vec![root.clone()]);
+        for (name, worker) in workers() {
+            let task = Task::new(rng, &trace, &context, "agent-0-1");
+            let begun = worker.enter(&root, &name, task.reaches(0)).sign(at)?;
+            let done = worker.follow(&begun, task.reaches(2)).close().sign(at)?;
+            last = last.join(&done);
+            hops.extend([begun, done]);
+        }
+        hops.push(last.sign(at)?);
         Ok(hops)
     }
 
@@ -136,6 +167,10 @@ impl Load {
             chain.push(draft.sign(Timestamp::from_millis(START_MILLIS + number))?);
         }
         Ok(chain)
+    }
+
+    fn rng_of(&self, number: u64) -> Rng {
+        Rng::from_seed(Hash::of(&[&self.seed.to_be_bytes(), &number.to_be_bytes()]).0)
     }
 }
 

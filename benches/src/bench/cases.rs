@@ -14,6 +14,8 @@ use crate::reading::Store;
 use crate::report::{Report, Row, Unit};
 
 const CONCURRENT_SUBMITTERS: u64 = 64;
+/// So many times the default load are ten million hops.
+const HUGE: u64 = 42;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(crate) enum Case {
@@ -27,20 +29,24 @@ pub(crate) enum Case {
     Concurrent,
     /// 1% forged signatures: scattered, and from one of 8 submitters
     Forged,
-    /// One trail of 25,000 and of 100,000 hops, forwards and backwards
-    Long,
+    /// `reconcile` of each shape of input at two sizes, ranked by its gap to the yardstick
+    Shapes,
+    /// Each command, on ten hops and on the load
+    Commands,
     /// The load over HTTP: as one stream, in batches from 8 connections, and a hop at a time from 256
     Http,
     /// A server's memory under ten minutes of single hops, on the first backend. It needs about 5 GB of disk
     Soak,
-    /// The load shuffled, and reversed, which holds much of it in quarantine on the way
-    Disorder,
+    /// Ten times the load with more trails open than the cache holds: in order, and shuffled
+    Crowd,
     /// A new replica, and a new partner in every trail, pull the load from a server
     Peers,
     /// `proxy` before a trivial agent: calls from 128 connections and from one, 2,000 streams, and 100 MB artifacts
     Sidecar,
     /// Ten times the load: all of ingest and read, and reopening after a kill. It needs about 7 GB of disk
     Large,
+    /// Ten million hops, as `large`. It needs about 16 GB of disk
+    Huge,
     /// The wait for each of the server's pages, on ten times the load
     Pages,
 }
@@ -60,10 +66,10 @@ pub(crate) fn write_load(options: &Options, folder: &Path) -> Result<()> {
 
 impl Bench<'_> {
     pub(crate) fn run(&mut self) -> Result<()> {
-        let Options { trails, runs, case: ref chosen, .. } = *self.options;
+        let Options { trails, case: ref chosen, .. } = *self.options;
         let wants = |case| chosen.contains(&case);
         write_load(self.options, self.folder)?;
-        if [Case::Ingest, Case::Read, Case::Forged, Case::Large].into_iter().any(wants) {
+        if [Case::Ingest, Case::Read, Case::Forged, Case::Large, Case::Huge].into_iter().any(wants) {
             self.in_turn("ingest", Self::ingest)?;
         }
         if wants(Case::Read) {
@@ -85,8 +91,11 @@ impl Bench<'_> {
             self.write_diamonds("forged.jsonl", self.options.seed, trails, 0.01)?;
             self.in_turn("forged", Self::forged)?;
         }
-        if wants(Case::Long) {
-            self.long_trail(trails * 5)?;
+        if wants(Case::Shapes) {
+            self.options.shape.iter().try_for_each(|shape| self.shape(*shape))?;
+        }
+        if wants(Case::Commands) {
+            self.in_turn("commands", Self::commands)?;
         }
         if wants(Case::Http) {
             self.in_turn("http", Self::http)?;
@@ -94,14 +103,8 @@ impl Bench<'_> {
         if wants(Case::Soak) {
             self.options.backend.first().map(|backend| self.soak(*backend)).transpose()?;
         }
-        if wants(Case::Disorder) {
-            let [] = Job::Disorder { seed: self.options.seed }.run(self.folder)?;
-            self.in_turn("disorder", |bench, backend| {
-                let mut orders = ["shuffled", "reversed"].into_iter();
-                orders.try_for_each(|order| {
-                    bench.bulk(order, "scratch", backend, &format!("{order}.jsonl"), trails).map(drop)
-                })
-            })?;
+        if wants(Case::Crowd) {
+            self.crowd()?;
         }
         if wants(Case::Peers) {
             self.in_turn("peers", Self::catch_up)?;
@@ -116,7 +119,11 @@ impl Bench<'_> {
             self.in_turn("sidecar", Self::sidecar)?;
         }
         if wants(Case::Large) {
-            self.options.backend.iter().try_for_each(|backend| self.large(*backend, runs))?;
+            self.options.backend.iter().try_for_each(|backend| self.large("large", *backend, trails * 10))?;
+        }
+        if wants(Case::Huge) {
+            self.write_diamonds("large.jsonl", self.options.seed, trails * HUGE, 0.0)?;
+            self.options.backend.iter().try_for_each(|backend| self.large("huge", *backend, trails * HUGE))?;
         }
         Ok(())
     }
@@ -133,11 +140,11 @@ impl Bench<'_> {
         self.report.row(case, backend.name())
     }
 
-    fn median(&self, case: &str, name: &str, backend: Backend) -> Result<f64> {
+    pub(crate) fn median(&self, case: &str, name: &str, backend: Backend) -> Result<f64> {
         self.report.median(case, name, backend.name())
     }
 
-    fn in_turn(&mut self, title: &str, mut case: impl FnMut(&mut Self, Backend) -> Result<()>) -> Result<()> {
+    pub(crate) fn in_turn(&mut self, title: &str, mut case: impl FnMut(&mut Self, Backend) -> Result<()>) -> Result<()> {
         for run in 1..=self.options.runs {
             eprintln!("{title}: run {run} of {}", self.options.runs);
             self.options.backend.iter().try_for_each(|backend| case(self, *backend))?;
@@ -153,11 +160,12 @@ impl Bench<'_> {
         Ok(data.into())
     }
 
-    /// Reconciles a file into a new data folder, and requires that exactly `hops` are accepted.
+    /// Reconciles a file into a new data folder, and requires that exactly `hops` are accepted. `file` may come
+    /// after options, and with no `--trust` among them the load's trust file is used.
     pub(crate) fn reconcile(&self, data: &str, backend: Backend, file: &str, hops: u64, code: i32) -> Result<Finished> {
         let data = self.fresh(data)?;
-        let run =
-            self.hopseal(code, &format!("reconcile --data {data} --backend {backend} --trust trust.json {file}"))?;
+        let trust = if file.contains("--trust") { "" } else { "--trust trust.json" };
+        let run = self.hopseal(code, &format!("reconcile --data {data} --backend {backend} {trust} {file}"))?;
         ensure!(run.last_line.contains(&format!(" {hops} accepted")), "{file} has {hops} good hops: {}", run.last_line);
         Ok(run)
     }
@@ -169,19 +177,19 @@ impl Bench<'_> {
         let (rate, bytes) = (hops as f64 / run.seconds, process::bytes_in(&self.folder.join(data))?);
         self.row(case, backend)
             .add("reconcile", Unit::HopsASecond, rate)
+            .add("CPU a hop", Unit::Microseconds, run.cpu_seconds * 1e6 / hops as f64)
             .add("peak memory", Unit::Mebibytes, run.peak_mib)
             .add("disk", Unit::BytesAHop, bytes / hops as f64);
         Ok(rate)
     }
 
     fn ingest(&mut self, backend: Backend) -> Result<()> {
-        let [yardstick] = Job::Yardstick.run(self.folder)?;
+        let [yardstick, yardstick_cpu] = Job::Yardstick.run(self.folder)?;
         let rate = self.bulk("ingest", backend.name(), backend, "hops.jsonl", self.options.trails)?;
-        self.row("ingest", backend).add("yardstick, just before", Unit::HopsASecond, yardstick).add(
-            "reconcile / yardstick",
-            Unit::Ratio,
-            rate / yardstick,
-        );
+        self.row("ingest", backend)
+            .add("yardstick, just before", Unit::HopsASecond, yardstick)
+            .add("its CPU a hop", Unit::Microseconds, yardstick_cpu)
+            .add("reconcile / yardstick", Unit::Ratio, rate / yardstick);
         Ok(())
     }
 
@@ -217,35 +225,12 @@ impl Bench<'_> {
         Ok(())
     }
 
-    fn long_trail(&mut self, longest: u64) -> Result<()> {
-        let shortest = longest / 4;
-        for hops in [shortest, longest] {
-            let [] = Job::Chain { seed: self.options.seed, hops }.run(self.folder)?;
-            self.in_turn(&format!("long, {hops} hops"), |bench, backend| {
-                for order in ["forwards", "backwards"] {
-                    let run = bench.reconcile("scratch", backend, &format!("{order}.jsonl"), hops, 0)?;
-                    let (rate, name) = (hops as f64 / run.seconds, |hops| format!("{order}, {hops} hops"));
-                    bench.row("long", backend).add(&name(hops), Unit::HopsASecond, rate);
-                    if hops == longest {
-                        let shorter = bench.median("long", &name(shortest), backend)?;
-                        bench
-                            .row("long", backend)
-                            .add(&format!("{order}, rate of longer / shorter"), Unit::Ratio, rate / shorter)
-                            .add(&format!("{order}, peak memory"), Unit::Mebibytes, run.peak_mib);
-                    }
-                }
-                Ok(())
-            })?;
-        }
-        Ok(())
-    }
-
-    fn large(&mut self, backend: Backend, runs: u64) -> Result<()> {
-        eprintln!("large: {backend}");
-        let (trails, usual) = (self.options.trails * 10, self.median("ingest", "reconcile", backend)?);
-        let rate = self.bulk("large", "scratch", backend, "large.jsonl", trails)?;
-        self.row("large", backend).add("reconcile / that of a tenth", Unit::Ratio, rate / usual);
-        let store = Store { case: "large", data: "scratch", backend, trails, ingest_rate: rate };
+    fn large(&mut self, case: &'static str, backend: Backend, trails: u64) -> Result<()> {
+        eprintln!("{case}: {backend}");
+        let (runs, usual) = (self.options.runs, self.median("ingest", "reconcile", backend)?);
+        let rate = self.bulk(case, "scratch", backend, "large.jsonl", trails)?;
+        self.row(case, backend).add("reconcile / that of the load", Unit::Ratio, rate / usual);
+        let store = Store { case, data: "scratch", backend, trails, ingest_rate: rate };
         (0..runs).try_for_each(|_| self.read_one_trail(&store))?;
         self.read_whole(&store)?;
         (1..=runs).try_for_each(|run| self.reopen_after_kill(&store, run))

@@ -1,24 +1,21 @@
 //! What is made or measured through the library. Each job runs in a child process, in the benchmark's folder.
 
 use std::collections::HashMap;
-use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Write};
+use std::fs;
 use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use ed25519_dalek::{Signature, SigningKey, Verifier};
-use hopseal::{Config, DataFolder, Delivery, Instance, Submitter};
-use hopseal_benches::{Load, forge, secret, signed_bytes};
-use rand::{SeedableRng, rngs::StdRng, seq::SliceRandom};
-use rayon::prelude::*;
+use hopseal::{Config, DataFolder, Instance, Submitter};
+use hopseal_benches::{Load, forge};
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
 use crate::http::{Target, Traffic};
+use crate::shapes::Shape;
 use crate::sidecar::Calls;
-use crate::{pages, process};
+use crate::{floors, pages, process};
 
 /// How many submitters stream in [`Job::Streams`].
 const STREAMS: u64 = 8;
@@ -29,12 +26,12 @@ const STREAM_LINES: usize = 1024;
 pub(crate) enum Job {
     /// Writes diamonds.
     Diamonds { file: String, seed: u64, trails: u64, forged: f64 },
-    /// Writes one trail to `forwards.jsonl` and `backwards.jsonl`.
-    Chain { seed: u64, hops: u64 },
-    /// Writes the lines of `hops.jsonl` to `shuffled.jsonl` and `reversed.jsonl`.
-    Disorder { seed: u64 },
-    /// Gives the signatures of `hops.jsonl` checked a second.
+    /// Writes about so many lines of a shape, and their trust file. Gives how many, and how many are to be accepted.
+    Shape { shape: Shape, seed: u64, lines: u64 },
+    /// Gives the signatures of `hops.jsonl` checked a second, and the microseconds of CPU for each.
     Yardstick,
+    /// Gives the microseconds of CPU that a line of a shape takes in batch signature checks alone.
+    Batches(Shape),
     /// Submitters each wait for one hop before sending the next. Gives hops a second, and the median and 99th
     /// percentile of the wait in microseconds.
     Appends { data: String, backend: String, seed: u64, trails: u64, submitters: u64 },
@@ -69,9 +66,9 @@ pub(crate) async fn serve(job: &str) -> Result<()> {
         Job::Diamonds { file, seed, trails, forged } => {
             Load::new(seed)?.write(file.as_ref(), trails, forged).map(|()| vec![])?
         }
-        Job::Chain { seed, hops } => write_chain(seed, hops).map(|()| vec![])?,
-        Job::Disorder { seed } => write_disordered(seed).map(|()| vec![])?,
-        Job::Yardstick => vec![yardstick()?],
+        Job::Shape { shape, seed, lines } => shape.write(seed, lines)?,
+        Job::Yardstick => floors::yardstick()?,
+        Job::Batches(shape) => vec![floors::batches(shape)?],
         Job::Appends { data, backend, seed, trails, submitters } => {
             appends(create(&data, &backend).await?, shares(seed, trails, submitters, 0)?).await?
         }
@@ -91,42 +88,6 @@ pub(crate) async fn serve(job: &str) -> Result<()> {
     };
     println!("{}", serde_json::to_string(&figures)?);
     Ok(())
-}
-
-fn write_chain(seed: u64, hops: u64) -> Result<()> {
-    let mut lines = Vec::from_iter(Load::new(seed)?.chain(hops)?.iter().map(|hop| format!("{hop}\n")));
-    write_synced("forwards.jsonl", &lines)?;
-    lines.reverse();
-    write_synced("backwards.jsonl", &lines)
-}
-
-fn write_disordered(seed: u64) -> Result<()> {
-    let mut lines = Vec::from_iter(fs::read_to_string("hops.jsonl")?.split_inclusive('\n').rev().map(String::from));
-    write_synced("reversed.jsonl", &lines)?;
-    lines.shuffle(&mut StdRng::seed_from_u64(seed));
-    write_synced("shuffled.jsonl", &lines)
-}
-
-/// Or the writing back of the input would be measured with the store's own.
-fn write_synced(name: &str, lines: &[String]) -> Result<()> {
-    let mut file = File::create(name)?;
-    file.write_all(lines.concat().as_bytes())?;
-    Ok(file.sync_all()?)
-}
-
-/// Only the checks are timed: one signature at a time with ed25519-dalek, on all cores, with the keys decompressed.
-fn yardstick() -> Result<f64> {
-    let (mut keys, mut signed) = (HashMap::new(), Vec::new());
-    for line in BufReader::new(File::open("hops.jsonl")?).lines() {
-        let delivery: Delivery = line?.parse()?;
-        let (hop, kid) = (delivery.hop(), delivery.hop().kid());
-        let key =
-            keys.entry(kid.clone()).or_insert_with(|| SigningKey::from_bytes(&secret(kid.as_str())).verifying_key());
-        signed.push((*key, signed_bytes(hop), Signature::from_slice(hop.parts()[2])?));
-    }
-    let started = Instant::now();
-    signed.par_iter().try_for_each(|(key, message, signature)| key.verify(message, signature))?;
-    Ok(signed.len() as f64 / started.elapsed().as_secs_f64())
 }
 
 async fn create(data: &str, backend: &str) -> Result<Instance> {

@@ -5,6 +5,8 @@
 
 mod cases;
 mod chart;
+mod commands;
+mod floors;
 mod http;
 mod job;
 mod pages;
@@ -12,6 +14,7 @@ mod peers;
 mod process;
 mod reading;
 mod report;
+mod shapes;
 mod sidecar;
 
 use std::path::PathBuf;
@@ -22,6 +25,7 @@ use hopseal::Backend;
 
 use crate::cases::{Bench, Case};
 use crate::report::Report;
+use crate::shapes::Shape;
 
 /// As in the `hopseal` binary.
 #[global_allocator]
@@ -40,6 +44,9 @@ struct Options {
     /// Only these cases [default: all]
     #[arg(long, value_delimiter = ',')]
     case: Vec<Case>,
+    /// Only these shapes, in the case `shapes` [default: all]
+    #[arg(long, value_delimiter = ',')]
+    shape: Vec<Shape>,
     /// The size of the load, in trails of 12 hops. Every case scales with it
     #[arg(long, default_value_t = 20_000, default_value_if("small", "true", "400"), value_parser = clap::value_parser!(u64).range(100..))]
     trails: u64,
@@ -75,6 +82,9 @@ fn main() -> Result<()> {
     }
     if options.case.is_empty() {
         options.case.extend(Case::value_variants());
+    }
+    if options.shape.is_empty() {
+        options.shape.extend(Shape::value_variants());
     }
     for backend in &options.backend {
         ensure!(backend.is_compiled_in(), "this build has no {backend} backend; for RocksDB, set ROCKSDB_LIB_DIR");

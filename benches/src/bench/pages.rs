@@ -13,7 +13,7 @@ use crate::report::Unit;
 const TROUBLED: usize = 200;
 const CHAIN: u64 = 10_000;
 const VISITS: usize = 15;
-const PAGES: [&str; 12] = [
+const PAGES: [&str; 13] = [
     "overview",
     "search by task",
     "search by trace",
@@ -26,6 +26,7 @@ const PAGES: [&str; 12] = [
     "task",
     "quarantine",
     "bundle",
+    "findings, over the API",
 ];
 
 impl Bench<'_> {
@@ -84,6 +85,7 @@ pub(crate) async fn visit(target: Target, load: &Load, trails: u64) -> Result<Ve
             (format!("/ui/tenants/{}/task?id={task}", hop.tenant()), "Linked tasks"),
             ("/ui/quarantine".into(), "missing predecessor"),
             (format!("{trail}/bundle"), "manifest"),
+            (format!("/v1/tenants/{}/findings?limit=10", hop.tenant()), "items"),
         ];
         for ((path, shown), waits) in requests.iter().zip(&mut waits) {
             waits.push(connection.get(path, shown).await? * 1e3);

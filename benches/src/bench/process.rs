@@ -10,6 +10,8 @@ use wait4::Wait4;
 
 pub(crate) struct Finished {
     pub(crate) seconds: f64,
+    /// On all cores, in the process and in the kernel.
+    pub(crate) cpu_seconds: f64,
     pub(crate) peak_mib: f64,
     pub(crate) last_line: String,
 }
@@ -37,7 +39,8 @@ pub(crate) fn measure(mut command: Command, code: i32) -> Result<Finished> {
         used.status,
         std::fs::read_to_string(stderr)?
     );
-    Ok(Finished { seconds, peak_mib: used.rusage.maxrss as f64 / f64::from(1 << 20), last_line })
+    let cpu_seconds = (used.rusage.utime + used.rusage.stime).as_secs_f64();
+    Ok(Finished { seconds, cpu_seconds, peak_mib: used.rusage.maxrss as f64 / f64::from(1 << 20), last_line })
 }
 
 /// The length of all files below `path`.

@@ -16,6 +16,9 @@ use crate::report::Unit;
 /// Just too few for the index to be stored, so that reopening has the most to read again.
 const UNINDEXED_TRAILS: u64 = 130_000 / HOPS_A_TRAIL;
 
+/// The load makes its tasks far faster than people do.
+pub(crate) const NO_BURSTS: &str = "--creations 1000000/1s";
+
 pub(crate) struct Store {
     pub(crate) case: &'static str,
     pub(crate) data: &'static str,
@@ -44,12 +47,14 @@ impl Bench<'_> {
     pub(crate) fn read_whole(&mut self, store: &Store) -> Result<()> {
         let (data, mut exports, mut checks) = (store.data, Vec::new(), Vec::new());
         let verify = self.hopseal(0, &format!("verify --data {data}"))?;
+        let findings = self.hopseal(0, &format!("findings --data {data} {NO_BURSTS}"))?;
         for tenant in Load::new(self.options.seed)?.tenants() {
             exports.push(self.hopseal(0, &format!("export --data {data} --tenant {tenant} --out bundle.jsonl"))?);
             checks.push(self.hopseal(0, &self.verify_bundle(data)?)?);
             fs::remove_file(self.folder.join("bundle.jsonl"))?;
         }
         self.add_pass(store, "verify", &[verify]);
+        self.add_pass(store, "findings", &[findings]);
         self.add_pass(store, "export every tenant", &exports);
         self.add_pass(store, "verify those bundles", &checks);
         Ok(())
@@ -76,8 +81,12 @@ impl Bench<'_> {
         Ok(())
     }
 
+    pub(crate) fn key_of(&self, data: &str) -> Result<String> {
+        Ok(self.hopseal(0, &format!("key --data {data}"))?.last_line)
+    }
+
     fn verify_bundle(&self, data: &str) -> Result<String> {
-        Ok(format!("verify bundle.jsonl --key {}", self.hopseal(0, &format!("key --data {data}"))?.last_line))
+        Ok(format!("verify bundle.jsonl --key {}", self.key_of(data)?))
     }
 
     /// Records processes that between them went over the whole store.

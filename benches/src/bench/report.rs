@@ -80,6 +80,15 @@ impl Report {
         median.with_context(|| format!("{case}: {name} wasn't measured on {backend}"))
     }
 
+    /// Puts the cases that have a figure of this name first, the one with the least of it foremost.
+    pub(crate) fn rank_by(&mut self, name: &str) {
+        let least = |figure: &Figure| figure.backends.values().map(|samples| samples.median).fold(f64::MAX, f64::min);
+        let ranked = self.figures.iter().filter(|figure| figure.name == name);
+        let ranks = BTreeMap::from_iter(ranked.map(|figure| (figure.case.clone(), least(figure))));
+        let rank = |figure: &Figure| ranks.get(&figure.case).copied().unwrap_or(f64::MAX);
+        self.figures.sort_by(|a, b| rank(a).total_cmp(&rank(b)));
+    }
+
     pub(crate) fn settings(&self) -> String {
         format!("{} hops, seed {}, {} cores, median of {}", self.hops, self.seed, self.cores, self.runs)
     }
@@ -141,6 +150,7 @@ impl Unit {
         match self {
             Self::Ratio => format!("{value:.2}"),
             Self::Milliseconds => format!("{value:.1}"),
+            Self::Microseconds if value < 100.0 => format!("{value:.1}"),
             _ => format!("{value:.0}"),
         }
     }
