@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::de::{Error as _, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+use smol_str::SmolStr;
 
 use crate::HopError;
 use crate::json::{Json, Members};
@@ -22,9 +24,9 @@ const MAX_TEXT_BYTES: usize = 512;
 /// let event = Event::new("transition").with("task_id", "t-1").with("to", "TASK_STATE_WORKING");
 /// assert_eq!(event.text("task_id"), Some("t-1"));
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(transparent)]
-pub struct Event(BTreeMap<String, Value>);
+pub struct Event(BTreeMap<SmolStr, Value>);
 
 /// One value of an [`Event`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,7 +49,7 @@ impl Event {
     /// Adds or replaces a member.
     #[must_use]
     pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
-        self.0.insert(key.to_owned(), value.into());
+        self.0.insert(key.into(), value.into());
         self
     }
 
@@ -87,7 +89,34 @@ impl Event {
             Json::Flag(flag) => Some(Value::Flag(*flag)),
             _ => None,
         };
-        Self(members.iter().filter_map(|(key, json)| Some((key.to_string(), value(json)?))).collect())
+        Self(members.iter().filter_map(|(key, json)| Some((key.as_ref().into(), value(json)?))).collect())
+    }
+}
+
+impl<'de> Deserialize<'de> for Event {
+    /// Refuses a repeated member, since parsers differ on which of the two counts.
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(EventVisitor)
+    }
+}
+
+struct EventVisitor;
+
+impl<'de> Visitor<'de> for EventVisitor {
+    type Value = Event;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a map")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Event, A::Error> {
+        let mut members = BTreeMap::new();
+        while let Some((key, value)) = map.next_entry()? {
+            if members.insert(key, value).is_some() {
+                return Err(A::Error::custom("a member is repeated"));
+            }
+        }
+        Ok(Event(members))
     }
 }
 
@@ -161,5 +190,17 @@ impl From<i64> for Value {
 impl From<bool> for Value {
     fn from(flag: bool) -> Self {
         Self::Flag(flag)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Event;
+
+    #[test]
+    fn a_repeated_member_is_refused() {
+        assert_eq!(serde_json::from_str::<Event>(r#"{"n":1,"type":"a"}"#).unwrap(), Event::new("a").with("n", 1));
+        let error = serde_json::from_str::<Event>(r#"{"type":"a","n":1,"type":"b"}"#).unwrap_err();
+        assert!(error.to_string().starts_with("a member is repeated"), "{error}");
     }
 }

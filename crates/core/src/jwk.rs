@@ -4,6 +4,7 @@ use base64_simd::URL_SAFE_NO_PAD as BASE64URL;
 use curve25519_dalek::edwards::CompressedEdwardsY;
 use p256::ecdsa;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use zeroize::Zeroizing;
 
 use crate::keys::{Public, Secret};
@@ -33,6 +34,12 @@ pub enum KeyError {
     /// Not a point of the curve, or one of small order, for which anyone can sign.
     #[error("it is off the curve or of small order; generate a new key")]
     Weak,
+    /// It is marked for another purpose.
+    #[error("its `use` or `key_ops` says that it isn't for checking signatures; list a signing key")]
+    Purpose,
+    /// A time is text, negative or has a fraction.
+    #[error("`{0}` must be whole seconds since 1970, as a number")]
+    Time(&'static str),
     /// The two halves don't belong together.
     #[error("its public half doesn't belong to `d`")]
     Mismatch,
@@ -49,11 +56,15 @@ pub(crate) struct Jwk {
     #[serde(skip_serializing_if = "Option::is_none")]
     d: Option<Zeroizing<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    nbf: Option<u64>,
+    nbf: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    exp: Option<u64>,
+    exp: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    revoked: Option<u64>,
+    revoked: Option<Value>,
+    #[serde(rename = "use", skip_serializing)]
+    purpose: Option<String>,
+    #[serde(skip_serializing)]
+    key_ops: Option<Vec<String>>,
 }
 
 impl Jwk {
@@ -82,8 +93,20 @@ impl Jwk {
             return Err(KeyError::Private);
         }
         let (kid, key) = (self.kid.clone(), self.public_key()?);
-        Ok(TrustedKey { kid, key, not_before: self.nbf, expires: self.exp, revoked: self.revoked })
+        if self.purpose.as_ref().is_some_and(|purpose| purpose != "sig")
+            || self.key_ops.as_ref().is_some_and(|operations| !operations.iter().any(|one| one == "verify"))
+        {
+            return Err(KeyError::Purpose);
+        }
+        let (not_before, expires) = (seconds(self.nbf.as_ref(), "nbf")?, seconds(self.exp.as_ref(), "exp")?);
+        Ok(TrustedKey { kid, key, not_before, expires, revoked: seconds(self.revoked.as_ref(), "revoked")? })
     }
+}
+
+/// Some languages write whole seconds as `1798761000.0`.
+fn seconds(time: Option<&Value>, name: &'static str) -> Result<Option<u64>, KeyError> {
+    let whole = |time: &Value| time.as_f64().filter(|time| *time >= 0.0 && time.fract() == 0.0).map(|time| time as u64);
+    time.map(|time| whole(time).ok_or(KeyError::Time(name))).transpose()
 }
 
 fn bytes(text: Option<&String>, name: &'static str) -> Result<Zeroizing<[u8; 32]>, KeyError> {
@@ -101,8 +124,10 @@ impl From<&TrustedKey> for Jwk {
                 ("EC", "P-256", point.x().and_then(|x| text(x)), point.y().and_then(|y| text(y)))
             }
         };
-        let (kid, nbf, exp, revoked) = (trusted.kid.clone(), trusted.not_before, trusted.expires, trusted.revoked);
-        Self { kty: kty.into(), crv: Some(crv.into()), kid, x, y, d: None, nbf, exp, revoked }
+        let [nbf, exp, revoked] =
+            [trusted.not_before, trusted.expires, trusted.revoked].map(|time| time.map(Value::from));
+        let (kty, crv, kid) = (kty.into(), Some(crv.into()), trusted.kid.clone());
+        Self { kty, crv, kid, x, y, d: None, nbf, exp, revoked, purpose: None, key_ops: None }
     }
 }
 
@@ -141,5 +166,31 @@ impl SigningKey {
             Secret::P256(key) => BASE64URL.encode_to_string(key.to_bytes()),
         });
         Zeroizing::new(crate::json::to_string(&Jwk { d: Some(d), ..Jwk::from(&TrustedKey::from(self)) }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read_with(members: &str) -> Result<TrustedKey, KeyError> {
+        let jwk = crate::json::to_string(&TrustedKey::from(&SigningKey::from_seed(&[1; 32], "k".parse().unwrap())));
+        TrustedKey::from_jwk(&jwk.replace('}', &format!(",{members}}}")))
+    }
+
+    #[test]
+    fn times_are_whole_seconds_however_the_number_is_spelled() {
+        assert_eq!(read_with(r#""exp":1798761000.0"#).unwrap().expires, Some(1_798_761_000));
+        for time in ["1798761000.5", "-1", r#""1798761000""#, "true"] {
+            assert!(matches!(read_with(&format!(r#""revoked":{time}"#)), Err(KeyError::Time("revoked"))), "{time}");
+        }
+    }
+
+    #[test]
+    fn a_key_for_another_purpose_is_refused() {
+        assert!(read_with(r#""use":"sig","key_ops":["verify"]"#).is_ok());
+        for members in [r#""use":"enc""#, r#""key_ops":["deriveKey"]"#] {
+            assert!(matches!(read_with(members), Err(KeyError::Purpose)), "{members}");
+        }
     }
 }
