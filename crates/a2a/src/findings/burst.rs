@@ -57,7 +57,8 @@ pub(super) type Occurrence = (Timestamp, u64);
 
 /// The runs of `events` in which each is among `rate.count` that came within `rate.within`.
 pub(super) fn bursts(events: &mut Vec<Occurrence>, rate: Rate) -> Vec<std::ops::Range<usize>> {
-    events.sort_unstable();
+    // The stable sort is quick on what an earlier call left sorted.
+    events.sort();
     // Captures that overlap show the same instant twice.
     events.dedup_by(|later, first| later.0 == first.0 && later.1 != first.1);
     let count = rate.count.max(1);

@@ -18,6 +18,7 @@ use crate::{Channel, Detail, Incident, TaskState};
 /// Goes through one tenant's events, keeping a few dozen bytes for each task.
 ///
 /// [`see`](Self::see) every event, replay the [`suspects`](Self::suspects), and [`finish`](Self::finish) with those.
+/// It may then see more events, and finish again.
 #[derive(Default)]
 pub struct Review {
     tenant: String,
@@ -36,6 +37,8 @@ struct Course {
     last_open: (Timestamp, u32),
     /// A hash of the trail that it was first seen in, or `None` once it has been in another.
     only_trail: Option<NonZeroU64>,
+    /// The same of its branch. The order in which branches arrive says nothing.
+    only_branch: Option<NonZeroU64>,
     ended: bool,
 }
 
@@ -66,10 +69,14 @@ impl Review {
                     NonZeroU64::new(self.hasher.hash_one(&record.trail)),
                     (record.at(), event.seq.unwrap_or_default()),
                 );
-                let course = self.tasks.entry(key).or_insert(Course { last_open: at, only_trail: trail, ended: false });
+                let branch = NonZeroU64::new(self.hasher.hash_one(&record.branch));
+                let new = Course { last_open: at, only_trail: trail, only_branch: branch, ended: false };
+                let course = self.tasks.entry(key).or_insert(new);
+                course.only_branch.take_if(|first| Some(*first) != branch);
                 course.only_trail.take_if(|first| Some(*first) != trail);
                 // Within one trail the hashes fix the order, whatever the clock did.
-                let may_be_reordered = course.only_trail.is_none() && at < course.last_open;
+                let may_be_reordered =
+                    course.only_branch.is_none() || course.only_trail.is_none() && at < course.last_open;
                 if course.ended
                     || change.to.is_terminal() && may_be_reordered
                     || change.to == TaskState::AuthRequired
@@ -102,13 +109,13 @@ impl Review {
     }
 
     /// Every finding, oldest first, given the [`findings`](crate::replay::TaskHistory::findings) of the suspects.
-    pub fn finish(self, of_suspects: Vec<Finding>, thresholds: &Thresholds) -> Vec<Finding> {
-        let Self { mut found, first_signed_card, unsigned_cards, tenant, counted, .. } = self;
-        found.extend(of_suspects);
-        let follows_signed = |card: &Finding| {
+    pub fn finish(&mut self, of_suspects: Vec<Finding>, thresholds: &Thresholds) -> Vec<Finding> {
+        let Self { found, first_signed_card, unsigned_cards, tenant, counted, .. } = self;
+        let mut found = [found.clone(), of_suspects].concat();
+        let follows_signed = |card: &&Finding| {
             card.agent.as_ref().and_then(|agent| first_signed_card.get(agent)).is_some_and(|signed| *signed <= card.at)
         };
-        found.extend(unsigned_cards.into_iter().filter(follows_signed));
+        found.extend(unsigned_cards.iter().filter(follows_signed).cloned());
 
         let mut report = |kind, principal: Option<String>, agent, burst: &[Occurrence]| {
             let (at, last) = (burst[0].0, burst[burst.len() - 1].0);
@@ -133,15 +140,15 @@ impl Review {
         };
         // Someone who guesses tokens is a new principal each time, so the failures in no burst are pooled by agent.
         let mut pooled: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for ((kind, principal, agent), mut events) in counted {
+        for (&(kind, ref principal, ref agent), events) in counted {
             let rate = match kind {
                 Kind::CreationBurst => thresholds.creations,
                 Kind::CancellationBurst => thresholds.cancellations,
                 _ => thresholds.authentication_failures,
             };
-            let found = bursts(&mut events, rate);
+            let found = bursts(events, rate);
             if found.is_empty() && kind == Kind::AuthenticationFailureBurst {
-                pooled.entry(agent.clone()).or_default().extend(&events);
+                pooled.entry(agent.clone()).or_default().extend(events.iter().copied());
             }
             found.into_iter().for_each(|burst| report(kind, principal.clone(), agent.clone(), &events[burst]));
         }

@@ -1,13 +1,11 @@
-//! Replays tasks and reviews tenants, from the log alone.
+//! Replays tasks, from the log alone.
 
 use std::collections::BTreeSet;
 
-use hopseal_a2a::findings::{Finding, Review, Thresholds};
 use hopseal_a2a::replay::{self, Difference, Recorded, ReportedTask, TaskHistory};
 use hopseal_a2a::{Detail, Redactor, Refusal, TenantKeys};
 use hopseal_core::Tenant;
 
-use super::Search;
 use super::search::{accepted, forms_of_id};
 use crate::{Error, Field, Instance, Query};
 
@@ -44,25 +42,6 @@ impl Instance {
                 || raw.text("digest_key").is_some_and(|id| *id != *key_id || raw.get("abridged").is_some())
         });
         Ok(history.differences(&if is_opaque { reported.without_content() } else { reported }))
-    }
-
-    /// Reads every accepted event of a tenant, or of each, and gives its findings, oldest first.
-    pub async fn findings(&self, tenant: Option<&Tenant>, thresholds: &Thresholds) -> Result<Vec<Finding>, Error> {
-        let mut findings = Vec::new();
-        for tenant in self.tenants_among(tenant) {
-            let mut review = Review::default();
-            let mut events = self.find(Search { tenant: Some(tenant.clone()), ..Search::default() });
-            while let Some(records) = events.next().await? {
-                records.iter().for_each(|record| review.see(record));
-            }
-            let mut of_suspects = Vec::new();
-            for id in review.suspects() {
-                of_suspects.extend(self.histories(&tenant, id).await?.iter().flat_map(TaskHistory::findings));
-            }
-            findings.extend(review.finish(of_suspects, thresholds));
-        }
-        findings.sort();
-        Ok(findings)
     }
 
     /// The tasks whose id, as it is stored, is `id`.

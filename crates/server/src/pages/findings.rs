@@ -1,4 +1,4 @@
-//! Defects and bursts. Finding them reads a tenant's whole log, so a page shows the last review and starts the next.
+//! Defects and bursts. A tenant's first review reads its whole log, so a page shows the last one and starts the next.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use hopseal_core::{Tenant, Timestamp};
+use hopseal_engine::a2a::Reviewer;
 use hopseal_engine::a2a::findings::{Finding, Kind, Thresholds};
+use hopseal_engine::{Error, Instance};
 use parking_lot::Mutex;
 
 use super::frame::{encoded, task_address};
@@ -24,6 +26,24 @@ pub(crate) struct Reviews {
     by_tenant: Mutex<HashMap<Tenant, Review>>,
     /// One review runs at a time.
     turn: tokio::sync::Mutex<()>,
+    reviewers: Mutex<HashMap<Tenant, Arc<tokio::sync::Mutex<Reviewer>>>>,
+}
+
+impl Reviews {
+    /// A tenant's findings as of now. Only what is new since the last call is read.
+    pub(crate) async fn findings(
+        &self,
+        instance: &Instance,
+        tenant: &Tenant,
+        thresholds: &Thresholds,
+    ) -> Result<Vec<Finding>, Error> {
+        if instance.checkpoint(Some(tenant)).is_err() {
+            return Ok(Vec::new());
+        }
+        let new = || Arc::new(Reviewer::new(tenant.clone()).into());
+        let reviewer = self.reviewers.lock().entry(tenant.clone()).or_insert_with(new).clone();
+        reviewer.lock().await.findings(instance, thresholds).await
+    }
 }
 
 #[derive(Default)]
@@ -97,7 +117,7 @@ async fn review_all(app: &App, tenants: Vec<Tenant>) {
     for tenant in tenants {
         let _turn = app.reviews.turn.lock().await;
         let (started, covers) = (Instant::now(), (app.instance.checkpoint(Some(&tenant)).ok(), app.instance.now()));
-        let found = app.instance.findings(Some(&tenant), &Thresholds::default()).await;
+        let found = app.reviews.findings(&app.instance, &tenant, &Thresholds::default()).await;
         let mut reviews = app.reviews.by_tenant.lock();
         let review = reviews.entry(tenant.clone()).or_default();
         (review.is_running, review.rests_until) = (false, Some(Instant::now() + started.elapsed() * REST));

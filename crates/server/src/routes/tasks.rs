@@ -58,13 +58,14 @@ pub(super) async fn findings(
     let after =
         wanted.after.map(|after| parse_place(&after).ok_or_else(|| Problem::bad_request("`after` isn't a cursor")));
     let after = after.transpose()?;
+    let shared = app.0.clone();
     app.query(async move |instance| {
         let is_wanted = |finding: &Finding| {
             wanted.kind.is_none_or(|kind| finding.kind == kind)
                 && wanted.since.is_none_or(|since| finding.at >= since.0)
                 && wanted.until.is_none_or(|until| finding.at < until.0)
         };
-        let found = instance.findings(Some(&tenant), &thresholds).await?.into_iter().filter(is_wanted);
+        let found = shared.reviews.findings(&instance, &tenant, &thresholds).await?.into_iter().filter(is_wanted);
         let mut found = Vec::from_iter(found.map(|one| (place(&one), one)).filter(|(place, _)| Some(*place) > after));
         found.sort_unstable();
         let last = found.get(wanted.limit.0).and(found.get(wanted.limit.0 - 1));
@@ -74,7 +75,7 @@ pub(super) async fn findings(
     .await
 }
 
-/// Findings are worked out anew for each page, so a cursor names a place among them and not a count.
+/// Findings may change between pages, so a cursor names a place among them and not a count.
 fn place(finding: &Finding) -> (Timestamp, Hash) {
     let Finding { kind, agent, task_id, principal, hop, description, .. } = finding;
     // A burst's description changes as it grows.
