@@ -144,7 +144,11 @@ impl Bench<'_> {
         self.report.median(case, name, backend.name())
     }
 
-    pub(crate) fn in_turn(&mut self, title: &str, mut case: impl FnMut(&mut Self, Backend) -> Result<()>) -> Result<()> {
+    pub(crate) fn in_turn(
+        &mut self,
+        title: &str,
+        mut case: impl FnMut(&mut Self, Backend) -> Result<()>,
+    ) -> Result<()> {
         for run in 1..=self.options.runs {
             eprintln!("{title}: run {run} of {}", self.options.runs);
             self.options.backend.iter().try_for_each(|backend| case(self, *backend))?;

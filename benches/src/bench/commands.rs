@@ -26,7 +26,11 @@ impl Bench<'_> {
             self.row(&case, backend).add("reconcile", Unit::Milliseconds, run.seconds * 1e3);
             self.prepare_files()?;
             let commands = on_a_store(&diamond[0], file, &self.key_of("scratch")?, backend)?;
-            self.time_each(&case, backend, commands.iter().map(|(name, line)| (*name, format!("{line} --data scratch"))))?;
+            self.time_each(
+                &case,
+                backend,
+                commands.iter().map(|(name, line)| (*name, format!("{line} --data scratch"))),
+            )?;
         }
         self.time_each("commands, no store", backend, WITHOUT_A_STORE.map(|(name, line)| (name, line.to_owned())))
     }

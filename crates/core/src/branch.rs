@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-use smol_str::{SmolStr, format_smolstr};
+use smol_str::SmolStr;
 
 use crate::HopError;
 use crate::ids::text_type;
@@ -23,9 +23,9 @@ impl Branch {
 
     /// The branch that a hop on this one opens as `name`.
     pub fn child(&self, name: &str) -> Result<Self, HopError> {
-        validate_name(name)?;
+        validate_name(name.as_bytes())?;
         self.may_open()?;
-        Ok(Self(format_smolstr!("{}/{name}", self.0)))
+        Ok(Self([self.as_str(), "/", name].into_iter().collect()))
     }
 
     /// The branch that opens this one; `None` for `main`.
@@ -39,15 +39,15 @@ impl Branch {
     }
 
     pub(crate) fn may_open(&self) -> Result<(), HopError> {
-        if self.0.split('/').count() < MAX_DEPTH {
+        if self.0.bytes().filter(|byte| *byte == b'/').count() + 1 < MAX_DEPTH {
             return Ok(());
         }
         Err(HopError::malformed(format!("no branch may be opened below a path of {MAX_DEPTH} names")))
     }
 
     fn validate(text: &str) -> Result<(), HopError> {
-        let mut names = text.split('/');
-        if names.next() != Some("main") {
+        let mut names = text.as_bytes().split(|byte| *byte == b'/');
+        if names.next() != Some(b"main") {
             return Err(HopError::malformed("a branch must be `main` or start with `main/`"));
         }
         names.by_ref().take(MAX_DEPTH - 1).try_for_each(validate_name)?;
@@ -58,9 +58,9 @@ impl Branch {
     }
 }
 
-pub(crate) fn validate_name(name: &str) -> Result<(), HopError> {
-    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
-    if (1..=MAX_NAME_BYTES).contains(&name.len()) && name.bytes().all(allowed) {
+pub(crate) fn validate_name(name: &[u8]) -> Result<(), HopError> {
+    let allowed = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
+    if (1..=MAX_NAME_BYTES).contains(&name.len()) && name.iter().all(allowed) {
         return Ok(());
     }
     Err(HopError::malformed("a branch name must match [A-Za-z0-9_-]{1,64}"))

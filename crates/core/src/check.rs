@@ -1,14 +1,18 @@
 //! Signature checks, and the proof that they were made.
 
+mod checker;
+mod stow;
+
 use std::sync::Arc;
 
+pub use self::checker::Checker;
 use crate::batch::{self, ForgeryRate};
 use crate::keys::Public;
 use crate::{Agent, Algorithm, Branch, Claims, Delivery, Hop, Trust, TrustedKey};
 
 /// A delivery that has been through the signature check: either its signature holds, or its key isn't known.
 ///
-/// Only [`Trust::check`] and [`Trust::check_all`] make one, and nothing else leads to a [`Vetted`].
+/// Only [`Trust::check`], [`Trust::check_all`] and a [`Checker`] make one, and every [`Vetted`] comes from one.
 ///
 /// ```compile_fail
 /// fn skip(delivery: hopseal_core::Delivery) -> hopseal_core::Checked {
@@ -77,14 +81,14 @@ impl Checked {
     pub fn standing(&self) -> Standing {
         self.standing
     }
-}
 
-impl From<&Checked> for Vetted {
-    fn from(Checked { delivery, author, standing }: &Checked) -> Self {
-        let (hop, author, standing) = (delivery.hop(), author.clone(), *standing);
+    /// What the decision table takes, and the delivery itself.
+    pub fn into_parts(self) -> (Vetted, Delivery) {
+        let Self { delivery, author, standing } = self;
+        let hop = delivery.hop();
         let has_held = standing != Standing::UnknownKey && hop.algorithm() == Algorithm::Ed25519;
         let basis = if has_held { Basis::Held(None) } else { Basis::Bytes(hop.clone()) };
-        Self { branch: delivery.branch().clone(), claims: hop.claims().clone(), author, standing, basis }
+        (Vetted { branch: delivery.branch().clone(), claims: hop.claims().clone(), author, standing, basis }, delivery)
     }
 }
 
@@ -97,6 +101,11 @@ impl Vetted {
     /// What the hop says.
     pub fn claims(&self) -> &Arc<Claims> {
         &self.claims
+    }
+
+    /// As [`Checked::author`].
+    pub fn author(&self) -> Option<&Arc<Agent>> {
+        self.author.as_ref()
     }
 
     /// As [`Checked::standing`].

@@ -19,7 +19,7 @@ pub struct Claims {
 }
 
 /// A child branch that a hop opens, and who may extend it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Opening {
     pub(crate) name: SmolStr,
     pub(crate) agents: Arc<[AgentId]>,

@@ -94,7 +94,9 @@ fn validate_id(text: &str, what: &str, bytes: std::ops::RangeInclusive<usize>) -
     if !bytes.contains(&text.len()) {
         return Err(HopError::malformed(format!("{what} must have {} to {} bytes", bytes.start(), bytes.end())));
     }
-    if text.chars().any(char::is_control) {
+    // The first pass is vectorised, and settles nearly every id.
+    let is_printable_ascii = text.bytes().fold(true, |so_far, byte| so_far & matches!(byte, b' '..=b'~'));
+    if !is_printable_ascii && text.chars().any(char::is_control) {
         return Err(HopError::malformed(format!("{what} must hold no control characters")));
     }
     Ok(())

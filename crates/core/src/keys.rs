@@ -3,13 +3,13 @@
 use std::fmt;
 
 use p256::ecdsa;
-use p256::ecdsa::signature::{Signer as _, Verifier as _};
+use p256::ecdsa::signature::Signer as _;
 use p256::elliptic_curve::Generate as _;
 
 use crate::KeyId;
 
 /// A signature algorithm.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum Algorithm {
     /// EdDSA over Curve25519, checked by the rules of ZIP-215. Several times faster to check than ES256.
@@ -63,11 +63,21 @@ impl PublicKey {
     pub(crate) fn verifies(&self, message: &[u8], signature: &[u8]) -> bool {
         match &self.0 {
             Public::Ed25519(key) => signature.try_into().is_ok_and(|signature| key.verify(&signature, message).is_ok()),
-            Public::P256(key) => {
-                ecdsa::Signature::from_slice(signature).is_ok_and(|signature| key.verify(message, &signature).is_ok())
-            }
+            Public::P256(key) => es256_holds(key, message, signature),
         }
     }
+}
+
+#[cfg(feature = "aws-lc")]
+fn es256_holds(key: &ecdsa::VerifyingKey, message: &[u8], signature: &[u8]) -> bool {
+    use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED, UnparsedPublicKey};
+    UnparsedPublicKey::new(&ECDSA_P256_SHA256_FIXED, key.to_sec1_point(false)).verify(message, signature).is_ok()
+}
+
+#[cfg(not(feature = "aws-lc"))]
+fn es256_holds(key: &ecdsa::VerifyingKey, message: &[u8], signature: &[u8]) -> bool {
+    use ecdsa::signature::Verifier;
+    ecdsa::Signature::from_slice(signature).is_ok_and(|signature| key.verify(message, &signature).is_ok())
 }
 
 impl SigningKey {

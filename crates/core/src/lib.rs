@@ -41,7 +41,7 @@ mod trust;
 
 pub use batch::ForgeryRate;
 pub use branch::Branch;
-pub use check::{Checked, Forged, Standing, Vetted};
+pub use check::{Checked, Checker, Forged, Standing, Vetted};
 pub use claims::{Claims, Opening, TrailId};
 pub use decision::{BranchStatus, Decision, Reason, Verdict};
 pub use delivery::Delivery;

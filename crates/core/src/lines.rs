@@ -37,6 +37,13 @@ impl<R: BufRead> Lines<R> {
 
     fn read_some(&mut self, into: &mut Vec<u8>) -> io::Result<bool> {
         into.clear();
+        // Most lines are whole in the buffer, and this search is several times faster than the standard library's.
+        let buffer = self.reader.fill_buf()?;
+        if let Some(end) = memchr::memchr(b'\n', buffer).filter(|end| *end <= self.limit) {
+            into.extend_from_slice(&buffer[..end]);
+            self.reader.consume(end + 1);
+            return Ok(true);
+        }
         let read = (&mut self.reader).take(self.limit as u64 + 1).read_until(b'\n', into)?;
         let ended = into.pop_if(|last| *last == b'\n').is_some();
         Ok(ended || read <= self.limit)

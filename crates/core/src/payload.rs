@@ -2,6 +2,8 @@
 
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+
 use crate::event::{self, MAX_INTEGER};
 use crate::json::Json;
 use crate::{AgentId, Algorithm, Branch, Hash, HopError, KeyId, Opening, Tenant, Timestamp, branch};
@@ -14,14 +16,14 @@ const MAX_ENTITLED: usize = 64;
 const MAX_JOINED: usize = 256;
 const MAX_NONCE_BYTES: usize = 64;
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Header {
     pub(crate) algorithm: Algorithm,
     pub(crate) kid: KeyId,
     pub(crate) prev: Option<Hash>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Payload {
     pub(crate) author: AgentId,
     pub(crate) tenant: Tenant,
@@ -101,7 +103,7 @@ fn openings(json: &Json<'_>) -> Result<Box<[Opening]>, HopError> {
     let members = members
         .ok_or_else(|| HopError::malformed(format!("`open` must be an object of at most {MAX_OPENED} names")))?;
     let opening = |(name, agents): &(std::borrow::Cow<'_, str>, Json<'_>)| {
-        branch::validate_name(name)?;
+        branch::validate_name(name.as_bytes())?;
         let agents = agents.list().filter(|agents| (1..=MAX_ENTITLED).contains(&agents.len()));
         let agents =
             agents.ok_or_else(|| HopError::malformed(format!("`open.{name}` must list 1 to {MAX_ENTITLED} agents")))?;

@@ -7,7 +7,8 @@ use hopseal_core::{
     Agent, AgentId, Branch, Decision, Delivery, Hash, Hop, Reason, Submitter, Tenant, Timestamp, TrailId,
 };
 use hopseal_federation::{Dismissal, Step};
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
+use serde_bytes::Bytes;
 
 use crate::{Body, Record};
 
@@ -47,7 +48,7 @@ enum Wire<'a> {
         first_seen: Option<Timestamp>,
         branch: Cow<'a, Branch>,
         #[serde(borrow)]
-        parts: [Bytes<'a>; 3],
+        parts: [&'a Bytes; 3],
     },
     Redecided {
         trail: TrailId,
@@ -87,15 +88,6 @@ enum Wire<'a> {
     Note(String),
 }
 
-#[derive(Deserialize)]
-struct Bytes<'a>(&'a [u8]);
-
-impl Serialize for Bytes<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_bytes(self.0)
-    }
-}
-
 impl Record {
     /// The size limit of a leaf, which is also that of a C2SP log entry.
     pub const MAX_BYTES: usize = 65_535;
@@ -130,7 +122,7 @@ impl Record {
                     decision: pack(&decision),
                     first_seen: (first_seen != self.observed).then_some(first_seen),
                     branch: Cow::Borrowed(delivery.branch()),
-                    parts: delivery.hop().parts().map(Bytes),
+                    parts: delivery.hop().parts().map(Bytes::new),
                 },
                 Step::Redecided { of, decision } => {
                     Wire::Redecided { trail: trail.clone(), number, of, decision: pack(&decision) }
@@ -164,7 +156,7 @@ impl Wire<'_> {
         };
         Ok(match self {
             Self::Delivered { number, decision, first_seen, branch, parts } => {
-                let hop = Hop::from_parts(parts.map(|part| part.0)).map_err(unreadable)?;
+                let hop = Hop::from_parts(parts.map(|part| &**part)).map_err(unreadable)?;
                 let (trail, delivery) = (hop.trail(), Delivery::new(branch.into_owned(), hop).map_err(unreadable)?);
                 let step = Step::Delivered {
                     delivery,

@@ -1,13 +1,14 @@
 //! What a trail remembers of each delivery. The hop itself is kept only while it is held.
 
 use hopseal_core::{AgentId, Branch, Decision, Delivery, Hash, KeyId, Timestamp};
+use serde::{Deserialize, Serialize};
 
 use crate::Dismissal;
 
 /// A place in a trail's list of deliveries, which is in order of arrival.
 pub(crate) type Arrival = usize;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Entry {
     pub(crate) number: u64,
     pub(crate) branch: Branch,
@@ -18,6 +19,7 @@ pub(crate) struct Entry {
     pub(crate) author: AgentId,
     pub(crate) kid: KeyId,
     pub(crate) first_seen: Timestamp,
+    #[serde(with = "crate::stow::PlainDecision")]
     pub(crate) decision: Decision,
     /// Stays set if the key is later withdrawn, so that editing the trust file can't shed a doubt for good.
     pub(crate) ever_checked: bool,
@@ -25,7 +27,13 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
-    pub(crate) fn new(number: u64, delivery: &Delivery, decision: Decision, first_seen: Timestamp) -> Self {
+    pub(crate) fn new(
+        number: u64,
+        delivery: &Delivery,
+        author: &AgentId,
+        decision: Decision,
+        first_seen: Timestamp,
+    ) -> Self {
         let hop = delivery.hop();
         Self {
             number,
@@ -34,7 +42,7 @@ impl Entry {
             fingerprint: hop.fingerprint(),
             prev: hop.prev(),
             bound_to: hop.bound_to().cloned(),
-            author: hop.author().clone(),
+            author: author.clone(),
             kid: hop.kid().clone(),
             first_seen,
             decision,

@@ -27,6 +27,7 @@ mod outcome;
 mod quarantine;
 mod status;
 mod step;
+mod stow;
 mod table;
 mod trail;
 mod view;

@@ -2,15 +2,16 @@
 
 use foldhash::HashMap;
 use hopseal_core::{Branch, Hash};
+use serde::{Deserialize, Serialize};
 
-use crate::entitlement::Slot;
+use crate::entitlement::{Slot, Slots};
 use crate::entry::Arrival;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Placed {
     pub(crate) arrival: Arrival,
     pub(crate) closes: bool,
-    pub(crate) slots: Box<[Slot]>,
+    pub(crate) slots: Slots,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use hopseal_core::{Branch, Claims, Delivery, Hash, Reason, Vetted};
+use smallvec::SmallVec;
 
 use crate::entry::{Arrival, Entry};
 
@@ -36,7 +37,7 @@ impl Held {
 pub(crate) struct Quarantine {
     pub(crate) held: BTreeMap<Arrival, Held>,
     /// Who waits for this content to be placed. May list deliveries that have since left.
-    awaiting_hop: HashMap<Hash, Vec<Arrival>>,
+    awaiting_hop: HashMap<Hash, SmallVec<[Arrival; 2]>>,
     /// Who waits for a change in the slots that follow this hop.
     awaiting_slots: HashMap<Hash, BTreeSet<Arrival>>,
     /// For each slot, the contents that are held for it at row 12 or 14, and by how many deliveries.

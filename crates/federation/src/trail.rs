@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use hopseal_core::{
-    Branch, Checked, Claims, Decision, Delivery, ForgeryRate, Hash, Reason, Timestamp, TrailId, Trust, Verdict, Vetted,
+    Branch, Checked, Claims, Decision, Delivery, ForgeryRate, Hash, Reason, Timestamp, TrailId, Trust, Verdict,
 };
 
 use crate::entitlement::{Entitlements, Slot};
@@ -22,9 +22,9 @@ pub struct Trail {
     pub(crate) entitlements: Entitlements,
     pub(crate) quarantine: Quarantine,
     /// The latest entry of each delivery that wasn't placed on arrival. The membership set knows the others.
-    unplaced: HashMap<(Branch, Hash), Arrival>,
-    steps: u64,
-    footprint: usize,
+    pub(crate) unplaced: HashMap<(Branch, Hash), Arrival>,
+    pub(crate) steps: u64,
+    pub(crate) footprint: usize,
 }
 
 /// The room that hash tables and spare capacity add to each thing that a trail remembers.
@@ -81,14 +81,11 @@ impl Trail {
     /// `trust` is the one that it was checked against. A repeat changes nothing.
     pub fn admit(&mut self, checked: Checked, first_seen: Timestamp, trust: &Trust, changes: &mut Changes) -> Outcome {
         debug_assert_eq!(checked.delivery().hop().trail(), self.id);
-        let vetted = Vetted::from(&checked);
+        let (vetted, delivery) = checked.into_parts();
         let decision = table::decide(self, &vetted);
-        let mut entry = Entry::new(self.steps, checked.delivery(), decision, first_seen);
-        if let Some(author) = checked.author() {
-            // The same text, but shared with the trust file.
-            entry.author = author.id().clone();
-        }
-        let delivery = checked.delivery().clone();
+        // The same text as the hop's, but shared with the trust file.
+        let author = vetted.author().map_or(delivery.hop().author(), |author| author.id());
+        let entry = Entry::new(self.steps, &delivery, author, decision, first_seen);
         if let Some(number) = self.repeated(&entry) {
             return self.outcome(&Entry { number, ..entry }, delivery.hop());
         }
@@ -101,7 +98,9 @@ impl Trail {
 
     /// Whether [`Trail::admit`] would find nothing new in this delivery.
     pub fn is_repeat(&self, checked: &Checked) -> bool {
-        let entry = Entry::new(0, checked.delivery(), table::decide(self, &checked.into()), Timestamp::default());
+        let (vetted, delivery) = checked.clone().into_parts();
+        let decision = table::decide(self, &vetted);
+        let entry = Entry::new(0, &delivery, delivery.hop().author(), decision, Timestamp::default());
         self.repeated(&entry).is_some()
     }
 
@@ -147,7 +146,7 @@ impl Trail {
         }
         let (arrival, decision) = match step {
             Step::Delivered { delivery, decision, first_seen } => {
-                let entry = Entry::new(number, delivery, *decision, *first_seen);
+                let entry = Entry::new(number, delivery, delivery.hop().author(), *decision, *first_seen);
                 (self.arrive(entry, Held::Restored(delivery.clone())), Some(decision))
             }
             Step::Redecided { of, decision } => {
@@ -215,7 +214,7 @@ impl Trail {
         let with_bytes = stale.iter().filter_map(|(_, how)| how.as_ref().ok().cloned());
         let mut checked = trust.check_all(with_bytes, ForgeryRate::default()).into_iter();
         for (arrival, how) in stale {
-            let vetted = how.map_or_else(|known| known, |_| Some(Vetted::from(&checked.next()?.ok()?)));
+            let vetted = how.map_or_else(|known| known, |_| Some(checked.next()?.ok()?.into_parts().0));
             let Some((vetted, held)) = vetted.zip(self.quarantine.held.get_mut(&arrival)) else {
                 self.report_redecision(
                     arrival,
@@ -251,13 +250,17 @@ impl Trail {
         let decision = entry.decision;
         self.entries.push(entry);
         if decision.verdict() == Verdict::Quarantine {
-            self.footprint += held.footprint();
-            self.quarantine.hold(arrival, held, |hash| self.members.contains(hash));
-            self.quarantine.claim(arrival, &self.entries[arrival]);
+            self.hold(arrival, held);
         } else if decision.places() {
             self.place(arrival, held.claims());
         }
         arrival
+    }
+
+    pub(crate) fn hold(&mut self, arrival: Arrival, held: Held) {
+        self.footprint += held.footprint();
+        self.quarantine.hold(arrival, held, |hash| self.members.contains(hash));
+        self.quarantine.claim(arrival, &self.entries[arrival]);
     }
 
     fn redecide(&mut self, arrival: Arrival, decision: Decision) -> Option<Arc<Claims>> {

@@ -6,7 +6,7 @@ use std::io;
 use hopseal_core::Hash;
 use hopseal_evidence::merkle::leaf_hash;
 use hopseal_store::{Block, LogId};
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 use zstd::bulk::{Compressor, Decompressor};
 use zstd::zstd_safe::CParameter;
 
@@ -40,12 +40,8 @@ pub struct Packed {
 /// The order of variants is the stored format.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum Slot<'a> {
-    Leaf(#[serde(serialize_with = "as_bytes")] &'a [u8]),
+    Leaf(#[serde(with = "serde_bytes")] &'a [u8]),
     Removed(Hash),
-}
-
-fn as_bytes<S: Serializer>(bytes: &&[u8], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_bytes(bytes)
 }
 
 impl Slot<'_> {

@@ -1,16 +1,25 @@
 //! Hot trails, bounded by bytes. A trail leaves only once its records are durable, so a cold one loads whole.
 
+mod shelf;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use hashlink::LruCache;
 use hopseal_core::{Submitter, TrailId, Trust};
 use hopseal_federation::{Changes, Outcome, Trail};
+use rayon::prelude::*;
 
+use self::shelf::Shelf;
 use super::{TailId, Writer};
 use crate::Error;
+use crate::history::Loaded;
+
+/// Fewer trails than this aren't worth handing to another thread.
+const PARALLEL_TRAILS: usize = 64;
 
 pub(super) struct Cache {
     trails: LruCache<TrailId, Box<Hot>, foldhash::fast::RandomState>,
+    shelf: Shelf,
     /// The cached trails that retention has removed for good. Nearly always empty, which makes asking free.
     pub(super) sealed: foldhash::HashSet<TrailId>,
     budget: usize,
@@ -31,6 +40,7 @@ impl Cache {
     pub(super) fn new(budget: usize) -> Self {
         Self {
             trails: LruCache::with_hasher(usize::MAX, Default::default()),
+            shelf: Shelf::default(),
             sealed: Default::default(),
             budget,
             bytes: 0,
@@ -40,6 +50,33 @@ impl Cache {
 
     pub(super) fn peek(&self, id: &TrailId) -> Option<&Hot> {
         self.trails.peek(id).map(Box::as_ref)
+    }
+
+    fn insert(&mut self, trail: Trail, tail: TailId) {
+        self.bytes += trail.footprint();
+        self.trails.insert(trail.id().clone(), Box::new(Hot { trail, tail, durable_at: 0, round: self.round }));
+    }
+
+    fn remove(&mut self, id: &TrailId) -> Option<Box<Hot>> {
+        self.sealed.remove(id);
+        self.trails.remove(id).inspect(|hot| self.bytes -= hot.trail.footprint())
+    }
+
+    /// Makes hot those of `ids` that are on the shelf, and gives the others.
+    fn unshelve(&mut self, ids: BTreeSet<TrailId>, tail: TailId, trust: &Trust) -> Vec<TrailId> {
+        let stowed = Vec::from_iter(ids.iter().filter_map(|id| self.shelf.take(id, tail)));
+        if stowed.is_empty() {
+            return Vec::from_iter(ids);
+        }
+        let trails = stowed.into_par_iter().with_min_len(PARALLEL_TRAILS).map(|bytes| Trail::unstow(&bytes, trust));
+        trails.collect::<Vec<_>>().into_iter().flatten().for_each(|trail| self.insert(trail, tail));
+        ids.into_iter().filter(|id| !self.trails.contains_key(id)).collect()
+    }
+
+    fn shelve(&mut self, leaving: Vec<Hot>) {
+        let stow = |hot: Hot| Some((hot.trail.id().clone(), hot.tail, hot.trail.stow()?));
+        let stowed: Vec<_> = leaving.into_par_iter().with_min_len(PARALLEL_TRAILS).map(stow).collect();
+        stowed.into_iter().flatten().for_each(|(id, tail, bytes)| self.shelf.put(id, tail, &bytes));
     }
 }
 
@@ -53,18 +90,19 @@ impl Writer {
                 Some(hot) if hot.tail == home => hot.round = self.cache.round,
                 // Also a trail that was cached before its tenant got a log.
                 _ => {
-                    self.forget(&id);
+                    self.cache.remove(&id);
                     cold.entry(home).or_default().insert(id);
                 }
             }
         }
         for (tail, ids) in cold {
             self.read_revisions(tail).await?;
-            for loaded in self.book(tail).load(&Vec::from_iter(ids), u64::MAX).await? {
+            let ids = self.cache.unshelve(ids, tail, &self.trust);
+            let all = self.book(tail).load(&ids, u64::MAX).await?;
+            self.cache.shelf.earn(wasted_blocks(&all));
+            for loaded in all {
                 self.cache.sealed.extend(loaded.is_sealed().then(|| loaded.trail.id().clone()));
-                let hot = Hot { trail: loaded.trail, tail, durable_at: 0, round: self.cache.round };
-                self.cache.bytes += hot.trail.footprint();
-                self.cache.trails.insert(hot.trail.id().clone(), Box::new(hot));
+                self.cache.insert(loaded.trail, tail);
             }
         }
         Ok(())
@@ -100,20 +138,32 @@ impl Writer {
 
     /// Drops a trail whose records no longer add up to its cached state. The caller drains before it is used again.
     pub(crate) fn forget(&mut self, id: &TrailId) {
-        self.cache.sealed.remove(id);
-        self.cache.bytes -= self.cache.trails.remove(id).map_or(0, |hot| hot.trail.footprint());
+        self.cache.remove(id);
+        self.cache.shelf.remove(id);
     }
 
     pub(super) fn trim_cache(&mut self) {
-        // Only a repeat comes for a finished trail, so most of the budget is kept for those that still expect hops.
-        while self.cache.bytes > self.cache.budget / 8
-            && let Some((id, hot)) = self.cache.trails.iter().next()
-            && hot.round < self.cache.round
-            && (self.cache.bytes > self.cache.budget || hot.trail.is_finished())
+        let (cache, mut leaving) = (&mut self.cache, Vec::new());
+        // Only a repeat comes for a finished trail, so until repeats cost loads, the budget is kept for the others.
+        let for_finished = cache.budget.min(cache.budget / 8 + cache.shelf.room());
+        while cache.bytes > for_finished
+            && let Some((id, hot)) = cache.trails.iter().next()
+            && hot.round < cache.round
+            && (cache.bytes > cache.budget || hot.trail.is_finished())
             && hot.durable_at <= self.tails[hot.tail.0].book.log.size()
         {
-            self.forget(&id.clone());
+            let is_kept = cache.bytes > cache.budget && cache.shelf.room() > 0 && !cache.sealed.contains(id);
+            leaving.extend(cache.remove(&id.clone()).filter(|_| is_kept).map(|hot| *hot));
         }
-        self.cache.round += 1;
+        if !leaving.is_empty() {
+            cache.shelve(leaving);
+        }
+        cache.round += 1;
     }
+}
+
+/// About how many more blocks were unpacked for these trails than if their records had lain close together.
+fn wasted_blocks(all: &[Loaded]) -> usize {
+    let blocks = Vec::from_iter(all.iter().flat_map(|loaded| &loaded.records).map(|(index, _)| index / 64));
+    foldhash::HashSet::from_iter(&blocks).len().saturating_sub(blocks.len() / 8)
 }

@@ -1,0 +1,79 @@
+//! A trail as bytes, for a cache to set aside and take back far faster than it could repeat the steps.
+
+use hopseal_core::{Branch, Decision, Delivery, Hop, Reason, TrailId, Trust, Vetted};
+use serde::{Deserialize, Serialize};
+use serde_bytes::Bytes;
+
+use crate::Trail;
+use crate::entry::Arrival;
+use crate::membership::Placed;
+use crate::quarantine::Held;
+
+#[derive(Serialize, Deserialize)]
+enum Stowed<'a> {
+    #[serde(borrow)]
+    Vetted(&'a Bytes),
+    /// Its signature is checked again before it can move.
+    Delivery(Branch, [&'a Bytes; 3]),
+}
+
+/// A decision serialises for people, in a way that can't be read back.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Decision")]
+pub(crate) struct PlainDecision {
+    reason: Option<Reason>,
+    signature_checked: bool,
+}
+
+impl Trail {
+    /// Bytes for [`Trail::unstow`], of use only to this process; `None` if it has to be restored from its steps.
+    pub fn stow(&self) -> Option<Vec<u8>> {
+        let Self { id, entries, members, entitlements, quarantine, unplaced, steps, footprint } = self;
+        let footprint = footprint - quarantine.held.values().map(Held::footprint).sum::<usize>();
+        let (placed, unplaced) = (Vec::from_iter(members.iter()), Vec::from_iter(unplaced.values()));
+        let all = (id, (steps, footprint, entries, entitlements), placed, unplaced);
+        let mut bytes = postcard::to_extend(&all, Vec::with_capacity(self.footprint / 2)).ok()?;
+        for (arrival, held) in &quarantine.held {
+            let (sealed, delivery) = match held {
+                Held::Vetted(vetted) => (vetted.stow(), vetted.delivery()),
+                Held::Restored(delivery) => (None, Some(delivery.clone())),
+            };
+            let stowed = match &delivery {
+                Some(delivery) => Stowed::Delivery(delivery.branch().clone(), delivery.hop().parts().map(Bytes::new)),
+                None => Stowed::Vetted(Bytes::new(sealed.as_ref()?)),
+            };
+            bytes = postcard::to_extend(&(arrival, stowed), bytes).ok()?;
+        }
+        Some(bytes)
+    }
+
+    /// The trail that was stowed; `None` if it has to be restored from its steps, as after some changes of `trust`.
+    pub fn unstow(bytes: &[u8], trust: &Trust) -> Option<Self> {
+        let ((id, own, placed, unplaced), mut rest): ((TrailId, _, Vec<Placed>, Vec<Arrival>), _) =
+            postcard::take_from_bytes(bytes).ok()?;
+        let (steps, footprint, entries, entitlements) = own;
+        let mut trail = Self { steps, footprint, entries, entitlements, ..Self::new(id) };
+        for placed in placed {
+            trail.members.insert(trail.entries.get(placed.arrival)?.hash, placed);
+        }
+        trail.unplaced.reserve(unplaced.len());
+        for arrival in unplaced {
+            let entry = trail.entries.get(arrival)?;
+            trail.unplaced.insert((entry.branch.clone(), entry.fingerprint), arrival);
+        }
+        while !rest.is_empty() {
+            let (arrival, stowed): (Arrival, _);
+            ((arrival, stowed), rest) = postcard::take_from_bytes(rest).ok()?;
+            let held = match stowed {
+                Stowed::Vetted(bytes) => Held::Vetted(Vetted::unstow(bytes, trust)?),
+                Stowed::Delivery(branch, parts) => {
+                    Held::Restored(Delivery::new(branch, Hop::from_parts(parts.map(|part| &**part)).ok()?).ok()?)
+                }
+            };
+            trail.entries.get(arrival)?;
+            trail.hold(arrival, held);
+        }
+        trail.quarantine.woken.clear();
+        Some(trail)
+    }
+}
