@@ -1,6 +1,8 @@
 use anyhow::{Result, bail};
 use hopseal::evidence::Body;
-use hopseal::{Branch, DeliveryView, History, Instance, Query, Step, Submitter, Tenant, Timestamp, TrailId};
+use hopseal::{
+    Branch, BranchView, DeliveryView, History, Instance, Query, Step, Submitter, Tenant, Timestamp, TrailId,
+};
 use hopseal_report::remedy;
 use serde::Serialize;
 
@@ -91,15 +93,11 @@ async fn find(instance: &Instance, context: &Context, arguments: &Arguments, dig
         (instance.trails(Query::default().tenant(arguments.tenant.clone()).held()), Vec::new());
     let (digits, window) = (digits.to_ascii_lowercase(), context.config().observation_window);
     while let Some(history) = trails.next().await? {
-        for branch in history
-            .view
-            .branches
-            .iter()
-            .filter(|view| arguments.branch.as_ref().is_none_or(|only| *only == view.branch))
-        {
+        let is_chosen = |view: &&BranchView| arguments.branch.as_ref().is_none_or(|only| *only == view.branch);
+        for branch in history.view.branches.iter().filter(is_chosen) {
             let doubts: foldhash::HashSet<_> = branch.doubts.iter().collect();
-            found.extend(branch.held.iter().filter(|held| held.hash.to_string().starts_with(&digits)).map(
-                |delivery| Held {
+            for delivery in branch.held.iter().filter(|held| held.hash.to_string().starts_with(&digits)) {
+                found.push(Held {
                     trail: history.view.id.clone(),
                     branch: branch.branch.clone(),
                     submitter: submitter(&history, delivery),
@@ -107,8 +105,8 @@ async fn find(instance: &Instance, context: &Context, arguments: &Arguments, dig
                     raises_doubt: doubts.contains(&delivery.explanation),
                     released_by: remedy(delivery.decision.reason),
                     delivery: delivery.clone(),
-                },
-            ));
+                });
+            }
         }
     }
     found.sort_by_key(|held| (held.delivery.first_seen, held.trail.root, held.delivery.number));

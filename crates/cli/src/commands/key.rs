@@ -8,7 +8,7 @@ use crate::out::Out;
 
 /// Print or rotate the key with which others check this instance's evidence
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  hopseal key > operator.vkey\n  hopseal key rotate")]
+#[command(after_help = "Examples:\n  hopseal key > operator.vkey\n  hopseal key list\n  hopseal key rotate")]
 pub(crate) struct Arguments {
     #[command(subcommand)]
     action: Option<Action>,

@@ -22,11 +22,11 @@ Examples:
   hopseal prove check proof.jsonl --key operator.vkey")]
 pub(crate) struct Arguments {
     #[command(subcommand)]
-    action: Action,
+    pub(super) action: Action,
 }
 
 #[derive(clap::Subcommand)]
-enum Action {
+pub(super) enum Action {
     /// Prove that records are in a log
     Inclusion {
         /// Whose log. With --index and without this, the instance's own

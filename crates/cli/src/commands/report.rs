@@ -28,7 +28,7 @@ pub(crate) struct Arguments {
     out: PathBuf,
     /// Read this bundle, with no data folder; - is standard input
     #[arg(long, value_name = "FILE", requires = "key")]
-    bundle: Option<PathBuf>,
+    pub(super) bundle: Option<PathBuf>,
     /// The verifier key of the instance that made the bundle, or a file that holds it
     #[arg(long, value_name = "VKEY", value_parser = files::verifier_key, requires = "bundle")]
     key: Option<VerifierKey>,
@@ -63,7 +63,7 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
         Err(report) => {
             out::notice("No report was written, since the evidence doesn't verify:");
             report.findings.iter().for_each(|finding| out::notice(format_args!("  {finding}")));
-            return Ok(Exit::finding_if(true));
+            return Ok(Exit::Finding);
         }
     };
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::Path;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 use hopseal::evidence::VerifierKey;
 use hopseal::{Agent, AgentId, Audience, Peer, Sight, Tenants, Trust};
 use hopseal_server::PeerClient;
@@ -136,9 +136,12 @@ fn claimed_agents(
             before.is_some_and(|peer| matches!(&peer.audience.sight, Sight::Partner(agents) if agents.contains(id)))
         };
         let disputed = ids.iter().find(|id| trust.agent(id).is_some() && !was_its(id) && !is_its_instance(id));
-        disputed.map_or(Ok(()), |id| {
-            anyhow::bail!("the card claims {id}, which is a member here already; if it is this peer's, name the peer's agents with --agent")
-        })?;
+        if let Some(id) = disputed {
+            bail!(
+                "the card claims {id}, which is a member here already; if it is this peer's, name the peer's agents \
+                 with --agent"
+            );
+        }
     }
     Ok(ids)
 }

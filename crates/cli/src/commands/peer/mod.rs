@@ -18,7 +18,10 @@ Each side exports its card, which holds no secret, and adds the other's. A runni
 Examples:
   hopseal peer card --url https://audit.a.example --agent https://a.example --out a.peer
   hopseal peer add b.peer --name b --tenant acme --trust trust.json
-  hopseal peer list")]
+  hopseal peer list
+  hopseal peer sync b
+  hopseal peer reset b
+  hopseal peer remove b")]
 pub(crate) struct Arguments {
     #[command(subcommand)]
     action: Action,
