@@ -29,7 +29,8 @@ from a2a.types import AgentCapabilities, AgentCard, AgentInterface, Role, SendMe
 from starlette.applications import Starlette
 
 name, port, public_url, *callees = sys.argv[1:]
-http = httpx.AsyncClient(transport=hopseal_sidecar.Transport(), timeout=120)  # Hopseal: calls go through the sidecar
+http = httpx.AsyncClient(transport=hopseal_sidecar.Transport())  # Hopseal: calls go through the sidecar
+http.timeout = httpx.Timeout(120)
 http.headers["x-api-key"] = f"example-key-of-{name}"
 reporter = hopseal_sidecar.Reporter()
 

@@ -77,8 +77,9 @@ const card = AgentCard.fromJSON({
 });
 const requestHandler = new DefaultRequestHandler(card, new InMemoryTaskStore(), executor);
 const options = { requestHandler, userBuilder: UserBuilder.noAuthentication };
-express()
-  .use(hopseal.middleware) // Hopseal: each call knows the request that it serves
+const app = express();
+app.use(hopseal.middleware); // Hopseal: each call knows the request that it serves
+app
   .use(async (request, _response, next) => {
     if (request.headers["x-api-key"] === "example-key-of-a" && request.method === "POST") {
       await reporter.principal({ service: "agent-a" });

@@ -1,4 +1,4 @@
-//! Compiles and runs the Rust in the docs.
+//! Compiles and runs the whole programs in the docs. The smaller pieces are in `quoted/`.
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/library.md")]

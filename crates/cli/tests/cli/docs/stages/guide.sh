@@ -1,0 +1,2 @@
+# prints: reject (replay)
+# prints: integrity:  ok

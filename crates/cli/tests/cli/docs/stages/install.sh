@@ -1,0 +1,1 @@
+not_run=('cargo install') # .ci/packages installs

@@ -1,0 +1,2 @@
+with_a_trail
+swap=([f674839c]=$trail)
