@@ -295,6 +295,22 @@ paths:
         "200": {description: The peers., content: {application/json: {schema: {$ref: "#/components/schemas/Listing"}}}}
         default: *problem
 
+  /v1/cluster:
+    get:
+      operationId: members
+      summary: The processes that share the database, and the logs that each writes. Needs `read` in every tenant
+      responses:
+        "200": {description: The members., content: {application/json: {schema: {$ref: "#/components/schemas/Listing"}}}}
+        default: *problem
+  /v1/cluster/deliveries:
+    post:
+      operationId: forward
+      summary: Decide what another server on the database passes on. Needs a token signed with the instance's own key
+      requestBody: {required: true, content: {application/octet-stream: {}}}
+      responses:
+        "200": {description: Receipts in a form that is private to one release., content: {application/octet-stream: {}}}
+        default: *problem
+
   /v1/trust:
     get:
       operationId: trust

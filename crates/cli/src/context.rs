@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
-use hopseal::{Backend, Config, DataFolder, Instance, Submitter, Tenant, TrailId, Trust};
-use hopseal_server::Tokens;
+use hopseal::{BackendChoice, Config, DataFolder, Instance, Submitter, Tenant, TrailId, Trust};
+use hopseal_server::{MemberClient, Tokens};
 
 use crate::files;
 
@@ -15,9 +15,9 @@ pub(crate) struct Context {
     /// The data folder, created on first write [default: ./hopseal-data]
     #[arg(long, global = true, value_name = "DIR")]
     pub(crate) data: Option<PathBuf>,
-    /// The database of a new data folder: redb, rocksdb or sled
+    /// The database of a new data folder: redb, rocksdb, sled, or postgres with its URL in HOPSEAL_DATABASE_URL
     #[arg(long, global = true)]
-    pub(crate) backend: Option<Backend>,
+    pub(crate) backend: Option<BackendChoice>,
     /// The trust file. It is recorded in the log, so later commands don't need it
     #[arg(long, global = true, value_name = "FILE")]
     pub(crate) trust: Option<PathBuf>,
@@ -55,6 +55,7 @@ impl Context {
     pub(crate) fn config(&self) -> Config {
         let mut config = self.served.as_ref().map_or_else(Config::default, |served| served.instance.config().clone());
         config.trust = None;
+        config.link.get_or_insert_with(|| Arc::new(MemberClient::new(None)));
         config.observation_window = self.window.map_or(config.observation_window, Into::into);
         config
     }
@@ -70,8 +71,13 @@ impl Context {
     pub(crate) async fn open_or_create(&self, config: Config) -> Result<Instance> {
         match &self.served {
             Some(served) => self.open_in(&served.folder, config).await,
-            None => self.open_in(&DataFolder::open_or_create(self.data(), self.backend)?, config).await,
+            None => self.open_in(&self.create_folder(self.data())?, config).await,
         }
+    }
+
+    /// Opens the data folder at `path`, or makes it on the chosen backend.
+    pub(crate) fn create_folder(&self, path: &Path) -> Result<DataFolder> {
+        Ok(DataFolder::open_or_create_on(path, self.backend.clone().unwrap_or_default())?)
     }
 
     /// The data folder, which must exist.
@@ -95,13 +101,14 @@ impl Context {
         if let Some(trust) = config.trust {
             instance.set_trust(&self.submitter, trust).await?;
         }
+        instance.refresh(None).await?;
         Ok(instance.clone())
     }
 
     /// The service's tokens. If a server runs, they are its own, so that a change holds at once.
     pub(crate) async fn tokens(&self, instance: &Instance) -> Result<Tokens> {
         Ok(match &self.served {
-            Some(served) => served.tokens.clone(),
+            Some(served) => served.tokens.reload().await.map(|()| served.tokens.clone())?,
             None => Tokens::load(instance).await?,
         })
     }

@@ -39,7 +39,7 @@ pub struct Backlog {
 impl Instance {
     /// How full a tenant's quarantine list is. It reads the index alone.
     pub async fn backlog(&self, tenant: &Tenant) -> Result<Backlog, Error> {
-        let _reading = self.shared().maintenance.read().await;
+        let _reading = self.reading(Some(tenant)).await?;
         let mut backlog = Backlog::default();
         let count = |held: index::Held| {
             if let Some((first_seen, _)) = held.listed.filter(|_| held.trail.tenant == *tenant) {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use hopseal_core::{AgentId, Tenant, Timestamp, Trust};
 use hopseal_evidence::{Body, LeafError, Record};
-use hopseal_log::{Appender, Log, LogError, Packed, Stored};
-use hopseal_store::LogId;
+use hopseal_log::{Appender, IndexChanges, Log, LogError, Packed, Stored};
+use hopseal_store::{Head, LogId};
 use rayon::prelude::*;
 use roaring::RoaringTreemap;
 
@@ -33,14 +33,22 @@ impl Book {
         LogId::new(&tenant.map_or_else(|| INSTANCE_LOG.to_owned(), |tenant| format!("{TENANT_LOG}{tenant}")))
     }
 
+    pub(crate) fn tenant_of(log: &LogId) -> Option<Tenant> {
+        log.as_str().strip_prefix(TENANT_LOG)?.parse().ok()
+    }
+
     pub(crate) fn of(log: Log) -> Result<Self, Error> {
-        let tenant = log.id().as_str().strip_prefix(TENANT_LOG).and_then(|tenant| tenant.parse().ok());
-        let book = Self { tenant, log: Arc::new(log), forks: Default::default() };
+        let book = Self { tenant: Self::tenant_of(log.id()), log: Arc::new(log), forks: Default::default() };
         if *book.log.id() == Self::log_id(book.tenant.as_ref()) {
             Ok(book)
         } else {
             Err(book.damaged("no instance names a log so"))
         }
+    }
+
+    /// Whether this process writes it.
+    pub(crate) fn is_held(&self) -> bool {
+        !self.log.is_followed()
     }
 
     pub(crate) fn keys(&self) -> Keys<'_> {
@@ -84,6 +92,11 @@ impl Book {
             }
         }
         Ok(trust)
+    }
+
+    /// A number that grows with each change of trust in the first `size` records.
+    pub(crate) async fn trust_revision(&self, size: u64) -> Result<u64, Error> {
+        Ok(self.trust_records(size).await?.into_iter().map(|(_, count, _)| count).sum())
     }
 
     /// Where each trail's last record before `size` is.
@@ -132,21 +145,21 @@ impl Book {
                 self.damaged(format!("it was cut back from at least {} records to {}", unindexed.start, unindexed.end))
             );
         }
-        let mut openings = Openings::default();
-        for start in unindexed.clone().step_by(PAGE as usize) {
-            let end = unindexed.end.min(start + PAGE);
-            let records = self.records(&(start..end).collect::<Vec<_>>()).await?;
-            let bytes = records
-                .iter()
-                .filter_map(|(_, record)| record.delivery())
-                .map(|delivery| delivery.hop().footprint())
-                .sum();
-            let mut changes = hopseal_log::IndexChanges::default();
-            self.keys().add_changes(records.iter().map(|(index, record)| (*index, record)), &mut changes);
-            changes.extend(openings.repeats(self, unindexed.start, &records).await?.into_iter().map(fork_at));
+        let mut pages = Unindexed::new(self, unindexed);
+        while let Some((changes, end, bytes)) = pages.next().await? {
             appender.index(&self.log, changes, end, bytes);
             appender.flush_if_due().await?;
         }
+        Ok(())
+    }
+
+    /// Brings a log that another process writes up to `head`.
+    pub(crate) async fn follow_to(&self, head: &Head) -> Result<(), Error> {
+        let mut pages = Unindexed::new(self, self.log.indexed_in_memory().end..head.len);
+        while let Some((changes, end, _)) = pages.next().await? {
+            self.log.learn(changes, end);
+        }
+        self.log.advance(head);
         Ok(())
     }
 
@@ -174,5 +187,32 @@ impl Book {
             blocks.par_iter().map(unpack).collect()
         };
         Ok(blocks?.into_iter().flatten().collect())
+    }
+}
+
+/// Works out what some records add to the index, a page at a time.
+struct Unindexed<'a> {
+    book: &'a Book,
+    first: u64,
+    left: Range<u64>,
+    openings: Openings,
+}
+
+impl<'a> Unindexed<'a> {
+    fn new(book: &'a Book, records: Range<u64>) -> Self {
+        Self { book, first: records.start, left: records, openings: Openings::default() }
+    }
+
+    /// The next page's changes, where it ends, and how many bytes its hops have.
+    async fn next(&mut self) -> Result<Option<(IndexChanges, u64, usize)>, Error> {
+        let indexes: Vec<_> = self.left.by_ref().take(PAGE as usize).collect();
+        let Some(last) = indexes.last() else { return Ok(None) };
+        let records = self.book.records(&indexes).await?;
+        let deliveries = records.iter().filter_map(|(_, record)| record.delivery());
+        let bytes = deliveries.map(|delivery| delivery.hop().footprint()).sum();
+        let mut changes = IndexChanges::default();
+        self.book.keys().add_changes(records.iter().map(|(index, record)| (*index, record)), &mut changes);
+        changes.extend(self.openings.repeats(self.book, self.first, &records).await?.into_iter().map(fork_at));
+        Ok(Some((changes, last + 1, bytes)))
     }
 }

@@ -5,6 +5,8 @@ use std::time::{Duration, SystemTime};
 
 use hopseal_core::{Timestamp, Trust};
 
+use crate::MemberLink;
+
 /// An instance's settings. The defaults are those of the format.
 #[derive(Clone)]
 #[non_exhaustive]
@@ -19,6 +21,10 @@ pub struct Config {
     pub cache_bytes: usize,
     /// The instance's clock. Default: the system's.
     pub clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
+    /// On a shared store, the way to the servers that write other logs. Without one, deliveries for those fail.
+    pub link: Option<Arc<dyn MemberLink>>,
+    /// On a shared store, how long a member may be silent before others take its logs. Default: 5 s.
+    pub lease: Duration,
 }
 
 impl Default for Config {
@@ -29,6 +35,8 @@ impl Default for Config {
             quota: 100_000,
             cache_bytes: 224 << 20,
             clock: Arc::new(|| SystemTime::now().into()),
+            link: None,
+            lease: Duration::from_secs(5),
         }
     }
 }

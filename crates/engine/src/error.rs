@@ -17,11 +17,17 @@ pub enum Error {
     /// A write failed, so the instance can't know what is stored. Nothing more is acknowledged.
     #[error("{0}. Nothing more is acknowledged until the instance is reopened")]
     Stopped(Arc<Error>),
+    /// On a shared store, the database or another member is out of reach for now. The instance recovers by itself.
+    #[error("{0}; try again shortly")]
+    Unavailable(String),
     /// The instance was closed.
     #[error("the instance is closed; open it again")]
     Closed,
     /// The keyring isn't the one that belongs to these logs.
-    #[error("the keyring and the logs don't belong together; restore both from the same backup")]
+    #[error(
+        "the keyring and the logs don't belong together; restore both from the same backup, or, to share a \
+         database, make this folder with `hopseal cluster enrol`"
+    )]
     WrongKeyring,
     /// A record can't be stored, or was written by a later release.
     #[error(transparent)]
@@ -68,6 +74,14 @@ impl Error {
             Self::WrongKeyring => true,
             _ => false,
         }
+    }
+
+    /// Whether it comes of the moment, as when logs change hands, so that the same call may work shortly.
+    pub fn is_passing(&self) -> bool {
+        matches!(
+            self,
+            Self::Unavailable(_) | Self::Log(LogError::Reindexing(_) | LogError::Store(StoreError::Unavailable { .. }))
+        )
     }
 }
 

@@ -9,8 +9,8 @@ use hopseal_evidence::{BundleHeader, BundleWriter, Scope};
 use roaring::RoaringTreemap;
 
 use crate::book::PAGE;
-use crate::instance::off_runtime;
-use crate::shared::Head;
+use crate::pipeline::off_runtime;
+use crate::snapshot::Head;
 use crate::walk::Walk;
 use crate::writer::SWEEP;
 use crate::{Error, Instance, Query, index};
@@ -73,7 +73,7 @@ impl Instance {
         out: W,
     ) -> Result<(W, u64), Error> {
         let reading = self.shared().maintenance.clone().read_owned().await;
-        let (snapshot, instance) = (self.snapshot().await?, self.clone());
+        let (snapshot, instance) = (self.snapshot(Some(&tenant)).await?, self.clone());
         off_runtime(async move {
             let _reading = reading;
             let (head, as_of) = instance.cosigned_head(&snapshot, &tenant, &demands.witnesses).await?;
@@ -105,6 +105,7 @@ impl Instance {
             let header = BundleHeader { tenant, scope, as_of, checkpoint, endorsements };
             let mut bundle = BundleWriter::new(out, header, agents)?;
             let records = write(head, &selection, &mut bundle).await?;
+            snapshot.check_undisturbed(instance.shared()).await?;
             Ok((bundle.finish(&snapshot.identity.notes)?, records))
         })
         .await

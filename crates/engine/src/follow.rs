@@ -12,6 +12,7 @@ use crate::book::Book;
 use crate::{Error, Instance};
 
 const BATCH: u64 = 2048;
+const POLL: std::time::Duration = std::time::Duration::from_millis(100);
 
 /// One decision in a tenant's log.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -88,6 +89,8 @@ impl Follow {
             match self.ready().await? {
                 Some(decided) if decided.is_empty() => {}
                 Some(decided) => return Ok(decided),
+                // Other processes' commits wake nobody here.
+                None if shared.is_shared() => drop(tokio::time::timeout(POLL, committed).await),
                 None => committed.await,
             }
         }
@@ -95,11 +98,10 @@ impl Follow {
 
     /// The decisions among the next records, or `None` at the log's end.
     pub async fn ready(&mut self) -> Result<Option<Vec<Decided>>, Error> {
-        let shared = self.instance.shared();
+        let (shared, _reading) = (self.instance.shared(), self.instance.reading(Some(&self.tenant)).await?);
         let Some(book) = shared.book(&self.tenant).ok().filter(|book| book.log.size() > self.position) else {
             return Ok(None);
         };
-        let _reading = shared.maintenance.read().await;
         let end = book.log.size().min(self.position + BATCH);
         let decided = read(&book, self.position..end).await?;
         self.position = end;

@@ -7,6 +7,7 @@ use hopseal_evidence::{Body, Checkpoint, NoteSigner, Record, VerifierKey, endors
 use hopseal_store::Keyring;
 use zeroize::Zeroizing;
 
+use crate::cluster::Logs;
 use crate::writer::Writer;
 use crate::{Error, Instance};
 
@@ -153,6 +154,9 @@ fn signers(name: &str, generation: usize, seed: &[u8; 32]) -> Result<(NoteSigner
 }
 
 impl Instance {
+    /// How the names of the instance's own secrets start in its keyring. Every process on one store needs those.
+    pub const SECRET_PREFIX: &str = SECRET;
+
     /// The public key with which others check this instance's checkpoints and bundles.
     pub fn key(&self) -> VerifierKey {
         self.shared().identity().notes.verifier().clone()
@@ -170,8 +174,15 @@ impl Instance {
 
     /// Replaces the instance's key, signs every log's checkpoint anew, and erases the old secret.
     pub async fn rotate_key(&self, submitter: &Submitter, rotation: Rotation) -> Result<VerifierKey, Error> {
+        if self.members().await?.len() > 1 {
+            return Err(Error::Request(
+                "other processes use this database, and would lack the new key; stop them, rotate, and enrol them anew"
+                    .to_owned(),
+            ));
+        }
         let submitter = submitter.clone();
-        self.with_writer(move |writer| Box::pin(writer.rotate_key(submitter, rotation))).await
+        let key = self.writing(Logs::All, move |writer| Box::pin(writer.rotate_key(submitter, rotation))).await?;
+        self.trust_settled().await.map(|()| key)
     }
 }
 

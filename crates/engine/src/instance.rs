@@ -1,28 +1,27 @@
 //! Opening an instance, and submitting to it.
 
 use std::sync::Arc;
-use std::thread::JoinHandle;
 
 use futures_util::future::BoxFuture;
 use hopseal_core::{Event, Submitter, Tenant, Timestamp, TrailId, Trust};
 use hopseal_evidence::{Body, Record};
 use hopseal_federation::Outcome;
 use hopseal_store::{State, Storage};
-use parking_lot::{Mutex, RwLock};
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::sync::OwnedRwLockReadGuard;
 
-use crate::intake::{BATCH, Intake, Job, Reply, Submission};
-use crate::shared::{Shared, Snapshot};
+use crate::cluster::{self, Logs, Membership};
+use crate::intake::Answer;
+use crate::pipeline::{self, Awaited, Pipeline, blocking};
+use crate::shared::Shared;
 use crate::writer::Writer;
-use crate::{Config, Error, Input, Receipt, committer, index};
+use crate::{Config, Error, Input, Receipt, index};
 
-/// For each core, the bound on submissions between the caller and the disk. Past it, submitting waits.
-const IN_FLIGHT_BYTES: usize = 8 << 20;
 const MAX_REMARK_BYTES: usize = 512;
 
 /// A running instance. Clones share it, and any number of tasks may submit at once.
 ///
-/// Its calls need a tokio runtime. After a failed write it answers [`Error::Stopped`] until it is reopened.
+/// Its calls need a tokio runtime. After a failed write it answers [`Error::Stopped`] until it is reopened,
+/// except on a [shared](Instance::is_shared) store, where it recovers by itself.
 #[derive(Clone)]
 pub struct Instance(Arc<Running>, Tenure);
 
@@ -33,44 +32,35 @@ enum Tenure {
 }
 
 struct Running {
-    shared: Arc<Shared>,
-    room: Arc<Semaphore>,
-    jobs: RwLock<Option<mpsc::UnboundedSender<Job>>>,
-    threads: Mutex<Vec<JoinHandle<()>>>,
+    pipeline: Arc<Pipeline>,
+    membership: Option<Membership>,
 }
 
 /// Deliveries that are queued, and will be decided whether or not anyone waits.
 #[must_use = "a delivery is acknowledged only by its receipt"]
-pub struct Pending(Vec<oneshot::Receiver<Result<Vec<Receipt>, Error>>>);
+pub struct Pending(Vec<Awaited<Answer>>);
 
 impl Instance {
     /// Opens a store, or starts a new one with a new key. It finishes whatever a crash interrupted.
     pub async fn open(storage: impl Into<Storage>, config: Config) -> Result<Self, Error> {
         let shared = Arc::new(Shared::load(storage.into(), config).await?);
-        let (jobs, queued) = mpsc::unbounded_channel();
-        let (work, worklist) = mpsc::unbounded_channel();
-        let (commits, decided) = mpsc::unbounded_channel();
-
-        let mut threads = vec![
-            spawn_async("hopseal-writer", Writer::new(shared.clone(), commits).run(worklist))?,
-            spawn_async("hopseal-commit", committer::run(shared.clone(), decided))?,
-        ];
-        let intake = Arc::new(Intake::new(shared.clone(), queued, work));
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        for _ in 0..cores {
-            let intake = intake.clone();
-            threads.push(spawn("hopseal-intake", move || intake.run())?);
+        let pipeline = Arc::new(Pipeline::start(shared.clone())?);
+        let membership = shared.is_shared().then(|| Membership::start(&pipeline)).transpose()?;
+        let instance = Self(Arc::new(Running { pipeline, membership }), Tenure::Owned);
+        match instance.membership() {
+            Some(membership) => instance.join(membership).await?,
+            None => instance.with_writer(|writer| Box::pin(writer.start())).await?,
         }
-        let room = Arc::new(Semaphore::new(IN_FLIGHT_BYTES * cores.max(2)));
-        let running = Running { shared, room, jobs: Some(jobs).into(), threads: threads.into() };
-        let instance = Self(Arc::new(running), Tenure::Owned);
-        instance.with_writer(|writer| Box::pin(writer.start())).await?;
         Ok(instance)
     }
 
     /// As [`Instance::open`], after throwing away every index, so that they are rebuilt from the logs.
     pub async fn open_reindexed(storage: impl Into<Storage>, config: Config) -> Result<Self, Error> {
         let storage = storage.into();
+        if cluster::has_members(&storage).await? {
+            let instance = Self::open(storage, config).await?;
+            return instance.reindex().await.map(|()| instance);
+        }
         let logs: Vec<_> = storage.store.logs().await?.into_iter().map(|head| head.log).collect();
         for (log, epoch) in logs.iter().zip(storage.store.claim(&logs).await?) {
             storage.store.index_clear(log, epoch).await?;
@@ -101,22 +91,12 @@ impl Instance {
         submitter: &Submitter,
         deliveries: impl IntoIterator<Item = impl Into<Input>>,
     ) -> Result<Pending, Error> {
-        let mut inputs = deliveries.into_iter().map(Into::into).collect::<Vec<Input>>().into_iter();
         let mut pending = Vec::new();
-        while !inputs.as_slice().is_empty() {
-            let (mut items, mut weight) = (Vec::with_capacity(inputs.len().min(BATCH)), 0);
-            while items.len() < BATCH
-                && weight < IN_FLIGHT_BYTES / 2
-                && let Some(input) = inputs.next()
-            {
-                weight += input.weight();
-                items.push(input);
-            }
-            let room = self.0.room.clone().acquire_many_owned(weight.min(IN_FLIGHT_BYTES) as u32);
-            let (receipts, answer) = oneshot::channel();
-            let reply = Reply { receipts, _room: room.await.map_err(|_| Error::Closed)? };
-            self.queue(Job::Submit(Submission { submitter: submitter.clone(), items, reply }))?;
-            pending.push(answer);
+        for items in pipeline::chunks(deliveries.into_iter().map(Into::into).collect()) {
+            pending.push(match self.membership() {
+                Some(membership) => membership.route(submitter, items).await?,
+                None => self.0.pipeline.pass(submitter, items).await?,
+            });
         }
         Ok(Pending(pending))
     }
@@ -127,16 +107,21 @@ impl Instance {
     }
 
     /// Records a new trust file in place of the old, and returns the new decisions on held deliveries.
+    ///
+    /// On a shared store it returns once every member goes by it, and lists only this process's decisions.
     pub async fn set_trust(&self, submitter: &Submitter, trust: Trust) -> Result<Vec<Outcome>, Error> {
-        let submitter = submitter.clone();
-        self.with_writer(move |writer| {
-            Box::pin(async move {
-                let mut redecided = Vec::new();
-                writer.change_trust(submitter, trust, &mut |outcome| redecided.push(outcome)).await?;
-                Ok(redecided)
-            })
-        })
-        .await
+        let (submitter, mut redecided) = (submitter.clone(), Vec::new());
+        if !self.is_shared() || !self.has_trust(&trust).await? {
+            redecided = self
+                .writing(Logs::Own, move |writer| {
+                    Box::pin(async move {
+                        writer.change_trust(submitter, trust, &mut |outcome| redecided.push(outcome)).await?;
+                        Ok(redecided)
+                    })
+                })
+                .await?;
+        }
+        self.trust_settled().await.map(|()| redecided)
     }
 
     /// Takes a held delivery off the quarantine list, and records why. If its signature was checked, its doubt stays.
@@ -148,12 +133,13 @@ impl Instance {
         reason: &str,
     ) -> Result<(), Error> {
         let (submitter, trail, reason) = (submitter.clone(), trail.clone(), remark(reason)?.to_owned());
-        self.with_writer(move |writer| Box::pin(writer.discard(submitter, trail, number, reason))).await
+        let home = Logs::HomeOf(trail.tenant.clone());
+        self.writing(home, move |writer| Box::pin(writer.discard(submitter, trail, number, reason))).await
     }
 
     /// Every act of administration in a tenant's log, such as holds and erasures, oldest first.
     pub async fn notes(&self, tenant: &Tenant) -> Result<Vec<Record>, Error> {
-        let _reading = self.shared().maintenance.read().await;
+        let _reading = self.reading(Some(tenant)).await?;
         self.read_notes(tenant).await
     }
 
@@ -178,9 +164,10 @@ impl Instance {
         Self(self.0.clone(), Tenure::Lent)
     }
 
-    /// Fails once a write has, since nothing more is acknowledged then.
+    /// Fails while nothing can be acknowledged, as after a failed write.
     pub fn health(&self) -> Result<(), Error> {
-        self.shared().running()
+        self.shared().running()?;
+        self.shared().lease.iter().try_for_each(cluster::Lease::check)
     }
 
     /// The settings that it was opened with.
@@ -195,10 +182,10 @@ impl Instance {
 
     /// Rebuilds every index from the logs. Submissions and queries wait meanwhile.
     pub async fn reindex(&self) -> Result<(), Error> {
-        self.with_writer_alone(|writer| {
+        self.writing_alone(Logs::All, |writer| {
             Box::pin(async move {
                 let mut appender = writer.shared.appender.lock().await;
-                for book in writer.shared.books() {
+                for book in writer.shared.books().into_iter().filter(|book| book.is_held()) {
                     book.reindex(&mut appender).await?;
                 }
                 Ok(())
@@ -208,7 +195,17 @@ impl Instance {
     }
 
     pub(crate) fn shared(&self) -> &Arc<Shared> {
-        &self.0.shared
+        &self.0.pipeline.shared
+    }
+
+    pub(crate) fn membership(&self) -> Option<&Membership> {
+        self.0.membership.as_ref()
+    }
+
+    /// What a query of one tenant, or of all, starts with. It keeps maintenance out until it is dropped.
+    pub(crate) async fn reading(&self, tenant: Option<&Tenant>) -> Result<OwnedRwLockReadGuard<()>, Error> {
+        let reading = self.shared().maintenance.clone().read_owned().await;
+        self.shared().refresh(tenant).await.map(|()| reading)
     }
 
     /// The instance's clock.
@@ -219,7 +216,7 @@ impl Instance {
     /// Durably records an act of administration in a tenant's log.
     pub(crate) async fn note(&self, submitter: &Submitter, tenant: &Tenant, event: Event) -> Result<(), Error> {
         let (submitter, tenant) = (submitter.clone(), tenant.clone());
-        self.with_writer(move |writer| {
+        self.writing(Logs::HomeOf(tenant.clone()), move |writer| {
             Box::pin(async move {
                 let tail = writer.open_log(&tenant, &mut |_| {}).await?;
                 writer.record(tail, &submitter, Body::Note(event));
@@ -233,53 +230,44 @@ impl Instance {
         Ok(self.shared().book(tenant)?.listed(index::NOTES).await?.into_iter().map(|(_, record)| record).collect())
     }
 
-    pub(crate) async fn snapshot(&self) -> Result<Snapshot, Error> {
-        self.with_writer(|writer| Box::pin(async { Ok(writer.shared.snapshot()) })).await
-    }
-
-    /// Runs `task` on the writer with all earlier work durable, and returns once its own is.
-    ///
-    /// A task refuses with [`Error::Request`] before it changes anything. Any other error stops the instance.
+    /// As [`Pipeline::with_writer`], for a task that records nothing.
     pub(crate) async fn with_writer<T: Send + 'static>(
         &self,
         task: impl for<'w> FnOnce(&'w mut Writer) -> BoxFuture<'w, Result<T, Error>> + Send + 'static,
     ) -> Result<T, Error> {
-        let (done, result) = oneshot::channel();
-        self.queue(Job::Task(Box::new(move |writer| {
-            Box::pin(async move {
-                let run = async {
-                    writer.drain().await?;
-                    writer.now = writer.shared.now();
-                    let value = task(writer).await?;
-                    writer.drain().await.map(|()| value)
-                };
-                let _ = done.send(run.await.map_err(|error| match error {
-                    Error::Request(_) => error,
-                    _ => writer.shared.stop(error),
-                }));
-            })
-        })))?;
-        result.await.map_err(|_| Error::Closed)?
+        self.0.pipeline.with_writer(task).await
     }
 
-    /// As [`Instance::with_writer`], with queries shut out until the task ends, even if the caller stops waiting.
-    pub(crate) async fn with_writer_alone<T: Send + 'static>(
+    /// As [`Pipeline::with_writer`], for a task that writes these logs. They are borrowed if another process has them.
+    pub(crate) async fn writing<T: Send + 'static>(
         &self,
+        logs: Logs,
+        task: impl for<'w> FnOnce(&'w mut Writer) -> BoxFuture<'w, Result<T, Error>> + Send + 'static,
+    ) -> Result<T, Error> {
+        let loan = self.borrow(&logs).await?;
+        let outcome = self.with_writer(move |writer| {
+            Box::pin(async move {
+                let _loan = loan;
+                if writer.holds(&logs) { task(writer).await.map(Some) } else { Ok(None) }
+            })
+        });
+        outcome.await?.ok_or_else(|| Error::Unavailable("another server took the log over".to_owned()))
+    }
+
+    /// As [`Instance::writing`], with queries shut out until the task ends, even if the caller stops waiting.
+    pub(crate) async fn writing_alone<T: Send + 'static>(
+        &self,
+        logs: Logs,
         task: impl for<'w> FnOnce(&'w mut Writer) -> BoxFuture<'w, Result<T, Error>> + Send + 'static,
     ) -> Result<T, Error> {
         let alone = self.shared().maintenance.clone().write_owned().await;
-        self.with_writer(move |writer| {
+        self.writing(logs, move |writer| {
             Box::pin(async move {
                 let _alone = alone;
                 task(writer).await
             })
         })
         .await
-    }
-
-    fn queue(&self, job: Job) -> Result<(), Error> {
-        self.shared().running()?;
-        self.0.jobs.read().as_ref().and_then(|jobs| jobs.send(job).ok()).ok_or(Error::Closed)
     }
 }
 
@@ -288,7 +276,7 @@ impl Pending {
     pub async fn receipts(self) -> Result<Vec<Receipt>, Error> {
         let mut all = Vec::new();
         for answer in self.0 {
-            let mut receipts = answer.await.map_err(|_| Error::Closed)??;
+            let mut receipts = answer.await.map_err(|_| Error::Closed)??.receipts;
             if all.is_empty() { all = receipts } else { all.append(&mut receipts) }
         }
         Ok(all)
@@ -296,14 +284,9 @@ impl Pending {
 }
 
 impl Running {
-    /// Each stage ends when the one before it has.
     fn shut_down(&self) {
-        self.jobs.write().take();
-        for thread in self.threads.lock().drain(..) {
-            if thread.join().is_err() {
-                self.shared.stop(Error::Closed);
-            }
-        }
+        self.membership.iter().for_each(Membership::leave);
+        self.pipeline.shut_down();
     }
 }
 
@@ -321,29 +304,4 @@ pub(crate) fn remark(text: &str) -> Result<&str, Error> {
         )));
     }
     Ok(text)
-}
-
-/// Runs work that would hold up the caller's runtime.
-pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Error> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| match error.try_into_panic() {
-        Ok(panic) => std::panic::resume_unwind(panic),
-        Err(_) => Error::Closed,
-    })
-}
-
-/// Runs a future that computes a lot between its reads.
-pub(crate) async fn off_runtime<T: Send + 'static>(
-    work: impl Future<Output = Result<T, Error>> + Send + 'static,
-) -> Result<T, Error> {
-    blocking(move || tokio::runtime::Handle::current().block_on(work)).await?
-}
-
-fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>, Error> {
-    std::thread::Builder::new().name(name.to_owned()).spawn(run).map_err(Error::Threads)
-}
-
-/// A stage has a runtime of its own, so that it neither holds up the caller's nor ends with it.
-fn spawn_async(name: &str, run: impl Future<Output = ()> + Send + 'static) -> Result<JoinHandle<()>, Error> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::Threads)?;
-    spawn(name, move || runtime.block_on(run))
 }

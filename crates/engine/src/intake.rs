@@ -7,6 +7,7 @@ use hopseal_core::{Checked, Delivery, Forged, ForgeryRate, Line, Reason, Submitt
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 
+use crate::cluster::Seat;
 use crate::shared::Shared;
 use crate::writer::{Task, Work};
 use crate::{Error, Receipt, Refusal};
@@ -39,19 +40,34 @@ pub(crate) struct Submission<T> {
 }
 
 pub(crate) struct Reply {
-    pub(crate) receipts: oneshot::Sender<Result<Vec<Receipt>, Error>>,
+    pub(crate) answer: oneshot::Sender<Result<Answer, Error>>,
     /// Its share of the bound on everything in flight.
     pub(crate) _room: OwnedSemaphorePermit,
 }
 
 impl Reply {
-    pub(crate) fn send(self, receipts: Result<Vec<Receipt>, Error>) {
+    pub(crate) fn send(self, answer: Result<Answer, Error>) {
         // A submitter that stopped waiting changes nothing.
-        let _ = self.receipts.send(receipts);
+        let _ = self.answer.send(answer);
     }
 }
 
-pub(crate) type Screened = Result<Checked, Box<Refusal>>;
+/// What became of a submission's items.
+#[derive(Default)]
+pub(crate) struct Answer {
+    /// Of all that were decided here, in order.
+    pub(crate) receipts: Vec<Receipt>,
+    /// The positions of the others, each with the log whose writer it needs.
+    pub(crate) elsewhere: Vec<(usize, Seat)>,
+}
+
+pub(crate) type Screened = Result<Checked, Box<Turned>>;
+
+/// Why an item isn't decided in its trail here.
+pub(crate) enum Turned {
+    Refused(Refusal),
+    Elsewhere(Seat),
+}
 
 /// Submissions that have been through rows 1 and 2 under `trust`.
 pub(crate) struct CheckedBatch {
@@ -140,7 +156,7 @@ impl Intake {
         let mut refusals = Vec::with_capacity(inputs.len());
         let deliveries = inputs.into_iter().filter_map(|input| {
             let (delivery, refusal) =
-                input.parse().map_or_else(|refusal| (None, Some(refusal)), |delivery| (Some(delivery), None));
+                self.parse(input).map_or_else(|refusal| (None, Some(refusal)), |delivery| (Some(delivery), None));
             refusals.push(refusal);
             delivery
         });
@@ -159,13 +175,20 @@ impl Intake {
         };
         group.into_iter().zip(counts).map(screen).collect()
     }
+
+    /// A signature is checked only by the process that decides its hop.
+    fn parse(&self, input: Input) -> Result<Delivery, Box<Turned>> {
+        let delivery = input.parse().map_err(|refusal| Turned::Refused(*refusal))?;
+        let tenant = delivery.hop().tenant();
+        if self.shared.is_shared() && !self.shared.home(tenant).is_held() {
+            return Err(Turned::Elsewhere(Some(tenant.clone())).into());
+        }
+        Ok(delivery)
+    }
 }
 
 pub(crate) fn screened(result: Result<Checked, Forged>) -> Screened {
-    result.map_err(|forged| {
-        let cause = forged.to_string();
-        Box::new(Refusal::of(forged.0, Reason::BadSignature, cause))
-    })
+    result.map_err(|forged| Turned::Refused(Refusal::forged(forged)).into())
 }
 
 impl Input {
@@ -180,6 +203,21 @@ impl Input {
         512 + match &self.form {
             Form::Line(line) => line.bytes().map_or(0, <[u8]>::len),
             Form::Parsed(delivery) => delivery.hop().footprint(),
+        }
+    }
+
+    pub(crate) fn is_confined_to_nothing(&self) -> bool {
+        self.tenants.as_deref().is_some_and(|tenants| matches!(tenants, Tenants::Only(only) if only.is_empty()))
+    }
+
+    /// As a line that another process would decide alike.
+    pub(crate) fn to_line(&self) -> Line {
+        match &self.form {
+            Form::Line(line @ Line::Bytes(bytes)) if bytes.len() > Delivery::MAX_LINE_BYTES => {
+                Line::TooLong { bytes: bytes.len() as u64, digest: line.digest() }
+            }
+            Form::Line(line) => line.clone(),
+            Form::Parsed(delivery) => Line::Bytes(delivery.to_string().into()),
         }
     }
 

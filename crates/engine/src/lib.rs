@@ -3,11 +3,14 @@
 //! A submission passes three stages, each on threads of its own: `intake` parses and checks signatures on all cores,
 //! the `writer` decides in order, and the `committer` makes many decisions durable at once and only then answers.
 //! Queries read the durable logs, and never wait for those stages.
+//!
+//! On a store that several processes share, each writes some of the logs and follows the rest: see [`Member`].
 
 #[cfg(feature = "a2a")]
 pub mod a2a;
 mod attention;
 mod book;
+mod cluster;
 mod committer;
 mod config;
 mod error;
@@ -20,17 +23,22 @@ mod index;
 mod instance;
 mod intake;
 mod peers;
+mod pipeline;
 mod proofs;
 mod query;
 mod receipt;
 mod retention;
+mod saved;
 mod shared;
+mod shelf;
+mod snapshot;
 mod staleness;
 mod verify;
 mod walk;
 mod writer;
 
 pub use attention::{Backlog, Concern};
+pub use cluster::{Member, MemberLink, Offer};
 pub use config::Config;
 pub use error::Error;
 pub use export::Demands;

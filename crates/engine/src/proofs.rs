@@ -4,19 +4,20 @@ use hopseal_core::{Tenant, TrailId};
 use hopseal_evidence::{Checkpoint, ConsistencyProof, InclusionProof, merkle};
 use hopseal_log::Stored;
 
-use crate::shared::{Head, Snapshot};
+use crate::snapshot::{Head, Snapshot};
 use crate::{Error, Instance};
 
 impl Instance {
     /// The signed checkpoint over all that is durable in a tenant's log, or with `None` in the instance's own.
+    /// On a shared store it is as of the last [`Instance::refresh`].
     pub fn checkpoint(&self, tenant: Option<&Tenant>) -> Result<String, Error> {
-        let book = tenant.map_or_else(|| Ok(self.shared().own.clone()), |tenant| self.shared().book(tenant))?;
+        let book = tenant.map_or_else(|| Ok(self.shared().own()), |tenant| self.shared().book(tenant))?;
         Ok(book.log.head().1)
     }
 
     /// Proves that the record at `index` is in the log, against the latest checkpoint.
     pub async fn prove_inclusion(&self, tenant: Option<&Tenant>, index: u64) -> Result<InclusionProof, Error> {
-        let snapshot = self.snapshot().await?;
+        let snapshot = self.snapshot(tenant).await?;
         let Head { book, size, checkpoint } = snapshot.head(tenant)?;
         let path = merkle::inclusion_path(index, *size);
         let path =
@@ -38,7 +39,7 @@ impl Instance {
 
     /// Proves that the log of a saved checkpoint has only grown since.
     pub async fn prove_consistency(&self, saved: &str) -> Result<ConsistencyProof, Error> {
-        let snapshot = self.snapshot().await?;
+        let snapshot = self.snapshot(None).await?;
         let (Head { book, size, checkpoint }, old) = snapshot.extending(saved).await?;
         let path = book.log.roots(&merkle::consistency_path(old.size, *size).unwrap_or_default()).await?;
         let endorsements = snapshot.identity.endorsements();

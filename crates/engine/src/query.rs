@@ -107,7 +107,8 @@ impl Query {
 pub struct Trails {
     instance: Instance,
     query: Query,
-    books: VecDeque<Arc<Book>>,
+    /// The logs that are left; listed at the first reading.
+    books: Option<VecDeque<Arc<Book>>>,
     current: Option<Scan>,
     ready: VecDeque<History>,
 }
@@ -126,7 +127,7 @@ struct Scan {
 impl Instance {
     /// One trail, as it is on disk.
     pub async fn trail(&self, id: &TrailId) -> Result<Option<History>, Error> {
-        let _reading = self.shared().maintenance.read().await;
+        let _reading = self.reading(Some(&id.tenant)).await?;
         let loaded = self.shared().home(&id.tenant).load(std::slice::from_ref(id), u64::MAX).await?.pop();
         let peers = self.peers().await?;
         Ok(loaded.and_then(|loaded| loaded.into_history(&self.trust(), &peers)))
@@ -137,7 +138,7 @@ impl Instance {
         let digits = digits.to_ascii_lowercase();
         let whole_bytes = digits.get(..digits.len() & !1).and_then(|even| const_hex::decode(even).ok());
         let Some(bytes) = whole_bytes.filter(|bytes| bytes.len() <= 32) else { return Ok(Vec::new()) };
-        let _reading = self.shared().maintenance.read().await;
+        let _reading = self.reading(None).await?;
         let mut found = BTreeSet::new();
         for book in self.shared().books() {
             book.log
@@ -149,9 +150,7 @@ impl Instance {
 
     /// The trails that meet `query`.
     pub fn trails(&self, query: Query) -> Trails {
-        let books =
-            query.tenant.as_ref().map_or_else(|| self.shared().books(), |tenant| vec![self.shared().home(tenant)]);
-        Trails { instance: self.clone(), query, books: books.into(), current: None, ready: VecDeque::new() }
+        Trails { instance: self.clone(), query, books: None, current: None, ready: VecDeque::new() }
     }
 }
 
@@ -170,7 +169,7 @@ impl Trails {
         while self.ready.is_empty() {
             let mut scan = match self.current.take() {
                 Some(scan) => scan,
-                None => match self.books.pop_front() {
+                None => match self.next_book().await? {
                     Some(book) => Scan::start(book, &self.query, &self.instance.trust()).await?,
                     None => return Ok(None),
                 },
@@ -190,6 +189,15 @@ impl Trails {
             self.current = (scan.left > 0 && !(scan.candidates.is_empty() && scan.listed.is_empty())).then_some(scan);
         }
         Ok(self.ready.pop_front())
+    }
+
+    async fn next_book(&mut self) -> Result<Option<Arc<Book>>, Error> {
+        if self.books.is_none() {
+            let (shared, tenant) = (self.instance.shared(), self.query.tenant.as_ref());
+            shared.refresh(tenant).await?;
+            self.books = Some(tenant.map_or_else(|| shared.books(), |tenant| vec![shared.home(tenant)]).into());
+        }
+        Ok(self.books.as_mut().and_then(VecDeque::pop_front))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use hopseal_core::{Branch, Decision, Delivery, Hash, Reason, Verdict};
+use hopseal_core::{Branch, Decision, Delivery, Forged, Hash, Reason, Tenant, Verdict};
 use hopseal_federation::Outcome;
 use serde::{Serialize, Serializer};
 
@@ -85,6 +85,16 @@ impl Receipt {
 impl Refusal {
     pub(crate) fn of(delivery: Delivery, reason: Reason, cause: String) -> Self {
         Self { reason, cause, digest: Hash::of(&[delivery.hop().to_string().as_bytes()]), delivery: Some(delivery) }
+    }
+
+    /// What is left of a signature that failed.
+    pub(crate) fn forged(forged: Forged) -> Self {
+        let cause = forged.to_string();
+        Self::of(forged.0, Reason::BadSignature, cause)
+    }
+
+    pub(crate) fn tenant(&self) -> Option<&Tenant> {
+        Some(self.delivery.as_ref()?.hop().tenant())
     }
 
     /// A refusal blames nobody: whoever the hop names may never have seen it.

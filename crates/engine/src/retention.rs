@@ -7,9 +7,10 @@ use std::time::Duration;
 use hopseal_core::{BranchStatus, Event, Hash, Submitter, Tenant, Timestamp, TrailId, Value};
 use hopseal_evidence::{Body, Record, Scope};
 use roaring::RoaringTreemap;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::book::{Book, PAGE};
+use crate::cluster::Logs;
 use crate::instance::remark;
 use crate::writer::{SWEEP, Writer};
 use crate::{Demands, Error, Instance, Query, index};
@@ -48,7 +49,7 @@ pub struct Expired {
     pub tenant: Tenant,
     /// The trails that would go.
     pub trails: Vec<ExpiredTrail>,
-    /// How many more are old enough, and under a hold.
+    /// How many more are old enough, and under a hold or still to be sent on.
     pub held: u64,
 }
 
@@ -67,7 +68,16 @@ pub struct ExpiredTrail {
     pub last_observed: Timestamp,
 }
 
+#[derive(Deserialize)]
+struct Spool {
+    sent: BTreeMap<Tenant, u64>,
+}
+
 impl Retention {
+    /// Where in [`Instance::state`] something that sends the records on keeps its place, as JSON with a member
+    /// `sent`: for each tenant, the index of the first record that it hasn't sent. Retention leaves such trails.
+    pub const SPOOL_KEY: &str = "sidecar/spool";
+
     /// The policy that a log's notes leave in force.
     async fn of(book: &Book) -> Result<Self, Error> {
         let (mut keep, mut holds) = (None, BTreeMap::new());
@@ -100,7 +110,7 @@ impl Retention {
 impl Instance {
     /// A tenant's policy and holds.
     pub async fn retention(&self, tenant: &Tenant) -> Result<Retention, Error> {
-        let _reading = self.shared().maintenance.read().await;
+        let _reading = self.reading(Some(tenant)).await?;
         Retention::of(&*self.shared().book(tenant)?).await
     }
 
@@ -111,7 +121,7 @@ impl Instance {
         tenant: &Tenant,
         keep: Option<Duration>,
     ) -> Result<(), Error> {
-        self.shared().book(tenant)?;
+        self.retention(tenant).await?;
         let seconds = keep.map(|keep| i64::from(u32::try_from(keep.as_secs()).unwrap_or(u32::MAX)));
         self.note(
             submitter,
@@ -129,7 +139,7 @@ impl Instance {
         name: &str,
         trail: Option<Hash>,
     ) -> Result<(), Error> {
-        self.shared().book(tenant)?;
+        self.retention(tenant).await?;
         let mut note = Event::new(HOLD).with("name", remark(name)?);
         if let Some(root) = trail {
             // A hold on a mistyped id would protect nothing.
@@ -156,11 +166,14 @@ impl Instance {
         let mut expired = Expired { tenant: tenant.clone(), trails: Vec::new(), held: 0 };
         let Some(keep) = retention.keep else { return Ok(expired) };
         let until = Timestamp::from_millis((now.millis() + 1).saturating_sub(keep.as_millis() as u64));
+        let spool = self.shared().saved::<Spool>(Retention::SPOOL_KEY.to_owned()).await?.value;
+        let unsent = spool.map_or(u64::MAX, |spool| spool.sent.get(tenant).copied().unwrap_or(0));
         let mut old = self.trails(Query::default().tenant(tenant.clone()).observed(None, Some(until)));
         while let Some(history) = old.next().await? {
             let last_observed = history.records.iter().map(|(_, record)| record.observed).max().unwrap_or(now);
+            let is_unsent = history.records.iter().any(|(index, _)| *index >= unsent);
             let (trail, status, records) = (history.view.id, history.view.status, history.records.len() as u64);
-            match (retention.has_expired(last_observed, now), retention.is_held(&trail)) {
+            match (retention.has_expired(last_observed, now), is_unsent || retention.is_held(&trail)) {
                 (true, false) => expired.trails.push(ExpiredTrail { trail, status, records, last_observed }),
                 (true, true) => expired.held += 1,
                 (false, _) => {}
@@ -175,12 +188,18 @@ impl Instance {
         Ok(self.export_trails(expired.tenant.clone(), Scope::Archive, Some(trails), Demands::default(), out).await?.0)
     }
 
+    /// Fails if [`Instance::remove`] would, because this process has no right to change stored records.
+    pub async fn check_right_to_remove(&self) -> Result<(), Error> {
+        Ok(self.shared().storage.repack.check_right().await?)
+    }
+
     /// Removes the expired trails, and returns those that went: one that has since gained a record or a hold stays.
-    /// Ingest and queries wait meanwhile.
+    /// Ingest and queries wait meanwhile. It also finishes a removal that was interrupted.
     pub async fn remove(&self, submitter: &Submitter, expired: Expired) -> Result<Vec<ExpiredTrail>, Error> {
-        self.shared().book(&expired.tenant)?;
-        let submitter = submitter.clone();
-        self.with_writer_alone(move |writer| Box::pin(writer.remove(submitter, expired))).await
+        self.retention(&expired.tenant).await?;
+        self.check_right_to_remove().await?;
+        let (submitter, home) = (submitter.clone(), Logs::HomeOf(expired.tenant.clone()));
+        self.writing_alone(home, move |writer| Box::pin(writer.remove(submitter, expired))).await
     }
 }
 
@@ -206,7 +225,7 @@ impl Writer {
             }
             self.drain().await?;
         }
-        if !removed.is_empty() {
+        if book.is_unsettled().await? {
             self.finish_removal(&expired.tenant).await?;
         }
         Ok(removed)

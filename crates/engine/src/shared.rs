@@ -1,91 +1,74 @@
 //! What the stages and the queries of an instance have in common, and how it is read from a store.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use hopseal_core::{Tenant, Timestamp, Trust};
-use hopseal_evidence::Checkpoint;
-use hopseal_log::{Appender, Log};
-use hopseal_store::Storage;
+use hopseal_log::{Appender, Log, LogError};
+use hopseal_store::{Storage, StoreError};
 use parking_lot::RwLock;
 
 use crate::book::Book;
+use crate::cluster::Lease;
 use crate::identity::Identity;
+use crate::shelf::{self, Shelf};
 use crate::{Config, Error, index};
 
 pub(crate) struct Shared {
     pub(crate) storage: Storage,
     pub(crate) config: Config,
-    /// The instance's own log: the whole trust file, refusals, and trails that no known tenant owns.
-    pub(crate) own: Arc<Book>,
+    pub(crate) shelf: Shelf,
     pub(crate) appender: tokio::sync::Mutex<Appender>,
     /// Readers share it; retention and reindexing take it alone, since the index is incomplete meanwhile.
     pub(crate) maintenance: Arc<tokio::sync::RwLock<()>>,
     /// Wakes followers after each commit.
     pub(crate) committed: tokio::sync::Notify,
+    /// Present on a store that other processes may use too.
+    pub(crate) lease: Option<Lease>,
     #[cfg(feature = "a2a")]
-    pub(crate) vault: OnceLock<crate::a2a::Vault>,
-    tenants: RwLock<BTreeMap<Tenant, Arc<Book>>>,
+    pub(crate) vault: std::sync::OnceLock<crate::a2a::Vault>,
     trust: RwLock<Arc<Trust>>,
     identity: RwLock<Arc<Identity>>,
-    failure: OnceLock<Arc<Error>>,
-}
-
-/// Every log's size and checkpoint at one moment when nothing was half done.
-pub(crate) struct Snapshot {
-    /// The instance's own log first.
-    pub(crate) heads: Vec<Head>,
-    pub(crate) trust: Arc<Trust>,
-    pub(crate) identity: Arc<Identity>,
-    pub(crate) taken: Timestamp,
-}
-
-pub(crate) struct Head {
-    pub(crate) book: Arc<Book>,
-    pub(crate) size: u64,
-    pub(crate) checkpoint: String,
+    failure: RwLock<Option<Arc<Error>>>,
 }
 
 impl Shared {
     pub(crate) async fn load(storage: Storage, config: Config) -> Result<Self, Error> {
-        let mut appender = Appender::new(storage.store.clone())?;
-        let (mut own, mut tenants) = (None, BTreeMap::new());
-        // A log that was claimed and never written is as good as none.
-        for head in storage.store.logs().await?.into_iter().filter(|head| head.len > 0 || !head.checkpoint.is_empty()) {
-            let book = Arc::new(Book::of(Log::open(storage.store.clone(), head))?);
-            book.catch_up(&mut appender).await?;
-            match book.tenant.clone() {
-                Some(tenant) => tenants.insert(tenant, book),
-                None => own.replace(book),
-            };
-        }
-        let keyring = &*storage.keyring;
-        let (own, identity) = match own {
-            Some(own) => (own.clone(), Identity::load(keyring, own.listed(index::INSTANCE_KEYS).await?)?),
-            None => {
-                let own = Book::of(Log::new(storage.store.clone(), Book::log_id(None)))?;
-                if !tenants.is_empty() {
-                    return Err(own.damaged("it is missing, though tenants' logs exist"));
-                }
-                (Arc::new(own), Identity::next(keyring, None, (config.clock)())?)
+        let (store, keyring) = (&storage.store, &*storage.keyring);
+        let open = if store.is_shared() { Log::follow } else { Log::open };
+        let mut appender = Appender::new(store.clone())?;
+        let shelf = Shelf::new(Book::of(open(store.clone(), shelf::unwritten(Book::log_id(None))))?);
+        let heads: Vec<_> = store.logs().await?.into_iter().filter(shelf::is_written).collect();
+        for head in &heads {
+            let book = shelf.put(Book::of(open(store.clone(), head.clone()))?);
+            match (book.is_held(), &book.tenant) {
+                (true, _) => book.catch_up(&mut appender).await?,
+                (false, None) => book.follow_to(head).await?,
+                (false, Some(_)) => {}
             }
+        }
+        let own = shelf.own();
+        let identity = match &heads[..] {
+            [] => Identity::next(keyring, None, (config.clock)())?,
+            _ if heads.iter().all(|head| head.log != *own.log.id()) => {
+                return Err(own.damaged("it is missing, though tenants' logs exist"));
+            }
+            _ => Identity::load(keyring, own.listed(index::INSTANCE_KEYS).await?)?,
         };
-        tenants.values().chain([&own]).try_for_each(|book| check_head(book, &identity))?;
+        heads.iter().try_for_each(|head| shelf::check_head(head, &identity))?;
         identity.erase_old_secrets(keyring)?;
-        let trust = own.trust_at(own.log.size()).await?;
         Ok(Self {
+            trust: Arc::new(own.trust_at(own.log.size()).await?).into(),
+            lease: store.is_shared().then(Lease::default),
             storage,
             config,
-            own,
+            shelf,
             appender: appender.into(),
             maintenance: Arc::default(),
             committed: tokio::sync::Notify::new(),
             #[cfg(feature = "a2a")]
-            vault: OnceLock::new(),
-            tenants: tenants.into(),
-            trust: Arc::new(trust).into(),
+            vault: std::sync::OnceLock::new(),
             identity: Arc::new(identity).into(),
-            failure: OnceLock::new(),
+            failure: RwLock::default(),
         })
     }
 
@@ -109,71 +92,71 @@ impl Shared {
         *self.identity.write() = identity;
     }
 
-    pub(crate) fn add_book(&self, tenant: &Tenant) -> Result<Arc<Book>, Error> {
-        let book = Arc::new(Book::of(Log::new(self.storage.store.clone(), Book::log_id(Some(tenant))))?);
-        self.tenants.write().insert(tenant.clone(), book.clone());
-        Ok(book)
+    pub(crate) fn is_shared(&self) -> bool {
+        self.lease.is_some()
+    }
+
+    /// The instance's own log: the whole trust file, refusals, and trails that no known tenant owns.
+    pub(crate) fn own(&self) -> Arc<Book> {
+        self.shelf.own()
     }
 
     /// A tenant's log, once it has a durable record.
     pub(crate) fn book(&self, tenant: &Tenant) -> Result<Arc<Book>, Error> {
-        let book = self.tenants.read().get(tenant).cloned();
-        book.filter(|book| book.log.size() > 0).ok_or_else(|| Error::NoSuchTenant(tenant.clone()))
+        let book = self.shelf.get(Some(tenant)).filter(|book| book.log.size() > 0);
+        book.ok_or_else(|| Error::NoSuchTenant(tenant.clone()))
     }
 
     /// Where this tenant's trails are.
     pub(crate) fn home(&self, tenant: &Tenant) -> Arc<Book> {
-        self.book(tenant).unwrap_or_else(|_| self.own.clone())
+        self.book(tenant).unwrap_or_else(|_| self.own())
     }
 
     /// The instance's own log, then the tenants' in order.
     pub(crate) fn books(&self) -> Vec<Arc<Book>> {
-        let tenants = self.tenants.read();
-        [&self.own].into_iter().chain(tenants.values().filter(|book| book.log.size() > 0)).cloned().collect()
+        let mut books = self.shelf.all();
+        books.retain(|book| book.tenant.is_none() || book.log.size() > 0);
+        books
     }
 
-    /// Only the writer knows when nothing is half done.
-    pub(crate) fn snapshot(&self) -> Snapshot {
-        let head = |book: Arc<Book>| {
-            let (size, checkpoint) = book.log.head();
-            Head { book, size, checkpoint }
-        };
-        let heads = self.books().into_iter().map(head).collect();
-        Snapshot { heads, trust: self.trust(), identity: self.identity(), taken: self.now() }
-    }
-
-    /// Stops the instance for good, and returns what everyone is told from now on.
+    /// Stops the instance, and returns what everyone is told from now on. Only on a shared store does it resume.
     pub(crate) fn stop(&self, cause: Error) -> Error {
-        Error::Stopped(Arc::clone(self.failure.get_or_init(|| {
+        self.stopped(self.failure.write().get_or_insert_with(|| {
             tracing::debug!(%cause, "the instance stops acknowledging");
             Arc::new(cause)
-        })))
+        }))
+    }
+
+    /// As [`Shared::stop`], but `cause` replaces any earlier one.
+    pub(crate) fn keep_stopped(&self, cause: Error) {
+        let cause = match cause {
+            Error::Stopped(cause) => cause,
+            cause => cause.into(),
+        };
+        *self.failure.write() = Some(cause);
+    }
+
+    pub(crate) fn resume(&self) {
+        *self.failure.write() = None;
     }
 
     pub(crate) fn running(&self) -> Result<(), Error> {
-        self.failure.get().map_or(Ok(()), |cause| Err(Error::Stopped(cause.clone())))
+        self.failure.read().as_ref().map_or(Ok(()), |cause| Err(self.stopped(cause)))
     }
-}
 
-impl Snapshot {
-    pub(crate) fn head(&self, tenant: Option<&Tenant>) -> Result<&Head, Error> {
-        let head = self.heads.iter().find(|head| head.book.tenant.as_ref() == tenant);
-        head.ok_or_else(|| tenant.map_or(Error::Closed, |tenant| Error::NoSuchTenant(tenant.clone())))
+    fn stopped(&self, cause: &Arc<Error>) -> Error {
+        match &**cause {
+            Error::Unavailable(cause) => Error::Unavailable(cause.clone()),
+            Error::Log(LogError::Store(StoreError::Unavailable { place, cause })) => {
+                Error::Unavailable(format!("the database at {place} is unavailable: {cause}"))
+            }
+            Error::Log(LogError::Store(StoreError::Fenced(log) | StoreError::Length { log, .. }))
+                if self.is_shared() =>
+            {
+                Error::Unavailable(format!("another process has taken log {log}"))
+            }
+            _ if cause.is_passing() => Error::Unavailable(cause.to_string()),
+            _ => Error::Stopped(cause.clone()),
+        }
     }
-}
-
-fn check_head(book: &Book, identity: &Identity) -> Result<(), Error> {
-    let (size, signed) = book.log.head();
-    if signed.is_empty() && size == 0 {
-        return Ok(());
-    }
-    let checkpoint = Checkpoint::open(&signed, std::slice::from_ref(identity.notes.verifier()));
-    let checkpoint = checkpoint.map_err(|error| book.damaged(format!("its checkpoint can't be trusted: {error}")))?;
-    if (checkpoint.size, &checkpoint.origin) != (size, &identity.origin(book.tenant.as_ref())) {
-        return Err(book.damaged(format!(
-            "it has {size} records, and its checkpoint signs for {} of {}",
-            checkpoint.size, checkpoint.origin
-        )));
-    }
-    Ok(())
 }

@@ -4,7 +4,7 @@ use hopseal_core::{BranchStatus, TrailId};
 use hopseal_evidence::{BundleHeader, Scope};
 use serde::Serialize;
 
-use crate::shared::Head;
+use crate::snapshot::Head;
 use crate::writer::SWEEP;
 use crate::{Error, Instance};
 
@@ -35,7 +35,7 @@ impl Instance {
     /// A revocation can change a status with no new record.
     pub async fn changes_since(&self, bundle: &BundleHeader) -> Result<Vec<TrailChange>, Error> {
         let _reading = self.shared().maintenance.read().await;
-        let snapshot = self.snapshot().await?;
+        let snapshot = self.snapshot(Some(&bundle.tenant)).await?;
         let then = snapshot.extending_tenant(&bundle.tenant, &bundle.checkpoint).await?;
         let Head { book, size, .. } = snapshot.head(Some(&bundle.tenant))?;
         let (prefix, period) = match &bundle.scope {

@@ -12,8 +12,8 @@ use rayon::prelude::*;
 use roaring::RoaringTreemap;
 
 use crate::book::PAGE;
-use crate::instance::off_runtime;
-use crate::shared::{Head, Snapshot};
+use crate::pipeline::off_runtime;
+use crate::snapshot::{Head, Snapshot};
 use crate::{Error, Instance};
 
 /// What to hold an instance's logs against, beside their own checkpoints.
@@ -34,7 +34,8 @@ impl Instance {
     /// Checks every signature, decision and tree hash of every log. Damage is a finding, not an error.
     pub async fn verify(&self, check: FolderCheck) -> Result<Report, Error> {
         let reading = self.shared().maintenance.clone().read_owned().await;
-        let snapshot = self.snapshot().await?;
+        let snapshot = self.snapshot(None).await?;
+        let shared = self.shared().clone();
         let unwitnessed = self.unwitnessed(&snapshot, &check.witnesses).await?;
         off_runtime(async move {
             let _reading = reading;
@@ -43,6 +44,9 @@ impl Instance {
             unwitnessed
                 .into_iter()
                 .for_each(|(tenant, problem)| report.add(Finding::new(name_of(Some(&tenant)), problem)));
+            if !report.findings.is_empty() {
+                snapshot.check_undisturbed(&shared).await?;
+            }
             Ok(report)
         })
         .await

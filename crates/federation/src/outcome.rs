@@ -3,7 +3,7 @@
 use std::fmt;
 
 use hopseal_core::{AgentId, Branch, Claims, Decision, Hash, Reason, TrailId};
-use serde::Serialize;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::entry::Entry;
 use crate::{Trail, explain};
@@ -38,6 +38,41 @@ pub struct Outcome {
     /// Built only where there is something to explain, since most hops are accepted.
     #[serde(skip)]
     explanation: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Outcome")]
+struct Whole {
+    hash: Hash,
+    trail: TrailId,
+    branch: Branch,
+    author: AgentId,
+    #[serde(with = "WholeDecision")]
+    decision: Decision,
+    number: u64,
+    original: Option<Branch>,
+    forks: bool,
+    fingerprint: Hash,
+    explanation: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Decision")]
+struct WholeDecision {
+    reason: Option<Reason>,
+    signature_checked: bool,
+}
+
+impl Outcome {
+    /// Serialises it without loss, for another process of the same release.
+    pub fn serialize_whole<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Whole::serialize(self, serializer)
+    }
+
+    /// Reads what [`Outcome::serialize_whole`] wrote.
+    pub fn deserialize_whole<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Whole::deserialize(deserializer)
+    }
 }
 
 impl Trail {

@@ -46,6 +46,24 @@ impl Appender {
         Ok(Self { store, packer: Packer::new()?, epochs, frontiers, lagging, recent, lag_records: 0, lag_bytes: 0 })
     }
 
+    /// Fences off these logs' other writers. Their heads are to be read after this.
+    pub async fn take(&mut self, logs: &[LogId]) -> Result<(), LogError> {
+        self.give_up(logs).await?;
+        self.claim(logs).await.map(drop)
+    }
+
+    /// Leaves these logs to another writer, with their indexes stored.
+    pub async fn give_up(&mut self, logs: &[LogId]) -> Result<(), LogError> {
+        if logs.iter().any(|log| self.lagging.contains_key(log)) {
+            self.flush().await?;
+        }
+        for log in logs {
+            self.epochs.remove(log);
+            self.frontiers.remove(log);
+        }
+        Ok(())
+    }
+
     /// Extends distinct logs in one durable commit. `sign` makes the checkpoint for a batch, a size and a root.
     pub async fn append(
         &mut self,

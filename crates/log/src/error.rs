@@ -20,6 +20,9 @@ pub enum LogError {
     /// The derived index can't be read.
     #[error("the index of log {0} is damaged; rebuild it with `hopseal reindex`")]
     Index(LogId),
+    /// Another process is rebuilding the index.
+    #[error("the index of log {0} is being rebuilt; try again once that is done")]
+    Reindexing(LogId),
     /// A block couldn't be compressed.
     #[error("a block can't be packed: {0}")]
     Pack(#[from] std::io::Error),

@@ -22,7 +22,7 @@ impl Log {
         };
         if is_stored && !keys.is_empty() {
             let ranges = keys.iter().map(|key| starting_with(&[&[LIST], &key[..]].concat())).collect();
-            for (list, entries) in lists.iter_mut().zip(self.store.index_scan(&self.id, ranges, usize::MAX).await?) {
+            for (list, entries) in lists.iter_mut().zip(self.scan(ranges, usize::MAX).await?) {
                 for (key, value) in entries {
                     self.sound(split_key(&key).and_then(|(_, base)| decode_indexes(base, &value, list)))?;
                 }
@@ -93,13 +93,24 @@ impl Log {
     async fn each_stored(&self, prefix: &[u8], mut each: impl FnMut(Entry) -> Option<()>) -> Result<(), LogError> {
         let mut range = starting_with(prefix);
         while self.durable.read().lagging.records.start > 0 {
-            let page = self.store.index_scan(&self.id, vec![range.clone()], PAGE).await?.pop().unwrap_or_default();
+            let page = self.scan(vec![range.clone()], PAGE).await?.pop().unwrap_or_default();
             let next = page.get(PAGE - 1).map(|(key, _)| [&key[..], &[0]].concat());
             self.sound(page.into_iter().try_for_each(&mut each))?;
             let Some(next) = next else { break };
             range.start = next;
         }
         Ok(())
+    }
+
+    async fn scan(&self, ranges: Vec<Range<Vec<u8>>>, limit: usize) -> Result<Vec<Vec<Entry>>, LogError> {
+        let entries = self.store.index_scan(&self.id, ranges, limit).await?;
+        // Its writer may have emptied the stored index since we looked, and what is missing would pass for absent.
+        if self.is_followed()
+            && self.store.head(&self.id).await?.is_none_or(|head| head.indexed < self.indexed_in_memory().start)
+        {
+            return Err(LogError::Reindexing(self.id.clone()));
+        }
+        Ok(entries)
     }
 
     fn sound(&self, read: Option<()>) -> Result<(), LogError> {

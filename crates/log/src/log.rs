@@ -7,7 +7,7 @@ use hopseal_store::{Head, LogId, Store};
 use parking_lot::RwLock;
 
 use crate::lagging::Lagging;
-use crate::{LogError, Packed, Stored};
+use crate::{IndexChanges, LogError, Packed, Stored};
 
 /// How many compressed bytes one read brings.
 const READ_BYTES: usize = 4 << 20;
@@ -19,6 +19,7 @@ pub struct Log {
     pub(crate) id: LogId,
     pub(crate) store: Arc<dyn Store>,
     pub(crate) durable: RwLock<Durable>,
+    is_followed: bool,
 }
 
 pub(crate) struct Durable {
@@ -32,7 +33,28 @@ impl Log {
     pub fn open(store: Arc<dyn Store>, head: Head) -> Self {
         let checkpoint = String::from_utf8_lossy(&head.checkpoint).into_owned();
         let durable = Durable { len: head.len, checkpoint, lagging: Lagging::after(head.indexed) };
-        Self { id: head.log, store, durable: RwLock::new(durable) }
+        Self { id: head.log, store, durable: RwLock::new(durable), is_followed: false }
+    }
+
+    /// As [`Log::open`], for a log that another process writes. The caller keeps it up to date.
+    pub fn follow(store: Arc<dyn Store>, head: Head) -> Self {
+        Self { is_followed: true, ..Self::open(store, head) }
+    }
+
+    /// Whether another process writes it.
+    pub fn is_followed(&self) -> bool {
+        self.is_followed
+    }
+
+    /// Tells a followed log's index of the records up to `upto`.
+    pub fn learn(&self, changes: IndexChanges, upto: u64) {
+        self.durable.write().lagging.absorb(changes, upto);
+    }
+
+    /// Moves a followed log to a later head, whose records its index has learnt.
+    pub fn advance(&self, head: &Head) {
+        let mut durable = self.durable.write();
+        (durable.len, durable.checkpoint) = (head.len, String::from_utf8_lossy(&head.checkpoint).into_owned());
     }
 
     /// A log that has no record yet.
@@ -54,6 +76,11 @@ impl Log {
     pub fn head(&self) -> (u64, String) {
         let durable = self.durable.read();
         (durable.len, durable.checkpoint.clone())
+    }
+
+    /// The records whose index entries are in memory. The stored index covers those before.
+    pub fn indexed_in_memory(&self) -> Range<u64> {
+        self.durable.read().lagging.records.clone()
     }
 
     /// The records that the index has yet to learn of, after a crash or when it was cleared.

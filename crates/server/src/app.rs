@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::auth::{Issuer, Turns};
 use crate::metrics::Metrics;
-use crate::pages::{Reviews, Sessions};
+use crate::pages::Reviews;
 use crate::problem::Problem;
 use crate::{ServeError, Settings, Tokens};
 
@@ -27,7 +27,7 @@ pub(crate) struct App {
     pub(crate) tls: RwLock<Option<TlsAcceptor>>,
     pub(crate) metrics: Metrics,
     pub(crate) turns: Turns,
-    pub(crate) sessions: Sessions,
+    pub(crate) session_reads: Semaphore,
     pub(crate) reviews: Reviews,
     pub(crate) streams: Arc<Semaphore>,
     pub(crate) bundles: Arc<Semaphore>,
@@ -49,7 +49,7 @@ impl App {
             tls: settings.tls.as_ref().map(|files| tls::acceptor(files, None)).transpose()?.into(),
             metrics: Metrics::new(),
             turns: Turns::new(settings.limits.requests_per_caller),
-            sessions: Sessions::default(),
+            session_reads: Semaphore::new(2),
             reviews: Reviews::default(),
             streams: Semaphore::new(settings.limits.streams).into(),
             bundles: Semaphore::new(settings.limits.bundles).into(),

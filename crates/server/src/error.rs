@@ -1,7 +1,5 @@
 //! Why a server can't start, or can't take up a changed file.
 
-use std::path::{Path, PathBuf};
-
 use hopseal_net::SetupError;
 
 use crate::TokenError;
@@ -10,17 +8,9 @@ use crate::TokenError;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ServeError {
-    /// A setting is wrong.
-    #[error("the settings can't be used: {0}")]
-    Settings(String),
-    /// A file that the settings name is missing or wrong.
-    #[error("{path} can't be used: {cause}")]
-    File {
-        /// Which.
-        path: PathBuf,
-        /// Why.
-        cause: String,
-    },
+    /// A setting, or a file that one names, is wrong.
+    #[error(transparent)]
+    Setup(#[from] SetupError),
     /// The address can't be listened on.
     #[error("can't listen on {address}: {cause}; give another address and port, such as 127.0.0.1:0")]
     Listen {
@@ -41,19 +31,4 @@ pub enum ServeError {
     /// The instance failed.
     #[error(transparent)]
     Instance(#[from] hopseal_engine::Error),
-}
-
-impl From<SetupError> for ServeError {
-    fn from(error: SetupError) -> Self {
-        match error {
-            SetupError::Settings(cause) => Self::Settings(cause),
-            SetupError::File { path, cause } => Self::File { path, cause },
-        }
-    }
-}
-
-impl ServeError {
-    pub(crate) fn file(path: &Path, cause: impl ToString) -> Self {
-        Self::File { path: path.to_owned(), cause: cause.to_string() }
-    }
 }

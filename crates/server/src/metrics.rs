@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 use hopseal_core::{Decision, Reason};
-use hopseal_engine::PeerStatus;
+use hopseal_engine::{Member, PeerStatus};
 
 use prometheus_client::encoding::EncodeLabelSet;
 use prometheus_client::metrics::counter::Counter;
@@ -35,6 +35,8 @@ pub(crate) struct Metrics {
     pub(crate) ready: Gauge,
     pub(crate) alerts: Labelled<1, Counter>,
     pub(crate) alert_failures: Counter,
+    servers: Gauge,
+    logs_written: Gauge,
     peer_behind: PerPeer,
     peer_last_heard: PerPeer,
     peer_caught: PerPeer,
@@ -62,6 +64,8 @@ impl Metrics {
             alerts: add(to, "alerts", "Alerts that the webhook has taken", Family::default()),
             alert_failures: add(to, "alert_failures", "Posts to the webhook that failed", Counter::default()),
             reloads: add(to, "reloads", "Reloads of the trust file and the certificate", Family::default()),
+            servers: add(to, "cluster_servers", "Servers on the database, standbys included", Gauge::default()),
+            logs_written: add(to, "cluster_logs", "Logs of the database that this server writes", Gauge::default()),
             peer_behind: add(
                 to,
                 "peer_behind_records",
@@ -87,6 +91,13 @@ impl Metrics {
     pub(crate) fn decided(&self, decision: Decision, count: usize) {
         let labels = [("verdict", decision.verdict().as_str()), ("reason", decision.reason.map_or("", Reason::as_str))];
         self.decisions.get_or_create(&labels).inc_by(count as u64);
+    }
+
+    pub(crate) fn set_members(&self, members: &[Member]) {
+        let here = members.iter().filter(|member| member.is_here);
+        self.servers.set(members.iter().filter(|member| member.offer.is_some()).count() as i64);
+        self.logs_written
+            .set(here.map(|member| member.tenants.len() + usize::from(member.leads)).sum::<usize>() as i64);
     }
 
     pub(crate) fn set_peers(&self, peers: &[PeerStatus]) {

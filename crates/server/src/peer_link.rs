@@ -1,22 +1,17 @@
 //! Calling a peer's server.
 
 use std::path::Path;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use axum::body::Bytes;
 use hopseal_engine::{Instance, LinkError, Peer, PeerLink, Pulled};
 use hopseal_evidence::exchange::{Heads, Page, PageRequest};
 use hopseal_evidence::witness::{AddCheckpoint, Answer};
-use hopseal_net::{protected_url, read_text, with_causes};
-use http_body_util::{BodyExt, Limited};
-use reqwest::{Certificate, Method, StatusCode, Url};
+use hopseal_net::protected_url;
+use reqwest::{Method, StatusCode, Url};
 
-use crate::ServeError;
+use crate::{ServeError, outgoing};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// For a whole answer, so that a peer can't hold an exchange open by trickling.
-const TIMEOUT: Duration = Duration::from_secs(120);
 const ANSWER_BYTES: usize = 64 << 10;
 
 /// Exchanges evidence with peers over HTTP. Clones share their connections.
@@ -34,15 +29,7 @@ struct Link<'a> {
 impl PeerClient {
     /// A client for `instance`. It trusts the authorities in the PEM file `roots`, or else the system's.
     pub fn new(instance: Instance, roots: Option<&Path>) -> Result<Self, ServeError> {
-        let unusable = |error: reqwest::Error| {
-            ServeError::Settings(format!("HTTPS to peers can't be set up: {}", with_causes(&error)))
-        };
-        let mut http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
-        if let Some(path) = roots {
-            http = http.tls_certs_only(Certificate::from_pem_bundle(read_text(path)?.as_bytes()).map_err(unusable)?);
-        }
-        let http = http.connect_timeout(CONNECT_TIMEOUT).timeout(TIMEOUT).pool_idle_timeout(Duration::from_secs(20));
-        Ok(Self { http: http.build().map_err(unusable)?, instance })
+        Ok(Self { http: outgoing::client(reqwest::Client::builder(), roots)?, instance })
     }
 
     /// Refuses a URL over which trails would travel in the clear.
@@ -64,24 +51,15 @@ impl Link<'_> {
         body: Vec<u8>,
         limit: usize,
     ) -> Result<(StatusCode, Bytes), LinkError> {
-        let mut url = PeerClient::check_url(&self.peer.url)?;
-        url.path_segments_mut()
-            .map_err(|()| "its address has no path")?
-            .pop_if_empty()
-            .extend(["v1", "peering", route]);
+        let url = outgoing::route(PeerClient::check_url(&self.peer.url)?, ["v1", "peering", route])?;
         let request = self.client.http.request(method, url).bearer_auth(self.client.instance.credential_for(self.peer));
-        let response = request
-            .body(body)
-            .send()
-            .await
-            .map_err(|error| format!("it can't be reached: {}", with_causes(&error.without_url())))?;
-        let status = response.status();
-        if status == StatusCode::UNAUTHORIZED {
-            return Err(
-                "it doesn't know us: it has to add our card, and its clock must be within five minutes of ours".into(),
-            );
+        match outgoing::send(request.body(body), limit).await? {
+            (StatusCode::UNAUTHORIZED, _) => {
+                Err("it doesn't know us: it has to add our card, and its clock must be within five minutes of ours"
+                    .into())
+            }
+            answer => Ok(answer),
         }
-        Ok((status, Limited::new(reqwest::Body::from(response), limit).collect().await?.to_bytes()))
     }
 
     async fn fetch(&self, method: Method, route: &str, body: Vec<u8>) -> Result<Bytes, LinkError> {

@@ -4,6 +4,7 @@ use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use hopseal_engine::Error;
+use hopseal_store::StoreError;
 use serde_json::json;
 
 use crate::TokenError;
@@ -80,8 +81,19 @@ impl From<Error> for Problem {
             Error::Stopped(_) => {
                 Self::unavailable("a write failed, so nothing is acknowledged until the server restarts")
             }
+            // Its cause may name another tenant or a host.
+            _ if error.is_passing() => {
+                tracing::warn!(%error, "a request has to be sent again");
+                Self::unavailable("the database or another server is out of reach or busy; send the request again")
+            }
             _ => Self::failed(&error),
         }
+    }
+}
+
+impl From<StoreError> for Problem {
+    fn from(error: StoreError) -> Self {
+        Error::from(error).into()
     }
 }
 
@@ -90,6 +102,7 @@ impl From<TokenError> for Problem {
         match error {
             TokenError::Invalid(_) => Self::bad_request(error),
             TokenError::NotFound(_) => Self::not_found(),
+            TokenError::Store(error) => error.into(),
             _ => Self::failed(&error),
         }
     }

@@ -4,12 +4,12 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use hopseal_engine::Instance;
+use hopseal_engine::{Instance, Offer};
 use tokio::net::{TcpListener, TcpSocket, lookup_host};
 use tokio::task::JoinSet;
 
 use crate::app::App;
-use crate::{ServeError, Settings, Tokens, background, connections, routes};
+use crate::{ServeError, Settings, Tokens, background, connections, member_link, routes};
 
 const BACKLOG: u32 = 4096;
 
@@ -18,6 +18,7 @@ pub struct Server {
     app: Arc<App>,
     listener: TcpListener,
     address: SocketAddr,
+    offer: Option<Offer>,
     tasks: Vec<BoxFuture<'static, ()>>,
 }
 
@@ -38,7 +39,11 @@ impl Server {
         let address = listener.local_addr().map_err(cannot)?;
         let app = Arc::new(App::new(instance, settings).await?);
         let tasks = background::tasks(&app).await?;
-        Ok(Self { app, listener, address, tasks })
+        let mut server = Self { app, listener, address, offer: None, tasks };
+        if server.app.instance.is_shared() {
+            server.offer = Some(member_link::offer(&server.app.settings, address, &server.url())?);
+        }
+        Ok(server)
     }
 
     /// Where it listens, such as `http://127.0.0.1:7411`.
@@ -57,12 +62,16 @@ impl Server {
     }
 
     /// Serves until `shutdown` ends, and then lets the requests in progress finish. The instance stays open.
+    ///
+    /// On a shared store it writes a share of the logs meanwhile.
     pub async fn run(self, shutdown: impl Future<Output = ()>) {
-        let Self { app, listener, tasks, .. } = self;
+        let Self { app, listener, offer, tasks, .. } = self;
+        app.instance.offer(offer);
         let _stop_if_dropped = app.stopping.clone().drop_guard();
         let mut tasks = JoinSet::from_iter(tasks);
         let stop = async {
             shutdown.await;
+            app.instance.offer(None);
             app.stopping.cancel();
         };
         tokio::join!(stop, connections::serve(&app, listener, routes::router(&app)));

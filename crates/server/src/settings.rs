@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use hopseal_net::SetupError;
 use serde::Deserialize;
 
 use crate::{ServeError, Tls};
@@ -33,6 +34,8 @@ pub struct Settings {
     pub alerts: Option<Alerts>,
     /// How evidence is exchanged with peers.
     pub peers: Peers,
+    /// How it works with other servers on the same database.
+    pub cluster: Cluster,
     /// Bounds on clients.
     pub limits: Limits,
 }
@@ -89,6 +92,22 @@ impl Default for Peers {
     }
 }
 
+/// A server's part among those that share a database. With a store of its own, it ignores these.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Cluster {
+    /// The URL at which the others reach this very server. Default, on loopback only: where it listens.
+    pub advertise: Option<String>,
+    /// Takes logs only in place of a server that has gone.
+    pub standby: bool,
+    /// Certificate authorities in PEM, trusted for the others in place of the system's, for whoever opens the instance.
+    pub roots: Option<PathBuf>,
+    /// How long a server may be silent before its logs are taken, for whoever opens the instance. Default: 5 s.
+    #[serde(with = "humantime_serde")]
+    pub lease: Option<Duration>,
+}
+
 /// Bounds on what clients can make the server hold or wait for.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -130,6 +149,7 @@ impl Default for Settings {
             oidc: None,
             alerts: None,
             peers: Peers::default(),
+            cluster: Cluster::default(),
             limits: Limits::default(),
         }
     }
@@ -188,7 +208,7 @@ impl Settings {
         Ok(hopseal_net::load_settings(file, "HOPSEAL_SERVE")?)
     }
 
-    pub(crate) fn check(&self) -> Result<(), ServeError> {
+    pub(crate) fn check(&self) -> Result<(), SetupError> {
         let Limits {
             connections, requests_per_caller, streams, queries, bundles, client_timeout, queue_timeout, ..
         } = self.limits;
@@ -196,14 +216,17 @@ impl Settings {
             .iter()
             .all(|count| (1..=1_000_000).contains(count))
         {
-            return Err(ServeError::Settings("each count under `limits` must be from 1 to 1,000,000".to_owned()));
+            return Err(SetupError::Settings("each count under `limits` must be from 1 to 1,000,000".to_owned()));
         }
         let allowed = Duration::from_millis(1)..=Duration::from_secs(24 * 3600);
         if ![client_timeout, queue_timeout].iter().all(|timeout| allowed.contains(timeout)) {
-            return Err(ServeError::Settings("each timeout under `limits` must be from 1 ms to a day".to_owned()));
+            return Err(SetupError::Settings("each timeout under `limits` must be from 1 ms to a day".to_owned()));
         }
         if ![self.peers.interval, self.peers.longest_pause].iter().all(|pause| allowed.contains(pause)) {
-            return Err(ServeError::Settings("each pause under `peers` must be from 1 ms to a day".to_owned()));
+            return Err(SetupError::Settings("each pause under `peers` must be from 1 ms to a day".to_owned()));
+        }
+        if self.cluster.lease.is_some_and(|lease| !(1..=3600).contains(&lease.as_secs())) {
+            return Err(SetupError::Settings("`cluster.lease` must be from a second to an hour".to_owned()));
         }
         Ok(())
     }

@@ -87,7 +87,8 @@ async fn a_flood_meets_its_submitters_quota_and_crowds_out_nobody() {
     assert_eq!(rig.tenants(), [], "a stranger created a log");
 
     let size = rig.size(None);
-    assert_eq!(rig.submit(&queue(), "garbage").await.unwrap().reason(), Some(Reason::QuotaExceeded));
+    assert_eq!(rig.submit(&queue(), "more garbage").await.unwrap().reason(), Some(Reason::QuotaExceeded));
+    assert_eq!(rig.submit(&queue(), "garbage").await.unwrap().reason(), Some(Reason::Malformed), "a repeat is free");
     assert_eq!(rig.send(&flood[0]).await.reason(), Some(Reason::UnknownSigner), "a repeat is free");
     assert_eq!(rig.size(None), size);
     assert_eq!(rig.send(&from_b).await.reason(), Some(Reason::MissingPredecessor));

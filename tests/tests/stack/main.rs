@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod bundles;
+mod cluster;
 mod faults;
 mod format;
 mod ingest;

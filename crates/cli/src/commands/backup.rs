@@ -32,7 +32,7 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
 
 #[allow(clippy::clone_on_copy, clippy::useless_conversion)]
 pub(super) fn chosen(context: &Context) -> Option<BackendChoice> {
-    context.backend.clone().map(Into::into)
+    context.backend.clone()
 }
 
 /// Copies to `choice`, or to a local folder like the source. No instance is opened, since that could add records.

@@ -2,7 +2,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context as _, Result};
 use hopseal::{
-    Algorithm, Config, DataFolder, Delivery, Event, FolderCheck, Instance, Signer, SigningKey, Submitter, Tenant, Trust,
+    Algorithm, Config, Delivery, Event, FolderCheck, Instance, Signer, SigningKey, Submitter, Tenant, Trust,
 };
 
 use crate::context::Context;
@@ -31,7 +31,7 @@ pub(crate) async fn run(_: Arguments, context: &Context, out: &mut Out) -> Resul
     let splice = Delivery::new(from_c.branch().clone(), from_b.hop().clone())?;
 
     let scratch = tempfile::tempdir().context("can't make a temporary folder")?;
-    let folder = DataFolder::open_or_create(context.data.as_deref().unwrap_or(scratch.path()), context.backend)?;
+    let folder = context.create_folder(context.data.as_deref().unwrap_or(scratch.path()))?;
     let instance = Instance::open(folder, Config::default()).await?;
     // Added to whatever is trusted already, so that a folder in use loses no member.
     let mut trust = (*instance.trust()).clone();

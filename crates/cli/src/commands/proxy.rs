@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Context as _, Result};
-use hopseal::{AgentId, DataFolder, Hash, Instance, Signer, SigningKey, Storage, Tenant, Tenants, Trust};
+use hopseal::{AgentId, Hash, Instance, Signer, SigningKey, Storage, Tenant, Tenants, Trust};
 use hopseal_server::Tokens;
 use hopseal_sidecar::{Outcome, Proxy, Route, Server, Settings, Sidecar};
 use serde_json::json;
@@ -85,7 +85,7 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut config = context.config();
     (config.trust, config.cache_bytes) = (context.trust_file()?, CACHE_BYTES);
-    let folder = Arc::new(DataFolder::open_or_create(context.data(), context.backend)?);
+    let folder = Arc::new(context.create_folder(context.data())?);
     let signer = identity(&settings, &folder.storage()).await?;
     let instance = Instance::open(folder.storage(), config).await?;
 

@@ -18,6 +18,9 @@ Nothing is removed unless a period is set and `run` is called.
 Examples:
   hopseal retention set --tenant acme --keep 400days
   hopseal retention hold --tenant acme --name matter-17 --trail f674839c
+  hopseal retention release --tenant acme --name matter-17
+  hopseal retention show --tenant acme
+  hopseal retention off --tenant acme
   hopseal retention run --tenant acme --dry-run
   hopseal retention run --tenant acme --archive acme-2026.jsonl")]
 pub(crate) struct Arguments {
@@ -128,6 +131,9 @@ async fn expire(
         instance.retention(tenant).await?.keep.is_some(),
         "tenant {tenant} keeps everything; `hopseal retention set` gives it a period"
     );
+    if !dry_run {
+        instance.check_right_to_remove().await?;
+    }
     let spinner = out::spinner("applying retention");
     let expired = instance.expired(tenant).await?;
     if let Some(path) = archive.filter(|_| !expired.trails.is_empty()) {

@@ -2,11 +2,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use hopseal::{Config, DataFolder, Instance};
-use hopseal_server::{Server, Settings, Tls};
+use hopseal::{Config, Instance};
+use hopseal_server::{MemberClient, Server, Settings, Tls};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
 
 use crate::context::{Context, Served};
 use crate::out::{self, Out};
@@ -39,9 +41,20 @@ pub(crate) struct Arguments {
     /// Allow an address beyond loopback without TLS, behind a proxy that ends it
     #[arg(long)]
     plaintext: bool,
+    /// On PostgreSQL, the URL at which other servers reach this one [default, on loopback: where it listens]
+    #[arg(long, value_name = "URL")]
+    advertise: Option<String>,
+    /// On PostgreSQL, write logs only in place of a server that has gone
+    #[arg(long)]
+    standby: bool,
+    #[cfg(feature = "nats")]
+    #[command(flatten)]
+    consuming: super::consume::Consuming,
 }
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
+    #[cfg(feature = "nats")]
+    let consuming = arguments.consuming.clone();
     let settings = settings(arguments, context)?;
     raise_file_limit();
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -51,8 +64,9 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
     config.observation_window = settings.window.unwrap_or(config.observation_window);
     config.quota = settings.quota.unwrap_or(config.quota);
     config.trust = settings.trust.as_deref().map(files::read_trust).transpose()?;
-    let folder =
-        Arc::new(DataFolder::open_or_create(settings.data.as_deref().unwrap_or(context.data()), context.backend)?);
+    config.lease = settings.cluster.lease.unwrap_or(config.lease);
+    config.link = Some(Arc::new(MemberClient::new(settings.cluster.roots.as_deref())));
+    let folder = Arc::new(context.create_folder(settings.data.as_deref().unwrap_or(context.data()))?);
     let instance = Instance::open(folder.storage(), config).await?;
 
     let patience = settings.limits.shutdown_timeout;
@@ -65,22 +79,43 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
     out.result(&json!({"url": server.url()}), format_args!("listening on {}", server.url()))?;
     out.flush()?;
 
-    let mut serving = tokio::spawn(server.run(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    }));
+    let (stop, stopping) = watch::channel(());
+    let stopped = || {
+        let mut stopping = stopping.clone();
+        async move { _ = stopping.changed().await }
+    };
+    let mut tasks = JoinSet::<Result<()>>::new();
+    let serving = server.run(stopped());
+    tasks.spawn(async {
+        serving.await;
+        Ok(())
+    });
+    #[cfg(feature = "nats")]
+    tasks.spawn({
+        let (instance, stopped) = (instance.lend(), stopped());
+        async move { consuming.consume(&instance, stopped).await }
+    });
+    // Whichever ends first, the rest is shut down in good order.
+    let mut outcome = Ok(());
     loop {
         tokio::select! {
-            served = &mut serving => break served?,
-            _ = hang_up.recv() => reloader.reload(),
+            ended = tasks.join_next() => match ended {
+                Some(ended) => outcome = outcome.and(ended?),
+                None => break,
+            },
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+            _ = hang_up.recv() => {
+                reloader.reload();
+                continue;
+            }
             never = host.run() => match never {},
         }
+        stop.send_replace(());
     }
     host.close(patience).await;
     instance.close().await?;
-    Ok(Exit::Done)
+    outcome.map(|()| Exit::Done)
 }
 
 /// Connections must not use up the descriptors that the store needs.
@@ -95,6 +130,8 @@ fn settings(arguments: Arguments, context: &Context) -> Result<Settings> {
     settings.tls = tls.or(settings.tls);
     settings.listen = arguments.listen.unwrap_or(settings.listen);
     settings.plaintext |= arguments.plaintext;
+    settings.cluster.advertise = arguments.advertise.or(settings.cluster.advertise);
+    settings.cluster.standby |= arguments.standby;
     settings.window = context.window.map(Into::into).or(settings.window);
     settings.trust = context.trust.clone().or(settings.trust);
     settings.data = Some(context.data.clone().or(settings.data).unwrap_or_else(|| context.data().to_owned()));

@@ -14,6 +14,7 @@ Only a hash of each token is stored. A change holds at once, also while a server
 Examples:
   hopseal token create --role submit --tenant acme --name orders-queue
   hopseal token create --role admin --tenant '*' --expires 12h
+  hopseal token list
   hopseal token revoke orders-queue")]
 pub(crate) struct Arguments {
     #[command(subcommand)]

@@ -3,7 +3,7 @@
 use hopseal_a2a::TenantKeys;
 use hopseal_core::{Event, Submitter, Tenant, Timestamp};
 
-use crate::instance::blocking;
+use crate::pipeline::blocking;
 use crate::{Error, Instance};
 
 const NOTE: &str = "erasure";

@@ -13,8 +13,8 @@ use serde::Serialize;
 use tokio::runtime::Handle;
 
 use super::recorder::{require_accepted, unsignable};
-use crate::instance::blocking;
 use crate::intake::BATCH;
+use crate::pipeline::blocking;
 use crate::{Error, Instance, Pending};
 
 const NOTE: &str = "import";

@@ -8,7 +8,7 @@ use hopseal_core::Hash;
 use hopseal_store::Keyring;
 use parking_lot::{Mutex, RwLock};
 
-use crate::instance::blocking;
+use crate::pipeline::blocking;
 use crate::{Error, Instance};
 
 const PREFIX: &str = "a2a/";

@@ -7,9 +7,9 @@ use hopseal_evidence::witness::{AddCheckpoint, Answer, cosigned_at};
 use hopseal_evidence::{Checkpoint, VerifierKey, merkle};
 use serde::{Deserialize, Serialize};
 
-use super::saved::Saved;
 use super::{Peer, PeerLink, Pulled};
-use crate::shared::{Head, Snapshot};
+use crate::saved::Saved;
+use crate::snapshot::{Head, Snapshot};
 use crate::{Error, Instance, index};
 
 /// How many cosigned checkpoints of a log are kept beside each witness's latest, so that several share one.
@@ -34,6 +34,7 @@ impl Cosigned {
 impl Instance {
     /// A tenant's latest checkpoint, with any cosignatures that peers have given it.
     pub async fn cosigned_checkpoint(&self, tenant: &Tenant) -> Result<String, Error> {
+        self.refresh(Some(tenant)).await?;
         let signed = self.checkpoint(Some(tenant))?;
         let all = self.cosigned(tenant).await?.value.unwrap_or_default();
         Ok(all.iter().find(|cosigned| cosigned.checkpoint == signed).map_or(signed, Cosigned::note))
@@ -106,7 +107,7 @@ impl Instance {
         link: &dyn PeerLink,
         pulled: &mut Pulled,
     ) -> Result<(), Error> {
-        let (snapshot, mut results) = (self.snapshot().await?, Vec::new());
+        let (snapshot, mut results) = (self.snapshot(None).await?, Vec::new());
         for head in &snapshot.heads {
             let Some(tenant) = head.book.tenant.as_ref().filter(|tenant| peer.audience.tenants.contains(tenant)) else {
                 continue;
@@ -169,7 +170,7 @@ impl Instance {
 
     /// Oldest first.
     async fn cosigned(&self, tenant: &Tenant) -> Result<Saved<Vec<Cosigned>>, Error> {
-        self.saved(format!("peers/cosigned/{tenant}")).await
+        self.shared().saved(format!("peers/cosigned/{tenant}")).await
     }
 }
 

@@ -11,7 +11,7 @@ use hopseal_federation::Step;
 
 use super::{Audience, Sight};
 use crate::book::{Book, PAGE};
-use crate::instance::off_runtime;
+use crate::pipeline::off_runtime;
 use crate::walk::Walk;
 use crate::{Error, Instance};
 
@@ -32,9 +32,9 @@ impl Instance {
 
     /// The next records that this audience may see. Another tenant's log looks like one that doesn't exist.
     pub async fn page(&self, audience: &Audience, request: PageRequest) -> Result<Page, Error> {
+        let (reading, sight) = (self.reading(Some(&request.tenant)).await?, audience.sight.clone());
         let book = self.shared().book(&request.tenant).ok().filter(|_| audience.tenants.contains(&request.tenant));
         let book = book.ok_or_else(|| Error::NoSuchTenant(request.tenant.clone()))?;
-        let (reading, sight) = (self.shared().maintenance.clone().read_owned().await, audience.sight.clone());
         off_runtime(async move {
             let _reading = reading;
             let (size, checkpoint) = book.log.head();

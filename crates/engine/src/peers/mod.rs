@@ -5,7 +5,6 @@ mod cosign;
 mod feed;
 mod pull;
 mod registry;
-mod saved;
 mod witness;
 
 use std::collections::BTreeSet;

@@ -7,9 +7,9 @@ use hopseal_evidence::exchange::{Cursor, Page, PageRequest};
 use hopseal_evidence::{Checkpoint, merkle, successors};
 
 use super::registry::{Entry, Progress};
-use super::saved::Saved;
 use super::{Peer, PeerLink, Pulled};
-use crate::instance::blocking;
+use crate::pipeline::blocking;
+use crate::saved::Saved;
 use crate::{Error, Instance, Pending};
 
 /// An idle exchange is stored this seldom, since each costs a commit.
@@ -55,7 +55,7 @@ impl Instance {
         for (tenant, signed) in heads.logs.iter().filter(|(tenant, _)| peer.audience.tenants.contains(tenant)) {
             results.push(self.pull_log(&peer, link, (tenant, signed, &heads.sight), pulled).await);
         }
-        let known = self.saved_under::<Progress>(&peer.progress_key("")).await?;
+        let known = self.shared().saved_under::<Progress>(&peer.progress_key("")).await?;
         let mut known = known.iter().filter_map(|saved| Some(&saved.value.as_ref()?.tenant));
         if let Some(tenant) = known.find(|tenant| {
             peer.audience.tenants.contains(tenant) && !heads.logs.iter().any(|(shown, _)| shown == *tenant)
@@ -84,7 +84,7 @@ impl Instance {
         if self.is_caught(peer, &origin).await? {
             return Err(was_caught());
         }
-        let mut saved = self.saved::<Progress>(peer.progress_key(tenant.as_str())).await?;
+        let mut saved = self.shared().saved::<Progress>(peer.progress_key(tenant.as_str())).await?;
         let fresh = Progress {
             tenant: tenant.clone(),
             cursor: Cursor::default(),

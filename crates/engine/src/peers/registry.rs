@@ -6,8 +6,9 @@ use hopseal_evidence::{Body, Checkpoint, VerifierKey};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use super::saved::Saved;
 use super::{Caught, LogStatus, Peer, PeerStatus};
+use crate::cluster::Logs;
+use crate::saved::Saved;
 use crate::{Error, Instance};
 
 const PEERS: &str = "peers/entry/";
@@ -69,7 +70,11 @@ impl Instance {
             )));
         }
         self.note_peer(submitter, "peer.add", &peer, |note| note).await?;
-        self.saved(format!("{PEERS}{}", peer.name)).await?.set(Entry { peer, last_heard: None, error: None }).await
+        self.shared()
+            .saved(format!("{PEERS}{}", peer.name))
+            .await?
+            .set(Entry { peer, last_heard: None, error: None })
+            .await
     }
 
     /// Stops exchanging with a peer. What we pulled stays, and so do its checkpoints, should it be added again.
@@ -86,7 +91,7 @@ impl Instance {
         self.note_peer(submitter, "peer.reset", &peer, |note| note).await?;
         // What we cosigned stays: a witness that forgot would vouch for two histories.
         for prefix in [peer.progress_key(""), peer.caught_key("")] {
-            for mut saved in self.saved_under::<serde_json::Value>(&prefix).await? {
+            for mut saved in self.shared().saved_under::<serde_json::Value>(&prefix).await? {
                 saved.set(None).await?;
             }
         }
@@ -95,28 +100,34 @@ impl Instance {
 
     /// The peer of this name.
     pub async fn peer(&self, name: &str) -> Result<Option<Peer>, Error> {
-        Ok(self.saved::<Entry>(format!("{PEERS}{name}")).await?.value.map(|entry| entry.peer))
+        Ok(self.shared().saved::<Entry>(format!("{PEERS}{name}")).await?.value.map(|entry| entry.peer))
     }
 
     /// Every peer, in order of name.
     pub async fn peers(&self) -> Result<Vec<PeerStatus>, Error> {
         let mut statuses = Vec::new();
         for Entry { peer, last_heard, error } in
-            self.saved_under(PEERS).await?.into_iter().filter_map(|saved| saved.value)
+            self.shared().saved_under(PEERS).await?.into_iter().filter_map(|saved| saved.value)
         {
             let log = |Progress { tenant, cursor, checkpoint, .. }| {
                 let size = Checkpoint::claimed_by(&checkpoint).map_or(0, |checkpoint| checkpoint.size);
                 LogStatus { tenant, size, behind: size.saturating_sub(cursor.next) }
             };
             let logs = self
+                .shared()
                 .saved_under(&peer.progress_key(""))
                 .await?
                 .into_iter()
                 .filter_map(|saved| saved.value)
                 .map(log)
                 .collect();
-            let caught =
-                self.saved_under(&peer.caught_key("")).await?.into_iter().filter_map(|saved| saved.value).collect();
+            let caught = self
+                .shared()
+                .saved_under(&peer.caught_key(""))
+                .await?
+                .into_iter()
+                .filter_map(|saved| saved.value)
+                .collect();
             statuses.push(PeerStatus { peer, last_heard, error, logs, caught });
         }
         Ok(statuses)
@@ -165,15 +176,15 @@ impl Instance {
         })
         .await?;
         let caught = Caught { origin: origin.to_owned(), noticed: self.now(), earlier, later };
-        self.saved(peer.caught_key(origin)).await?.swap(Some(caught)).await.map(drop)
+        self.shared().saved(peer.caught_key(origin)).await?.swap(Some(caught)).await.map(drop)
     }
 
     pub(super) async fn is_caught(&self, peer: &Peer, origin: &str) -> Result<bool, Error> {
-        Ok(self.saved::<IgnoredAny>(peer.caught_key(origin)).await?.value.is_some())
+        Ok(self.shared().saved::<IgnoredAny>(peer.caught_key(origin)).await?.value.is_some())
     }
 
     pub(super) async fn entry(&self, name: &str) -> Result<(Saved<Entry>, Entry), Error> {
-        let saved = self.saved::<Entry>(format!("{PEERS}{name}")).await?;
+        let saved = self.shared().saved::<Entry>(format!("{PEERS}{name}")).await?;
         let entry = saved
             .value
             .clone()
@@ -183,7 +194,7 @@ impl Instance {
 
     async fn entry_of(&self, instance: &str) -> Result<Option<Saved<Entry>>, Error> {
         let is_it = |saved: &Saved<Entry>| saved.value.as_ref().is_some_and(|entry| entry.peer.key.name() == instance);
-        Ok(self.saved_under(PEERS).await?.into_iter().find(is_it))
+        Ok(self.shared().saved_under(PEERS).await?.into_iter().find(is_it))
     }
 
     async fn note_peer(
@@ -195,7 +206,7 @@ impl Instance {
     ) -> Result<(), Error> {
         let (submitter, note) =
             (submitter.clone(), more(Event::new(kind).with("name", &*peer.name).with("key", peer.key.to_string())));
-        self.with_writer(move |writer| {
+        self.writing(Logs::Own, move |writer| {
             writer.record_own(&submitter, Body::Note(note));
             Box::pin(async { Ok(()) })
         })

@@ -21,7 +21,7 @@ impl Instance {
             return Ok(Answer::Malformed);
         }
         loop {
-            let mut saved = self.saved::<String>(peer.witnessed_key(&new.origin)).await?;
+            let mut saved = self.shared().saved::<String>(peer.witnessed_key(&new.origin)).await?;
             let old = saved
                 .value
                 .as_deref()

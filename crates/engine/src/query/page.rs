@@ -49,7 +49,7 @@ impl Instance {
         limit: usize,
         keep: impl Fn(&History) -> bool,
     ) -> Result<TrailPage, Error> {
-        let _reading = self.shared().maintenance.read().await;
+        let _reading = self.reading(Some(tenant)).await?;
         let peers = self.peers().await?;
         let (book, trust) = (self.shared().home(tenant), self.trust());
         let mut rest = Rest::of(&book, query, &trust).await?;

@@ -6,9 +6,9 @@ use hopseal_core::{Checked, ForgeryRate, Reason, Standing, Submitter, Timestamp}
 use hopseal_evidence::Body;
 use hopseal_federation::Outcome;
 
-use super::Writer;
+use super::{OWN, TailId, Writer};
 use crate::committer::Acknowledge;
-use crate::intake::{CheckedBatch, Screened, Submission, screened};
+use crate::intake::{Answer, CheckedBatch, Screened, Submission, Turned, screened};
 use crate::{Error, Receipt, Refusal, peers};
 
 impl Writer {
@@ -17,25 +17,51 @@ impl Writer {
         if !Arc::ptr_eq(&batch.trust, &self.trust) {
             batch.submissions.iter_mut().for_each(|submission| self.check_again(&mut submission.items));
         }
+        if self.shared.is_shared() {
+            batch.submissions.iter_mut().flat_map(|submission| &mut submission.items).for_each(|item| self.place(item));
+        }
         let mut moved = self.prepare(&batch.submissions).await.map_err(|error| self.shared.stop(error));
         let mut acknowledge: Vec<Acknowledge> = Vec::new();
         for Submission { submitter, items, reply } in batch.submissions {
             // Once the instance has stopped, the committer answers with the cause.
-            let mut receipts = Vec::with_capacity(items.len());
+            let mut answer = Answer { receipts: Vec::with_capacity(items.len()), elsewhere: Vec::new() };
             if let Ok(moved) = &mut moved {
-                receipts.extend(items.into_iter().map(|item| self.decide(&submitter, item).after(moved)));
+                for (at, item) in items.into_iter().enumerate() {
+                    match item.map_err(|turned| *turned) {
+                        Ok(checked) => answer.receipts.push(self.decide(&submitter, checked).after(moved)),
+                        Err(Turned::Refused(refusal)) => answer.receipts.push(self.refuse(&submitter, refusal)),
+                        Err(Turned::Elsewhere(seat)) => answer.elsewhere.push((at, seat)),
+                    }
+                }
             }
-            acknowledge.push(Box::new(move |durable| reply.send(durable.map(|()| receipts))));
+            acknowledge.push(Box::new(move |durable| reply.send(durable.map(|()| answer))));
         }
         self.hand_over(acknowledge);
         self.trim_cache();
     }
 
+    /// Turns away what would go into a log that another process writes.
+    fn place(&self, item: &mut Screened) {
+        let tenant = match item.as_ref().map_err(Box::as_ref) {
+            Ok(checked) if self.is_held(self.home(checked.delivery().hop().tenant())) => return,
+            Ok(checked) => Some(checked.delivery().hop().tenant()),
+            Err(Turned::Refused(refusal)) if !self.is_held(self.log_for(refusal)) => refusal.tenant(),
+            Err(_) => return,
+        };
+        *item = Err(Turned::Elsewhere(tenant.cloned()).into());
+    }
+
+    /// The instance's own; or where another process writes that, the log of the tenant that the hop names.
+    fn log_for(&self, refusal: &Refusal) -> TailId {
+        refusal.tenant().filter(|_| !self.is_held(OWN)).map_or(OWN, |tenant| self.home(tenant))
+    }
+
     /// The trust changed while these were being checked.
     fn check_again(&self, items: &mut [Screened]) {
-        let delivery = |item: &Screened| match item {
+        let delivery = |item: &Screened| match item.as_ref().map_err(Box::as_ref) {
             Ok(checked) => Some(checked.delivery().clone()),
-            Err(refusal) => refusal.delivery.clone(),
+            Err(Turned::Refused(refusal)) => refusal.delivery.clone(),
+            Err(Turned::Elsewhere(_)) => None,
         };
         let results = self.trust.check_all(items.iter().filter_map(delivery), ForgeryRate::default());
         for (item, result) in items.iter_mut().filter(|item| delivery(item).is_some()).zip(results) {
@@ -58,30 +84,25 @@ impl Writer {
         }
         self.warm(all_checked().map(|checked| checked.delivery().hop().trail()).collect::<Vec<_>>()).await?;
         for submission in submissions {
-            if submission
-                .items
-                .iter()
-                .any(|item| item.as_ref().is_ok_and(|checked| self.may_count(checked)) || item.is_err())
-            {
+            if submission.items.iter().any(|item| self.may_count(item)) {
                 self.read_quota(&submission.submitter).await?;
             }
         }
         Ok(moved)
     }
 
-    fn may_count(&self, checked: &Checked) -> bool {
-        checked.standing() == Standing::UnknownKey || self.is_sealed(checked)
+    fn may_count(&self, item: &Screened) -> bool {
+        match item {
+            Ok(checked) => checked.standing() == Standing::UnknownKey || self.is_sealed(checked),
+            Err(turned) => matches!(**turned, Turned::Refused(_)),
+        }
     }
 
     fn is_sealed(&self, checked: &Checked) -> bool {
         !self.cache.sealed.is_empty() && self.cache.sealed.contains(&checked.delivery().hop().trail())
     }
 
-    fn decide(&mut self, submitter: &Submitter, item: Screened) -> Receipt {
-        let checked = match item {
-            Ok(checked) => checked,
-            Err(refusal) => return self.refuse(submitter, *refusal),
-        };
+    fn decide(&mut self, submitter: &Submitter, checked: Checked) -> Receipt {
         if self.is_sealed(&checked) {
             let cause = format!(
                 "retention has removed trail {}, and it can't be written again",
@@ -119,11 +140,18 @@ impl Writer {
     }
 
     fn refuse(&mut self, submitter: &Submitter, refusal: Refusal) -> Receipt {
-        if !self.spend_quota(submitter) {
-            return self.over_quota(submitter, refusal);
+        if !self.has_refused(submitter, &refusal) {
+            if !self.spend_quota(submitter) {
+                return self.over_quota(submitter, refusal);
+            }
+            self.record_refusal(submitter, &refusal);
         }
-        self.record_own(submitter, Body::Refusal { digest: refusal.digest, reason: refusal.reason });
         Receipt::Refused(refusal)
+    }
+
+    pub(super) fn record_refusal(&mut self, submitter: &Submitter, refusal: &Refusal) {
+        self.note_refused(submitter, refusal);
+        self.record(self.log_for(refusal), submitter, Body::Refusal { digest: refusal.digest, reason: refusal.reason });
     }
 
     fn over_quota(&self, submitter: &Submitter, refusal: Refusal) -> Receipt {

@@ -2,6 +2,7 @@
 
 mod cache;
 mod held;
+mod holding;
 mod ingest;
 mod quota;
 mod tenants;
@@ -59,6 +60,8 @@ pub(crate) struct Writer {
     /// The observation time of what is being recorded.
     pub(crate) now: Timestamp,
     trust: Arc<Trust>,
+    /// Which revision of the recorded trust that is, where another process records it.
+    followed: Option<u64>,
     /// The tenants that the trust file names.
     named: foldhash::HashSet<Tenant>,
     tails: Vec<Tail>,
@@ -81,6 +84,7 @@ impl Writer {
             now: shared.now(),
             named: trust::named_tenants(&trust),
             trust,
+            followed: None,
             tails: Vec::new(),
             by_tenant: HashMap::default(),
             touched: Vec::new(),
@@ -93,7 +97,7 @@ impl Writer {
             shared,
         };
         for book in writer.shared.books() {
-            writer.add_tail(book);
+            writer.set_tail(book);
         }
         writer
     }
@@ -115,23 +119,6 @@ impl Writer {
                 }
             }
         }
-    }
-
-    /// Starts a new store, or finishes what a crash interrupted; then applies the configured trust.
-    pub(crate) async fn start(&mut self) -> Result<(), Error> {
-        if self.shared.own.log.size() == 0 {
-            self.record_own(&Submitter::INSTANCE, self.shared.identity().announcement());
-        }
-        for book in self.shared.books() {
-            match (book.is_unsettled().await?, &book.tenant) {
-                (false, _) => {}
-                (true, None) => self.reconsider_held(&Submitter::INSTANCE, None, &mut |_| {}).await?,
-                (true, Some(tenant)) => self.finish_removal(tenant).await?,
-            }
-        }
-        let trust = self.shared.config.trust.clone().unwrap_or_else(|| (*self.trust).clone());
-        self.change_trust(Submitter::INSTANCE, trust, &mut |_| {}).await?;
-        self.expire_if_due().await
     }
 
     /// Adds a record to the instance's own log.
@@ -196,15 +183,26 @@ impl Writer {
         })
     }
 
-    fn add_tail(&mut self, book: Arc<Book>) -> TailId {
-        let id = TailId(self.tails.len());
-        self.by_tenant.extend(book.tenant.clone().map(|tenant| (tenant, id)));
-        self.tails.push(Tail { size: book.log.size(), book, pending: None, revisions: None });
+    /// Goes on from the end of this book, in place of any other of the same log.
+    fn set_tail(&mut self, book: Arc<Book>) -> TailId {
+        let next = TailId(self.tails.len());
+        let id = book.tenant.clone().map_or(OWN, |tenant| *self.by_tenant.entry(tenant).or_insert(next));
+        let tail = Tail { size: book.log.size(), book, pending: None, revisions: None };
+        if id == next {
+            self.tails.push(tail)
+        } else {
+            self.tails[id.0] = tail
+        }
         id
     }
 
-    fn tail_ids(&self) -> impl Iterator<Item = TailId> + use<> {
-        (0..self.tails.len()).map(TailId)
+    /// The logs that this process writes.
+    fn tail_ids(&self) -> Vec<TailId> {
+        (0..self.tails.len()).map(TailId).filter(|tail| self.is_held(*tail)).collect()
+    }
+
+    fn is_held(&self, tail: TailId) -> bool {
+        self.tails[tail.0].book.is_held()
     }
 
     fn book(&self, tail: TailId) -> Arc<Book> {

@@ -1,15 +1,34 @@
 //! The daily quota on deliveries that can't be verified. It is counted from the logs, so a restart doesn't reset it.
+//!
+//! On a shared store no process sees all of a submitter's, so each adds its part to a count in the store's state.
 
-use foldhash::HashMap;
-use hopseal_core::Submitter;
+use std::time::{Duration, Instant};
+
+use foldhash::{HashMap, HashSet};
+use hopseal_core::{Hash, Reason, Submitter};
+use hopseal_evidence::Body;
 
 use super::Writer;
-use crate::{Error, index};
+use crate::book::PAGE;
+use crate::{Error, Refusal, index};
+
+/// A process reports once it has this many, or this long after its last report.
+const REPORT_COUNT: u64 = 64;
+const REPORT_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Quota {
     day: u64,
-    spent: HashMap<Submitter, u64>,
+    spent: HashMap<Submitter, Spent>,
+}
+
+#[derive(Default)]
+struct Spent {
+    count: u64,
+    /// What was refused and recorded today, so that a redelivery is free.
+    refused: HashSet<(Hash, Reason)>,
+    unreported: u64,
+    reported: Option<Instant>,
 }
 
 impl Writer {
@@ -19,22 +38,66 @@ impl Writer {
             self.quota = Quota { day, spent: HashMap::default() };
         }
         if !self.quota.spent.contains_key(submitter) {
-            let mut spent = 0;
-            for book in self.shared.books() {
-                spent += book.log.search(index::quota_term(submitter, self.now)).await?.len() as u64;
+            let (mut spent, is_alone) = (Spent::default(), !self.shared.is_shared());
+            for book in self.tail_ids().into_iter().map(|tail| self.book(tail)) {
+                let found = book.log.search(index::quota_term(submitter, self.now)).await?;
+                spent.count += found.len() as u64;
+                for indexes in found.chunks(PAGE as usize).filter(|_| book.tenant.is_none() || !is_alone) {
+                    spent.refused.extend(book.records(indexes).await?.into_iter().filter_map(|(_, record)| {
+                        let Body::Refusal { digest, reason } = record.body else { return None };
+                        (record.submitter == *submitter).then_some((digest, reason))
+                    }));
+                }
             }
             self.quota.spent.insert(submitter.clone(), spent);
         }
-        Ok(())
+        if self.shared.is_shared() { self.report_quota(submitter).await } else { Ok(()) }
+    }
+
+    /// Whether today's records have this refusal of this submitter's.
+    pub(super) fn has_refused(&self, submitter: &Submitter, refusal: &Refusal) -> bool {
+        self.quota.spent.get(submitter).is_some_and(|spent| spent.refused.contains(&(refusal.digest, refusal.reason)))
+    }
+
+    pub(super) fn note_refused(&mut self, submitter: &Submitter, refusal: &Refusal) {
+        self.quota.spent.get_mut(submitter).map(|spent| spent.refused.insert((refusal.digest, refusal.reason)));
     }
 
     /// Says whether one more may be stored.
     pub(super) fn spend_quota(&mut self, submitter: &Submitter) -> bool {
-        let spent = self.quota.spent.entry(submitter.clone()).or_default();
-        *spent += 1;
-        if *spent == self.shared.config.quota.saturating_add(1) {
-            tracing::warn!(%submitter, quota = self.shared.config.quota, "unverifiable deliveries are refused for the rest of the day");
+        let (spent, quota) = (self.quota.spent.entry(submitter.clone()).or_default(), self.shared.config.quota);
+        spent.count += 1;
+        spent.unreported += u64::from(spent.count <= quota);
+        if spent.count == quota.saturating_add(1) {
+            tracing::warn!(%submitter, quota, "unverifiable deliveries are refused for the rest of the day");
         }
-        *spent <= self.shared.config.quota
+        spent.count <= quota
+    }
+
+    /// Reports all that the others haven't been told of, as a process does before it leaves.
+    pub(crate) async fn report_quotas(&mut self) -> Result<(), Error> {
+        let due = self.quota.spent.iter_mut().filter(|(_, spent)| spent.unreported > 0);
+        for submitter in due.map(|(submitter, spent)| (spent.reported.take(), submitter.clone()).1).collect::<Vec<_>>()
+        {
+            self.report_quota(&submitter).await?;
+        }
+        Ok(())
+    }
+
+    async fn report_quota(&mut self, submitter: &Submitter) -> Result<(), Error> {
+        let (today, spent) = (self.quota.day, self.quota.spent.entry(submitter.clone()).or_default());
+        if spent.unreported < REPORT_COUNT && spent.reported.is_some_and(|at| at.elapsed() < REPORT_PAUSE) {
+            return Ok(());
+        }
+        loop {
+            let mut saved = self.shared.saved::<(u64, u64)>(format!("quota/{submitter}")).await?;
+            // Around midnight, another server's clock may be a day ahead.
+            let (day, count) = saved.value.filter(|(day, _)| *day >= today).unwrap_or((today, 0));
+            let count = count + spent.unreported;
+            if spent.unreported == 0 || saved.swap(Some((day, count))).await? {
+                (spent.count, spent.unreported, spent.reported) = (count.max(spent.count), 0, Some(Instant::now()));
+                return Ok(());
+            }
+        }
     }
 }

@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use hopseal_core::{Checked, ForgeryRate, Standing, Submitter, Tenant, TrailId, Verdict};
 use hopseal_evidence::Body;
 use hopseal_federation::{Outcome, Step};
+use hopseal_log::Log;
 
 use super::{OWN, SWEEP, TailId, Writer};
+use crate::book::Book;
 use crate::history::Loaded;
-use crate::intake::screened;
-use crate::{Error, Receipt, index};
+use crate::{Error, Receipt, Refusal, index};
 
 pub(crate) type Report<'a> = &'a mut (dyn FnMut(Outcome) + Send);
 
@@ -33,7 +34,8 @@ impl Writer {
         let waiting = found.iter().filter_map(|(_, record)| record.trail()).filter(|id| id.tenant == *tenant);
         let waiting = Vec::from_iter(waiting.cloned().collect::<BTreeSet<_>>());
 
-        let tail = self.add_tail(self.shared.add_book(tenant)?);
+        let log = Log::new(self.shared.storage.store.clone(), Book::log_id(Some(tenant)));
+        let tail = self.set_tail(self.shared.shelf.put(Book::of(log)?));
         for log in [OWN, tail] {
             self.record(log, &Submitter::INSTANCE, Body::LogOpened(tenant.clone()));
         }
@@ -62,7 +64,7 @@ impl Writer {
         for ((before, submitter), checked) in
             arrivals.into_iter().zip(self.trust.check_all(deliveries, ForgeryRate::default()))
         {
-            match screened(checked) {
+            match checked {
                 Ok(checked) => {
                     let Receipt::Decided { outcome, redecided } = self.admit(submitter, checked, before.first_seen)
                     else {
@@ -72,9 +74,7 @@ impl Writer {
                         before.decision.verdict() == Verdict::Quarantine && outcome.decision != before.decision;
                     has_moved.then_some(outcome).into_iter().chain(redecided).for_each(&mut *report);
                 }
-                Err(refusal) => {
-                    self.record_own(submitter, Body::Refusal { digest: refusal.digest, reason: refusal.reason })
-                }
+                Err(forged) => self.record_refusal(submitter, &Refusal::forged(forged)),
             }
         }
     }

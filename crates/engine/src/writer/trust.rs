@@ -19,20 +19,87 @@ pub(super) fn named_tenants(trust: &Trust) -> HashSet<Tenant> {
     named.flatten().cloned().collect()
 }
 
+/// The agents whose entries aren't the same in both.
+fn differing<'a>(old: &'a Trust, new: &'a Trust) -> BTreeSet<&'a AgentId> {
+    let ids = old.agents().into_iter().chain(new.agents()).map(|agent| agent.id());
+    ids.filter(|id| old.agent(id) != new.agent(id)).collect()
+}
+
 impl Writer {
-    /// Replaces the trust. The instance itself stays a member.
+    /// Records a new trust. The instance itself stays a member.
     pub(crate) async fn change_trust(
         &mut self,
         submitter: Submitter,
-        mut trust: Trust,
+        trust: Trust,
         report: Report<'_>,
     ) -> Result<(), Error> {
+        if self.adopt(&submitter, self.with_instance(trust)?, report).await? {
+            self.settle_if_alone(&submitter).await?;
+        }
+        Ok(())
+    }
+
+    /// Whether recording this trust would change nothing.
+    pub(crate) fn has_trust(&self, trust: Trust) -> Result<bool, Error> {
+        Ok(differing(&self.trust, &self.with_instance(trust)?).is_empty())
+    }
+
+    /// Takes up the trust that the instance's own log now has, whoever wrote it, and returns its revision.
+    pub(crate) async fn follow_trust(&mut self) -> Result<u64, Error> {
+        self.shared.refresh_log(None).await?;
+        let own = self.shared.own();
+        let size = own.log.size();
+        let revision = own.trust_revision(size).await?;
+        if self.followed.replace(revision) != Some(revision) && !own.is_held() {
+            self.adopt(&Submitter::INSTANCE, own.trust_at(size).await?, &mut |_| {}).await?;
+        }
+        Ok(revision)
+    }
+
+    /// Records that every log has taken up this revision of the trust, unless there is a later one.
+    pub(crate) async fn settle(&mut self, revision: u64) -> Result<(), Error> {
+        if self.is_held(OWN) && self.follow_trust().await? == revision {
+            self.record_own(&Submitter::INSTANCE, Body::Settled);
+        }
+        Ok(())
+    }
+
+    /// Gives these logs the trust records and the new decisions that an interrupted change may have left them without.
+    pub(super) async fn finish_trust_change(&mut self, tails: &[TailId]) -> Result<(), Error> {
+        for &tail in tails.iter().filter(|tail| **tail != OWN) {
+            self.read_revisions(tail).await?;
+            let recorded = self.book(tail).trust_at(u64::MAX).await?;
+            let ids: BTreeSet<_> = self.tails[tail.0].revisions.iter().flatten().map(|(id, _)| id.clone()).collect();
+            for id in &ids {
+                if recorded.agent(id) != self.as_seen_by(tail, &self.trust, id).as_ref() {
+                    self.record_trust(tail, &Submitter::INSTANCE, id);
+                }
+            }
+        }
+        self.drain().await?;
+        self.reconsider_held(tails, &Submitter::INSTANCE, None, &mut |_| {}).await?;
+        self.settle_if_alone(&Submitter::INSTANCE).await
+    }
+
+    fn with_instance(&self, mut trust: Trust) -> Result<Trust, Error> {
         trust.insert(self.shared.identity().member(&self.trust)?);
-        let (old, new) = (self.trust.clone(), Arc::new(trust));
-        let ids = old.agents().into_iter().chain(new.agents()).map(|agent| agent.id());
-        let changed: BTreeSet<_> = ids.filter(|id| old.agent(id) != new.agent(id)).collect();
+        Ok(trust)
+    }
+
+    /// On a shared store that is left to [`Writer::settle`], once every member has done its part.
+    async fn settle_if_alone(&mut self, submitter: &Submitter) -> Result<(), Error> {
+        if !self.shared.is_shared() {
+            self.record_own(submitter, Body::Settled);
+        }
+        self.drain().await
+    }
+
+    /// Goes by `new` in the logs that this process writes, and says whether that is a change.
+    async fn adopt(&mut self, submitter: &Submitter, new: Trust, report: Report<'_>) -> Result<bool, Error> {
+        let (old, new) = (self.trust.clone(), Arc::new(new));
+        let changed = differing(&old, &new);
         if changed.is_empty() {
-            return Ok(());
+            return Ok(false);
         }
         tracing::info!(agents = changed.len(), "the trust changes");
         for tail in self.tail_ids() {
@@ -47,22 +114,24 @@ impl Writer {
                     || (self.has_recorded(tail, id)
                         && self.as_seen_by(tail, &old, id) != self.as_seen_by(tail, &new, id))
                 {
-                    self.record_trust(tail, &submitter, id);
+                    self.record_trust(tail, submitter, id);
                 }
             }
         }
         self.drain().await?;
-        self.reconsider_held(&submitter, Some(changed.into_iter().map(index::author_mark).collect()), report).await
+        let authors = changed.into_iter().map(index::author_mark).collect();
+        self.reconsider_held(&self.tail_ids(), submitter, Some(authors), report).await.map(|()| true)
     }
 
-    /// Decides again what is held from these authors, or from anyone, and marks the change of trust as settled.
-    pub(super) async fn reconsider_held(
+    /// Decides again what is held from these authors, or from anyone.
+    async fn reconsider_held(
         &mut self,
+        tails: &[TailId],
         submitter: &Submitter,
         authors: Option<HashSet<u64>>,
         report: Report<'_>,
     ) -> Result<(), Error> {
-        for tail in self.tail_ids() {
+        for &tail in tails {
             let is_affected = |held: &index::Held| {
                 authors.as_ref().zip(held.listed).is_none_or(|(authors, (_, author))| authors.contains(&author))
             };
@@ -75,8 +144,7 @@ impl Writer {
                 self.drain().await?;
             }
         }
-        self.record_own(submitter, Body::Settled);
-        self.drain().await
+        Ok(())
     }
 
     fn reconsider(&mut self, submitter: &Submitter, id: &TrailId, report: Report<'_>) {

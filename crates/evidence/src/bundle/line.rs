@@ -87,6 +87,10 @@ enum BodyJson {
         sealed: bool,
         indexes: Vec<u64>,
     },
+    Refusal {
+        digest: Hash,
+        reason: Reason,
+    },
     Settled {},
     LogOpened(Tenant),
     Note(Event),
@@ -158,6 +162,7 @@ impl RecordJson {
             },
             Body::Trust { id, revision, agent } => BodyJson::Trust { id, revision, agent: agent.map(AgentJson) },
             Body::Removal { trail, sealed, indexes } => BodyJson::Removal { trail: trail.root, sealed, indexes },
+            Body::Refusal { digest, reason } => BodyJson::Refusal { digest, reason },
             Body::Settled => BodyJson::Settled {},
             Body::LogOpened(tenant) => BodyJson::LogOpened(tenant),
             Body::Note(event) => BodyJson::Note(event),
@@ -188,6 +193,7 @@ impl RecordJson {
             }
             BodyJson::Trust { id, revision, agent } => Body::Trust { id, revision, agent: agent.map(|agent| agent.0) },
             BodyJson::Removal { trail, sealed, indexes } => Body::Removal { trail: id(trail), sealed, indexes },
+            BodyJson::Refusal { digest, reason } => Body::Refusal { digest, reason },
             BodyJson::Settled {} => Body::Settled,
             BodyJson::LogOpened(tenant) => Body::LogOpened(tenant),
             BodyJson::Note(event) => Body::Note(event),

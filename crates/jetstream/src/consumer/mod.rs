@@ -212,7 +212,7 @@ impl Run<'_> {
     fn may_recover(&self, error: &Error) -> bool {
         let is_final =
             |error: &hopseal_engine::Error| error.is_damage() || matches!(error, hopseal_engine::Error::Closed);
-        self.settler.instance.health().is_ok() && !matches!(error, Error::Instance(error) if is_final(error))
+        self.settler.instance.is_shared() && !matches!(error, Error::Instance(error) if is_final(error))
     }
 }
 

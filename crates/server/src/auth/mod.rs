@@ -1,6 +1,7 @@
 //! Who is calling, and what they may do.
 
 mod oidc;
+mod sessions;
 mod tokens;
 mod turns;
 
@@ -11,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::http::{HeaderMap, StatusCode, header};
-use hopseal_core::{Submitter, Tenant, Tenants, Timestamp};
+use hopseal_core::{Hash, Submitter, Tenant, Tenants, Timestamp};
 use hopseal_evidence::exchange::Credential;
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
@@ -57,6 +58,8 @@ pub(crate) enum Access {
     Tenant(Role),
     /// This role in every tenant, since the route tells of the whole instance.
     Instance(Role),
+    /// A token that another server on the same database signed. The handler gets no [`Caller`].
+    Member,
 }
 
 /// An authenticated client.
@@ -67,6 +70,9 @@ pub(crate) struct Caller {
     #[serde(flatten)]
     pub(crate) grant: Grant,
     pub(crate) expires: Option<Timestamp>,
+    /// The hash of its secret, if it is one of the server's own tokens.
+    #[serde(skip)]
+    pub(crate) token: Option<Hash>,
     #[serde(skip)]
     revoked: Arc<AtomicBool>,
 }
@@ -78,21 +84,21 @@ impl App {
             _ if secret.starts_with(Credential::PREFIX) => {
                 let peer = self.instance.authenticate_peer(secret).await?.ok_or_else(not_valid)?;
                 let grant = Grant { roles: [Role::Peer].into(), tenants: peer.audience.tenants.into() };
-                Arc::new(Caller {
-                    name: peer.name.parse().map_err(|_| not_valid())?,
-                    grant,
-                    expires: None,
-                    revoked: Arc::default(),
-                })
+                Arc::new(Caller::new(peer.name.parse().map_err(|_| not_valid())?, grant, None))
             }
             Some(issuer) if !secret.starts_with(tokens::PREFIX) => Arc::new(issuer.caller(secret).await?),
-            _ => self.tokens.caller(secret).ok_or_else(not_valid)?,
+            _ => self.tokens.caller(Hash::of(&[secret.as_bytes()])).await?.ok_or_else(not_valid)?,
         };
         caller.is_current(self).map(|()| caller)
     }
 }
 
 impl Caller {
+    /// One that only its expiry ends.
+    pub(crate) fn new(name: Submitter, grant: Grant, expires: Option<Timestamp>) -> Self {
+        Self { name, grant, expires, token: None, revoked: Arc::default() }
+    }
+
     /// A long request asks again as it goes, so that revocation and expiry end it.
     pub(crate) fn is_current(&self, app: &App) -> Result<(), Problem> {
         let has_expired = self.expires.is_some_and(|expires| expires <= app.instance.now());
@@ -105,6 +111,7 @@ impl Caller {
             Access::Instance(role) if !self.grant.has(role) || *self.grant.tenants != Tenants::All => {
                 format!("the role {role} in every tenant")
             }
+            Access::Member => "the instance's own key behind it".to_owned(),
             _ => return Ok(()),
         };
         Err(Problem::new(StatusCode::FORBIDDEN, format!("this needs a token with {lacks}")))

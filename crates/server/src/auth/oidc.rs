@@ -41,6 +41,7 @@ impl Issuer {
             // A peer is known by a name that the operator gave it.
             grant: Grant::new(roles.filter(|role| *role != Role::Peer), tenants.filter_map(|name| name.parse().ok())),
             expires: claims["exp"].as_f64().map(|seconds| Timestamp::from_millis((seconds * 1000.0) as u64)),
+            token: None,
             revoked: Arc::default(),
         })
     }

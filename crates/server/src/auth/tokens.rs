@@ -70,11 +70,21 @@ impl Tokens {
     pub async fn load(instance: &Instance) -> Result<Self, TokenError> {
         let tokens =
             Self(Arc::new(Inner { instance: instance.clone(), by_hash: RwLock::default(), changing: ().into() }));
-        for (key, value) in instance.state().scan(KEYS).await? {
+        tokens.read().await.map(|()| tokens)
+    }
+
+    /// Takes in what other processes have changed, if the store is shared. A running server does so twice a second.
+    pub async fn reload(&self) -> Result<(), TokenError> {
+        if self.0.instance.is_shared() { self.read().await } else { Ok(()) }
+    }
+
+    async fn read(&self) -> Result<(), TokenError> {
+        let _alone = self.0.changing.lock().await;
+        for (key, value) in self.0.instance.state().scan(KEYS).await? {
             let hash = key[KEYS.len()..].try_into().map_err(|_| TokenError::Damaged)?;
-            tokens.remember(Hash(hash), serde_json::from_slice(&value).map_err(|_| TokenError::Damaged)?);
+            self.remember(Hash(hash), decode(&value)?);
         }
-        Ok(tokens)
+        Ok(())
     }
 
     /// Makes a token, and returns it with its secret, which can't be had again.
@@ -117,6 +127,7 @@ impl Tokens {
 
     /// Revokes the token with this id, or all with this name. Their streams end too.
     pub async fn revoke(&self, id_or_name: &str) -> Result<Vec<Token>, TokenError> {
+        self.reload().await?;
         let mut found: Vec<_> = self.0.by_hash.read().iter().map(|(hash, (token, _))| (*hash, token.clone())).collect();
         found.retain(|(_, token)| token.id == id_or_name || token.name.as_str() == id_or_name);
         if found.is_empty() {
@@ -129,9 +140,17 @@ impl Tokens {
         Ok(found.into_iter().map(|(_, token)| token).collect())
     }
 
-    pub(super) fn caller(&self, secret: &str) -> Option<Arc<Caller>> {
-        let hash = Hash::of(&[secret.as_bytes()]);
-        self.0.by_hash.read().get(&hash).map(|(_, caller)| caller.clone())
+    /// The holder of the secret with this hash.
+    pub(crate) async fn caller(&self, hash: Hash) -> Result<Option<Arc<Caller>>, TokenError> {
+        let known = || self.0.by_hash.read().get(&hash).map(|(_, caller)| caller.clone());
+        if self.0.instance.is_shared() && known().is_none() {
+            // Another server may have made it just now. One at a time, so that guesses can't crowd the database.
+            let _alone = self.0.changing.lock().await;
+            if let Some(value) = self.0.instance.state().get(&[KEYS, &hash.0].concat()).await? {
+                self.remember(hash, decode(&value)?);
+            }
+        }
+        Ok(known())
     }
 
     /// Runs to its end even if the caller stops waiting, so that memory and disk agree.
@@ -154,7 +173,12 @@ impl Tokens {
         let mut by_hash = self.0.by_hash.write();
         let revoked: Arc<AtomicBool> = by_hash.get(&hash).map(|(_, caller)| caller.revoked.clone()).unwrap_or_default();
         revoked.store(token.revoked.is_some(), Ordering::Relaxed);
-        let caller = Caller { name: token.name.clone(), grant: token.grant.clone(), expires: token.expires, revoked };
+        let caller = Caller::new(token.name.clone(), token.grant.clone(), token.expires);
+        let caller = Caller { token: Some(hash), revoked, ..caller };
         by_hash.insert(hash, (token, Arc::new(caller)));
     }
+}
+
+fn decode(stored: &[u8]) -> Result<Token, TokenError> {
+    serde_json::from_slice(stored).map_err(|_| TokenError::Damaged)
 }

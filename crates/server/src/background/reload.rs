@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use hopseal_core::{Submitter, Trust};
-use hopseal_net::{read_text, tls};
+use hopseal_net::{SetupError, read_text, tls};
 use tokio::time::timeout;
 
 use crate::ServeError;
@@ -47,8 +47,8 @@ impl Watched {
 async fn load_trust(app: &App) -> Result<(), ServeError> {
     let Some(path) = app.settings.trust.as_deref() else { return Ok(()) };
     let owned = path.to_owned();
-    let read = move || Trust::from_json(&read_text(&owned)?).map_err(|error| ServeError::file(&owned, error));
-    let trust = tokio::task::spawn_blocking(read).await.map_err(|error| ServeError::file(path, error))??;
+    let read = move || Trust::from_json(&read_text(&owned)?).map_err(|error| SetupError::file(&owned, error));
+    let trust = tokio::task::spawn_blocking(read).await.map_err(|error| SetupError::file(path, error))??;
     app.instance.set_trust(&Submitter::INSTANCE, trust).await?;
     Ok(())
 }

@@ -21,7 +21,6 @@ use axum::routing::{MethodRouter, get, post};
 use hopseal_core::Hash;
 
 pub(crate) use self::findings::Reviews;
-pub(crate) use self::session::Sessions;
 use crate::app::App;
 use crate::auth::Access::{self, Open, Tenant};
 use crate::auth::Role::{Admin, Read};
@@ -68,12 +67,15 @@ pub(crate) fn table() -> Vec<(&'static str, Access, MethodRouter<Arc<App>>)> {
 pub(crate) async fn for_browsers(app: Shared, mut request: Request, next: Next) -> Response {
     let is_safe = matches!(*request.method(), Method::GET | Method::HEAD);
     let address = request.uri().path_and_query().filter(|_| is_safe).map_or(HOME, |path| path.as_str()).to_owned();
-    let viewer = app.sessions.viewer(&app, request.headers());
+    let viewer = session::viewer(&app, request.headers()).await;
+    let (trouble, viewer) = (viewer.as_ref().err().cloned(), viewer.unwrap_or_default());
     if let Some(viewer) = &viewer {
         request.extensions_mut().insert(viewer.caller.clone());
         request.extensions_mut().insert(viewer.clone());
     }
-    let mut response = if is_safe || is_same_origin(request.headers()) {
+    let mut response = if let Some(problem) = trouble {
+        problem.into_response()
+    } else if is_safe || is_same_origin(request.headers()) {
         next.run(request).await
     } else {
         Problem::new(StatusCode::FORBIDDEN, "the form came from another site, so nothing was done").into_response()

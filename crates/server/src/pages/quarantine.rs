@@ -12,7 +12,6 @@ use serde::Deserialize;
 use super::frame::{Frame, encoded, hop_address, relative, trail_address};
 use super::listing::share;
 use super::session::Viewer;
-use crate::problem::Problem;
 use crate::routes::Answer;
 use crate::routes::extract::{InTrail, Params, Shared};
 
@@ -97,8 +96,7 @@ pub(super) async fn page(app: Shared, viewer: Viewer, Params(choice): Params<Cho
 /// It leads to the delivery, where the record now shows who discarded it and why.
 pub(super) async fn discard(app: Shared, viewer: Viewer, InTrail(id): InTrail, body: Body) -> Answer<Redirect> {
     let Discard { number, reason } = viewer.form(&app, body).await?;
-    app.instance.trail(&id).await?.ok_or_else(Problem::not_found)?;
-    app.instance.discard(&viewer.caller.name, &id, number, &reason).await?;
+    crate::routes::discard_from(&app, &viewer.caller, &id, number, &reason).await?;
     Ok(Redirect::to(&hop_address(&id, number)))
 }
 

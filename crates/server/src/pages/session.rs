@@ -1,7 +1,6 @@
 //! Signing in. A token is traded for a random cookie, so the browser never keeps the token itself.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use askama::Template;
 use axum::body::Body;
@@ -10,9 +9,7 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{Html, IntoResponse, Redirect};
 use cookie::{Cookie, SameSite};
-use foldhash::HashMap;
-use hopseal_core::{Hash, Tenant, Timestamp};
-use parking_lot::Mutex;
+use hopseal_core::{Hash, Tenant};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -24,17 +21,10 @@ use crate::problem::Problem;
 use crate::routes::Answer;
 use crate::routes::extract::{self, Shared};
 
-const LIFETIME: Duration = Duration::from_secs(12 * 3600);
-/// Past this many sessions of one caller, its oldest ends.
-const PER_CALLER: usize = 256;
 const FORM_BYTES: usize = 64 << 10;
 const PLAIN_COOKIE: &str = "hopseal";
 /// With this prefix, no other host of the domain can set it.
 const SECURE_COOKIE: &str = "__Host-hopseal";
-
-/// By the hash of their cookie.
-#[derive(Default)]
-pub(crate) struct Sessions(Mutex<HashMap<Hash, (Viewer, Timestamp)>>);
 
 /// Who looks at a page.
 #[derive(Clone)]
@@ -59,27 +49,15 @@ struct Credentials {
     next: String,
 }
 
-impl Sessions {
-    pub(super) fn viewer(&self, app: &App, headers: &HeaderMap) -> Option<Viewer> {
-        let (viewer, ends) = self.0.lock().get(&cookie_in(app, headers)?).cloned()?;
-        (app.instance.now() < ends && viewer.caller.is_current(app).is_ok()).then_some(viewer)
-    }
+/// Whose session the request's cookie names, if it still holds.
+pub(super) async fn viewer(app: &App, headers: &HeaderMap) -> Answer<Option<Viewer>> {
+    let Some(cookie) = cookie_in(app, headers) else { return Ok(None) };
+    Ok(app.session(cookie).await?.map(|(caller, form_key)| Viewer { caller, form_key: Some(form_key) }))
+}
 
-    fn start(&self, caller: Arc<Caller>, now: Timestamp) -> String {
-        let [id, form_key] = [(); 2].map(|()| Hash(rand::random()).to_string());
-        let mut sessions = self.0.lock();
-        sessions.retain(|_, (_, ends)| now < *ends);
-        let own = || sessions.iter().filter(|(_, (viewer, _))| viewer.caller.name == caller.name);
-        if let Some((&oldest, _)) = own().min_by_key(|(_, (_, ends))| *ends).filter(|_| own().count() >= PER_CALLER) {
-            sessions.remove(&oldest);
-        }
-        sessions.insert(Hash::of(&[id.as_bytes()]), (Viewer { caller, form_key: Some(form_key) }, now.after(LIFETIME)));
-        id
-    }
-
-    fn end(&self, app: &App, headers: &HeaderMap) {
-        cookie_in(app, headers).map(|id| self.0.lock().remove(&id));
-    }
+async fn end(app: &App, headers: &HeaderMap) -> Answer<()> {
+    let Some(cookie) = cookie_in(app, headers) else { return Ok(()) };
+    app.end_session(cookie).await
 }
 
 fn cookie_in(app: &App, headers: &HeaderMap) -> Option<Hash> {
@@ -160,16 +138,16 @@ pub(super) async fn sign_in(app: Shared, headers: HeaderMap, body: Body) -> Answ
         Ok(caller) => caller,
         Err(problem) => return Ok((problem.status, ask(next, Some(&problem.detail))).into_response()),
     };
-    app.sessions.end(&app, &headers);
-    let cookie = cookie_for(&app, &headers, app.sessions.start(caller, app.instance.now()));
+    end(&app, &headers).await?;
+    let cookie = cookie_for(&app, &headers, app.start_session(&caller).await?);
     Ok(([(header::SET_COOKIE, cookie.to_string())], Redirect::to(next)).into_response())
 }
 
 pub(super) async fn sign_out(app: Shared, headers: HeaderMap, body: Body) -> Answer {
-    if let Some(viewer) = app.sessions.viewer(&app, &headers) {
+    if let Some(viewer) = viewer(&app, &headers).await? {
         viewer.form::<serde::de::IgnoredAny>(&app, body).await?;
     }
-    app.sessions.end(&app, &headers);
+    end(&app, &headers).await?;
     let mut cookie = cookie_for(&app, &headers, String::new());
     cookie.make_removal();
     Ok(([(header::SET_COOKIE, cookie.to_string())], Redirect::to("/ui/sign-in")).into_response())

@@ -6,12 +6,14 @@ use axum::Json;
 use axum::body::Body;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use hopseal_core::{Submitter, Tenant, Trust};
+use hopseal_core::{Submitter, Tenant, TrailId, Trust};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Answer;
 use super::extract::{self, Calling, InTrail, JsonBody, Listing, Path, Shared};
+use crate::app::App;
+use crate::auth::Caller;
 use crate::problem::Problem;
 use crate::{Grant, Role, Token};
 
@@ -39,9 +41,12 @@ pub(super) async fn discard(
     InTrail(id): InTrail,
     JsonBody(Discard { number, reason }): JsonBody<Discard>,
 ) -> Answer<StatusCode> {
-    app.instance.trail(&id).await?.ok_or_else(Problem::not_found)?;
-    app.instance.discard(&caller.name, &id, number, &reason).await?;
-    Ok(StatusCode::NO_CONTENT)
+    discard_from(&app, &caller, &id, number, &reason).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+pub(crate) async fn discard_from(app: &App, caller: &Caller, id: &TrailId, number: u64, reason: &str) -> Answer<()> {
+    app.instance.trail(id).await?.ok_or_else(Problem::not_found)?;
+    Ok(app.instance.discard(&caller.name, id, number, reason).await?)
 }
 
 pub(super) async fn trust(app: Shared) -> Response {
@@ -59,8 +64,9 @@ pub(super) async fn set_trust(app: Shared, caller: Calling, body: Body) -> Answe
     Ok(Json(json!({"agents": agents, "redecided": app.instance.set_trust(&caller.name, trust).await?.len()})))
 }
 
-pub(super) async fn tokens(app: Shared) -> Json<Listing<Token>> {
-    Json(Listing { items: app.tokens.list(), next: None })
+pub(super) async fn tokens(app: Shared) -> Answer<Json<Listing<Token>>> {
+    app.tokens.reload().await?;
+    Ok(Json(Listing { items: app.tokens.list(), next: None }))
 }
 
 pub(super) async fn create_token(app: Shared, JsonBody(new): JsonBody<NewToken>) -> Answer<(StatusCode, Json<Value>)> {

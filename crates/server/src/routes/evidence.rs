@@ -41,6 +41,7 @@ pub(super) async fn checkpoint(app: Shared, InTenant(tenant): InTenant) -> Answe
 }
 
 pub(super) async fn own_checkpoint(app: Shared) -> Answer<String> {
+    app.instance.refresh(None).await?;
     Ok(app.instance.checkpoint(None)?)
 }
 

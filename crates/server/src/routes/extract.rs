@@ -56,24 +56,28 @@ pub(crate) struct Listing<T> {
     pub(crate) next: Option<String>,
 }
 
-impl<S: Send + Sync> FromRequestParts<S> for InTenant {
+impl FromRequestParts<Arc<App>> for InTenant {
     type Rejection = Problem;
 
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Answer<Self> {
+    async fn from_request_parts(parts: &mut Parts, state: &Arc<App>) -> Answer<Self> {
         #[derive(Deserialize)]
         struct Named {
             tenant: Tenant,
         }
         let Path(Named { tenant }) = Path::from_request_parts(parts, state).await?;
         let is_seen = parts.extensions.get::<Arc<Caller>>().is_some_and(|caller| caller.sees(&tenant));
-        is_seen.then_some(Self(tenant)).ok_or_else(Problem::not_found)
+        if !is_seen {
+            return Err(Problem::not_found());
+        }
+        state.instance.refresh(Some(&tenant)).await?;
+        Ok(Self(tenant))
     }
 }
 
-impl<S: Send + Sync> FromRequestParts<S> for InTrail {
+impl FromRequestParts<Arc<App>> for InTrail {
     type Rejection = Problem;
 
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Answer<Self> {
+    async fn from_request_parts(parts: &mut Parts, state: &Arc<App>) -> Answer<Self> {
         #[derive(Deserialize)]
         struct Named {
             trail: Hash,

@@ -1,6 +1,7 @@
 //! Every route, with who may call it. No handler is reached but through [`guard`].
 
 mod admin;
+mod cluster;
 mod deliveries;
 mod evidence;
 pub(crate) mod extract;
@@ -23,9 +24,10 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, delete, get, post, put};
 use http_body_util::BodyExt;
 
+pub(crate) use self::admin::discard_from;
 pub(crate) use self::evidence::send_bundle;
 use crate::app::App;
-use crate::auth::Access::{self, Anyone, Instance, Open, Tenant};
+use crate::auth::Access::{self, Anyone, Instance, Member, Open, Tenant};
 use crate::auth::Role::{Admin, Peer, Read, Submit};
 use crate::auth::{Caller, bearer};
 use crate::pages;
@@ -59,6 +61,8 @@ fn table() -> Vec<(&'static str, Access, MethodRouter<Arc<App>>)> {
         ("/v1/peering/pages", Tenant(Peer), post(peering::page)),
         ("/v1/peering/add-checkpoint", Tenant(Peer), post(peering::add_checkpoint)),
         ("/v1/peers", Instance(Read), get(peering::peers)),
+        ("/v1/cluster", Instance(Read), get(cluster::members)),
+        ("/v1/cluster/deliveries", Member, post(cluster::deliveries)),
         ("/v1/checkpoint", Instance(Read), get(evidence::own_checkpoint)),
         ("/v1/trust", Instance(Read), get(admin::trust)),
         ("/v1/trust", Instance(Admin), put(admin::set_trust)),
@@ -98,8 +102,10 @@ async fn guard(
 }
 
 async fn admit(app: &App, access: Access, mut request: Request, next: Next) -> Answer {
-    if matches!(access, Open) {
-        return Ok(next.run(request).await);
+    match access {
+        Open => return Ok(next.run(request).await),
+        Member if app.instance.is_member(bearer(request.headers())?) => return Ok(next.run(request).await),
+        _ => {}
     }
     let caller = match request.extensions_mut().remove::<Arc<Caller>>() {
         Some(signed_in) => signed_in,

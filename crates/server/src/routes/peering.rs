@@ -23,6 +23,7 @@ pub(super) async fn peers(app: Shared) -> Answer<Json<Listing<PeerStatus>>> {
 }
 
 pub(super) async fn heads(app: Shared, caller: Calling) -> Answer<Json<Heads>> {
+    app.instance.refresh(None).await?;
     Ok(Json(app.instance.heads(&audience(&app, &caller).await?)))
 }
 

@@ -22,7 +22,7 @@ static OPENAPI: LazyLock<Value> = LazyLock::new(|| {
 
 /// Fails only where a restart helps.
 pub(super) async fn health(app: Shared) -> Answer<Json<Value>> {
-    app.instance.health()?;
+    app.instance.health().or_else(|error| if error.is_passing() { Ok(()) } else { Err(error) })?;
     Ok(Json(json!({"status": "ok"})))
 }
 
@@ -41,6 +41,7 @@ pub(super) async fn metrics(app: Shared) -> Response {
     let tenants = instance.tenants();
     let size = |tenant| Some(Checkpoint::claimed_by(&instance.checkpoint(tenant).ok()?).ok()?.size);
     metrics.records.set(tenants.iter().map(Some).chain([None]).filter_map(size).sum::<u64>() as i64);
+    metrics.set_members(&instance.members().await.unwrap_or_default());
     metrics.tenants.set(tenants.len() as i64);
     metrics.set_peers(&instance.peers().await.unwrap_or_default());
     metrics.ready.set(is_ready(&app).is_ok().into());

@@ -93,11 +93,10 @@ enum Happened<'a> {
     },
 }
 
-pub(super) async fn tenants(app: Shared, caller: Calling) -> Json<Listing<Tenant>> {
-    Json(Listing {
-        items: app.instance.tenants().into_iter().filter(|tenant| caller.sees(tenant)).collect(),
-        next: None,
-    })
+pub(super) async fn tenants(app: Shared, caller: Calling) -> Answer<Json<Listing<Tenant>>> {
+    app.instance.refresh(None).await?;
+    let items = app.instance.tenants().into_iter().filter(|tenant| caller.sees(tenant)).collect();
+    Ok(Json(Listing { items, next: None }))
 }
 
 pub(super) async fn list(app: Shared, InTenant(tenant): InTenant, Params(search): Params<Search>) -> Answer {

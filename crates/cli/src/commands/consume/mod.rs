@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
+use hopseal::Instance;
 use hopseal::jetstream::{Consumer, Decided, Until};
-use hopseal::{DataFolder, Instance};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub(crate) use self::options::{Broker, Consuming};
@@ -51,7 +51,7 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
     let (instance, host) = if context.served.is_some() {
         (context.open_or_create(config).await?, None)
     } else {
-        let folder = Arc::new(DataFolder::open_or_create(context.data(), context.backend)?);
+        let folder = Arc::new(context.create_folder(context.data())?);
         let instance = context.open_in(&folder, config).await?;
         let served = Served { tokens: context.tokens(&instance).await?, instance: instance.lend(), folder };
         (instance, Some(Host::bind(served)?))
@@ -107,7 +107,6 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
 impl Consuming {
     /// Consumes into a server's instance until `stop` ends, and waits for a broker that is away. Without `--nats`, it
     /// only waits for `stop`.
-    #[allow(dead_code, reason = "for serve")]
     pub(crate) async fn consume(&self, instance: &Instance, stop: impl Future<Output = ()>) -> Result<()> {
         let mut stop = pin!(stop);
         let Some(broker) = self.broker.settings() else {

@@ -49,6 +49,7 @@ impl Alerter {
     /// On first use it starts from now, and leaves the past to `findings` and `show`.
     pub(crate) async fn new(app: &Arc<App>, settings: &Alerts) -> Result<Self, ServeError> {
         let (instance, webhook) = (&app.instance, Webhook::new(settings)?);
+        instance.refresh(None).await?;
         let stored = instance.state().get(KEY).await.map_err(Error::from)?;
         let reached = stored.as_deref().and_then(|stored| serde_json::from_slice(stored).ok()).unwrap_or_else(|| {
             let end = |tenant: Tenant| (tenant.clone(), instance.follow(&tenant, None).position());
@@ -60,6 +61,7 @@ impl Alerter {
         Ok(alerter)
     }
 
+    /// Ends after a failure that will pass, for the caller to start anew from the stored place.
     pub(super) async fn run(mut self) {
         let (mut saved, mut swept) = (Instant::now(), None::<Instant>);
         loop {
@@ -79,6 +81,7 @@ impl Alerter {
             match round.await {
                 Ok(true) => tokio::task::yield_now().await,
                 Ok(false) => sleep(POLL).await,
+                Err(cause) if cause.is_passing() => return tracing::debug!(%cause, "alerts pause"),
                 Err(cause) => {
                     tracing::error!(%cause, "alerts can't be worked out");
                     self.defects = Defects::default();

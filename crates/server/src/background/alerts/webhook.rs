@@ -32,7 +32,9 @@ impl Webhook {
         let key = |secret: &str| {
             let bytes = BASE64.decode_to_vec(secret.strip_prefix("whsec_").unwrap_or(secret)).ok();
             let key = bytes.filter(|bytes| bytes.len() >= 24).and_then(|bytes| Hmac::new_from_slice(&bytes).ok());
-            key.ok_or_else(|| ServeError::Settings("alerts.secret must be 24 or more bytes in base64".to_owned()))
+            key.ok_or_else(|| {
+                hopseal_net::SetupError::Settings("alerts.secret must be 24 or more bytes in base64".to_owned())
+            })
         };
         let (url, key) =
             (protected_url("alerts.url", &settings.url)?, settings.secret.as_deref().map(key).transpose()?);

@@ -6,23 +6,24 @@ use hopseal_store::{State, StoreError};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Error, Instance};
+use crate::Error;
+use crate::shared::Shared;
 
-pub(super) struct Saved<T> {
+pub(crate) struct Saved<T> {
     state: Arc<dyn State>,
     key: String,
     stored: Option<Vec<u8>>,
-    pub(super) value: Option<T>,
+    pub(crate) value: Option<T>,
 }
 
-impl Instance {
-    pub(super) async fn saved<T: DeserializeOwned>(&self, key: String) -> Result<Saved<T>, Error> {
-        let state = self.shared().storage.state.clone();
+impl Shared {
+    pub(crate) async fn saved<T: DeserializeOwned>(&self, key: String) -> Result<Saved<T>, Error> {
+        let state = self.storage.state.clone();
         Saved::new(state.get(key.as_bytes()).await?, state, key)
     }
 
-    pub(super) async fn saved_under<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<Saved<T>>, Error> {
-        let state = &self.shared().storage.state;
+    pub(crate) async fn saved_under<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<Saved<T>>, Error> {
+        let state = &self.storage.state;
         let saved = |(key, stored): (Vec<u8>, _)| {
             Saved::new(Some(stored), state.clone(), String::from_utf8_lossy(&key).into_owned())
         };
@@ -31,6 +32,20 @@ impl Instance {
 }
 
 impl<T: DeserializeOwned> Saved<T> {
+    /// A value that was seen not to be there.
+    pub(crate) fn absent(shared: &Shared, key: String) -> Self {
+        Self { state: shared.storage.state.clone(), key, stored: None, value: None }
+    }
+
+    pub(crate) fn key(&self) -> &str {
+        &self.key
+    }
+
+    /// Reads as another type what was found among others.
+    pub(crate) fn into_type<U: DeserializeOwned>(self) -> Result<Saved<U>, Error> {
+        Saved::new(self.stored, self.state, self.key)
+    }
+
     fn new(stored: Option<Vec<u8>>, state: Arc<dyn State>, key: String) -> Result<Self, Error> {
         let value = stored.as_deref().map(serde_json::from_slice).transpose().map_err(|error| damaged(&key, error))?;
         Ok(Self { state, key, stored, value })
@@ -39,7 +54,7 @@ impl<T: DeserializeOwned> Saved<T> {
 
 impl<T: Serialize> Saved<T> {
     /// Durably sets or removes it, and says whether it did.
-    pub(super) async fn swap(&mut self, value: Option<T>) -> Result<bool, Error> {
+    pub(crate) async fn swap(&mut self, value: Option<T>) -> Result<bool, Error> {
         let new = value.as_ref().map(serde_json::to_vec).transpose().map_err(|error| damaged(&self.key, error))?;
         let is_done = new == self.stored
             || self.state.compare_and_swap(self.key.as_bytes(), self.stored.as_deref(), new.as_deref()).await?;
@@ -50,8 +65,8 @@ impl<T: Serialize> Saved<T> {
     }
 
     /// As [`Saved::swap`], where losing a race is an error.
-    pub(super) async fn set(&mut self, value: impl Into<Option<T>>) -> Result<(), Error> {
-        let lost = || Error::Request("a peer's entry was changed meanwhile; try again".to_owned());
+    pub(crate) async fn set(&mut self, value: impl Into<Option<T>>) -> Result<(), Error> {
+        let lost = || Error::Request("another process changed it meanwhile; try again".to_owned());
         self.swap(value.into()).await?.then_some(()).ok_or_else(lost)
     }
 }

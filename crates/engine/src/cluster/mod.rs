@@ -1,0 +1,226 @@
+//! Several processes on one store. Each log has one writer, and the others follow it.
+//!
+//! Safety rests on the store alone: a claim fences the earlier writer, and an append names the length that it expects.
+//! The roster only keeps processes from fencing each other for nothing, so it needs no consensus and no common clock.
+
+mod loan;
+mod roster;
+mod router;
+mod steward;
+mod wire;
+
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use hopseal_core::{Submitter, Tenant, Trust};
+use hopseal_evidence::exchange::Credential;
+use hopseal_store::Storage;
+use parking_lot::{Mutex, RwLock};
+use serde::{Deserialize, Serialize};
+use tokio::sync::{mpsc, oneshot};
+
+pub(crate) use self::loan::Logs;
+use self::roster::Roster;
+use self::router::{Parcel, Router};
+use self::steward::Steward;
+use crate::intake::{Answer, Reply};
+use crate::pipeline::{Awaited, Pipeline, Room, spawn_async};
+use crate::shared::Shared;
+use crate::{Error, Input, Instance, LinkError};
+
+/// A wait for other members ends after this many leases.
+const PATIENCE: u32 = 6;
+const POLL: Duration = Duration::from_millis(20);
+
+/// A tenant's log, or with `None` the instance's own.
+pub(crate) type Seat = Option<Tenant>;
+
+/// A process that uses a shared store.
+///
+/// The servers among them divide the logs evenly, and take over those of one that falls silent for a
+/// [lease](crate::Config::lease). Any member takes any call: it reads other members' logs from the store, passes
+/// deliveries to their log's writer, and borrows a log for an act of administration.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Member {
+    /// Drawn when it joins.
+    pub id: String,
+    /// What it offers as a server. One without, such as a command, holds logs only while there is no server.
+    #[serde(flatten)]
+    pub offer: Option<Offer>,
+    /// Whether it writes the instance's own log.
+    pub leads: bool,
+    /// The tenants whose logs it writes.
+    pub tenants: Vec<Tenant>,
+    /// Whether it is the process that was asked.
+    pub is_here: bool,
+}
+
+/// A server's offer to write logs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Offer {
+    /// Where a [`MemberLink`] reaches it.
+    pub address: String,
+    /// It then takes logs only in place of a server that has gone.
+    pub standby: bool,
+}
+
+/// The way to other members. What it carries is evidence and a bearer token, so it must be private.
+#[async_trait]
+pub trait MemberLink: Send + Sync {
+    /// Has the member at `address` check `token` with [`Instance::is_member`], and call [`Instance::decide_forwarded`].
+    async fn forward(&self, address: &str, token: &str, request: Vec<u8>) -> Result<Vec<u8>, LinkError>;
+}
+
+/// Until when the others can't have taken this process for dead.
+#[derive(Default)]
+pub(crate) struct Lease(Mutex<Option<Instant>>);
+
+pub(crate) struct Membership {
+    steward: Arc<Steward>,
+    /// Apart from the pipeline's, or two members could each fill up with what waits for the other.
+    room: Room,
+    parcels: RwLock<Option<mpsc::UnboundedSender<Parcel>>>,
+    thread: Mutex<Option<JoinHandle<()>>>,
+}
+
+impl Lease {
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        let is_current = self.0.lock().is_some_and(|until| Instant::now() < until);
+        is_current
+            .then_some(())
+            .ok_or_else(|| Error::Unavailable("this server has lost touch with the database".into()))
+    }
+}
+
+impl Membership {
+    pub(crate) fn start(pipeline: &Arc<Pipeline>) -> Result<Self, Error> {
+        let (steward, (parcels, incoming)) = (Arc::new(Steward::new(pipeline.clone())), mpsc::unbounded_channel());
+        let member = steward.clone();
+        let run = async move { member.serve_until(Router::new(member.clone()).run(incoming)).await };
+        let thread = Some(spawn_async("hopseal-member", run)?).into();
+        Ok(Self { steward, room: Room::new(), parcels: Some(parcels).into(), thread })
+    }
+
+    /// Tries a chunk here at once, and leaves to the router whatever that doesn't decide.
+    pub(crate) async fn route(&self, submitter: &Submitter, inputs: Vec<Input>) -> Result<Awaited<Answer>, Error> {
+        let (answer, awaited) = oneshot::channel();
+        let reply = Reply { answer, _room: self.room.take(&inputs).await? };
+        let first_try = self.steward.pipeline.pass(submitter, inputs.clone()).await.ok();
+        let parcel = Parcel { submitter: submitter.clone(), inputs, first_try, reply };
+        self.parcels.read().as_ref().and_then(|parcels| parcels.send(parcel).ok()).ok_or(Error::Closed)?;
+        Ok(awaited)
+    }
+
+    /// Blocks until what is queued is answered, and the logs are handed over.
+    pub(crate) fn leave(&self) {
+        self.parcels.write().take();
+        if self.thread.lock().take().is_some_and(|thread| thread.join().is_err()) {
+            self.steward.pipeline.shared.stop(Error::Closed);
+        }
+    }
+}
+
+impl Instance {
+    /// The most bytes that a [`MemberLink`] is given to carry.
+    pub const MAX_FORWARDED_BYTES: usize = 8 << 20;
+
+    /// Whether other processes may use its store at the same time. It is then a [`Member`].
+    pub fn is_shared(&self) -> bool {
+        self.shared().is_shared()
+    }
+
+    /// Whether this process writes the instance's own log. Work that only one member should do goes by this.
+    pub fn leads(&self) -> bool {
+        self.shared().own().is_held() && self.health().is_ok()
+    }
+
+    /// Offers to write a share of the logs, or with `None` hands them to other servers.
+    pub fn offer(&self, offer: Option<Offer>) {
+        self.membership().into_iter().for_each(|membership| membership.steward.offer(offer.clone()));
+    }
+
+    /// The processes that use a shared store, this one included. One that died is listed until its lease ends.
+    pub async fn members(&self) -> Result<Vec<Member>, Error> {
+        let Some(membership) = self.membership() else { return Ok(Vec::new()) };
+        Ok(Roster::read(self.shared()).await?.0.describe(&membership.steward.id()))
+    }
+
+    /// Takes in what other members have committed to a tenant's log, or with `None` to any. Every query does that by
+    /// itself, but for those that don't wait: [`Instance::tenants`], [`Instance::checkpoint`] and [`Instance::heads`].
+    pub async fn refresh(&self, tenant: Option<&Tenant>) -> Result<(), Error> {
+        self.shared().refresh(tenant).await
+    }
+
+    /// Whether this token from a [`MemberLink`] was made lately, with the instance's own key.
+    pub fn is_member(&self, token: &str) -> bool {
+        let key = self.key();
+        self.is_shared() && Credential::parse(token).and_then(|one| one.verify(&key, key.name(), self.now())).is_some()
+    }
+
+    /// Decides what a member forwarded, as far as this process writes its logs, and returns the answer for it.
+    pub async fn decide_forwarded(&self, request: &[u8]) -> Result<Vec<u8>, Error> {
+        let membership = self.membership().ok_or_else(|| Error::Request("this store isn't shared".to_owned()))?;
+        wire::write_answer(router::attempt(&membership.steward.pipeline, wire::read_request(request)?).await?)
+    }
+
+    /// Waits until this process has its share of the logs, and applies the configured trust.
+    pub(crate) async fn join(&self, membership: &Membership) -> Result<(), Error> {
+        while !membership.steward.is_in_place() {
+            self.shared().running()?;
+            tokio::time::sleep(POLL / 10).await;
+        }
+        if self.shared().own().log.size() == 0 {
+            self.borrow(&Logs::Own).await?;
+        }
+        match self.config().trust.clone() {
+            Some(trust) => self.set_trust(&Submitter::INSTANCE, trust).await.map(drop),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) async fn has_trust(&self, trust: &Trust) -> Result<bool, Error> {
+        let trust = trust.clone();
+        self.with_writer(|writer| Box::pin(async { writer.follow_trust().await.and(writer.has_trust(trust)) })).await
+    }
+
+    /// Waits until every member goes by the trust on record.
+    pub(crate) async fn trust_settled(&self) -> Result<(), Error> {
+        let Some(membership) = self.membership() else { return Ok(()) };
+        membership.steward.hurry();
+        let what = "the trust is recorded, but not every server has taken it up yet";
+        self.patiently(what, || self.shared().settled_revision()).await.map(drop)
+    }
+
+    /// Repeats `attempt` until it has a result. `trouble` is what to say if that takes too long.
+    pub(crate) async fn patiently<T, F: Future<Output = Result<Option<T>, Error>>>(
+        &self,
+        trouble: &str,
+        mut attempt: impl FnMut() -> F,
+    ) -> Result<T, Error> {
+        let started = Instant::now();
+        while started.elapsed() < self.config().lease * PATIENCE {
+            if let Some(result) = attempt().await? {
+                return Ok(result);
+            }
+            tokio::time::sleep(POLL).await;
+        }
+        Err(Error::Unavailable(trouble.to_owned()))
+    }
+}
+
+impl Shared {
+    /// The revision of the trust on record, if every log has taken it up.
+    pub(crate) async fn settled_revision(&self) -> Result<Option<u64>, Error> {
+        self.refresh_log(None).await?;
+        let own = self.own();
+        let revision = own.trust_revision(own.log.size()).await?;
+        Ok((!own.is_unsettled().await?).then_some(revision))
+    }
+}
+
+pub(crate) async fn has_members(storage: &Storage) -> Result<bool, Error> {
+    Ok(storage.store.is_shared() && !storage.state.scan(roster::MEMBERS.as_bytes()).await?.is_empty())
+}

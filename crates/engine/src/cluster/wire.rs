@@ -1,0 +1,93 @@
+//! Forwarded deliveries and their receipts, as bytes. Both ends run one release, so this is no stored format.
+
+use std::sync::Arc;
+
+use hopseal_core::{Hash, Line, Reason, Submitter, Tenants};
+use hopseal_federation::Outcome;
+use serde::{Deserialize, Serialize};
+
+use super::Seat;
+use super::router::{Attempt, Load};
+use crate::{Error, Input, Receipt, Refusal};
+
+/// Changes whenever the types below do.
+const VERSION: u8 = 1;
+
+type Request = (u8, Vec<(Submitter, Vec<Sent>)>);
+
+#[derive(Serialize, Deserialize)]
+enum Sent {
+    Line(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// Its submitter may not write to the tenant that it names.
+    Forbidden(#[serde(with = "serde_bytes")] Vec<u8>),
+    TooLong(u64, Hash),
+}
+
+#[derive(Serialize, Deserialize)]
+enum Returned {
+    Decided(Whole, Vec<Whole>),
+    Refused { reason: Reason, cause: String, digest: Hash, has_delivery: bool },
+    Elsewhere(Seat),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Whole(
+    #[serde(serialize_with = "Outcome::serialize_whole", deserialize_with = "Outcome::deserialize_whole")] Outcome,
+);
+
+pub(super) fn write_request(load: &Load) -> Result<Vec<u8>, Error> {
+    let send = |input: &Input| match input.to_line() {
+        Line::Bytes(bytes) if input.is_confined_to_nothing() => Sent::Forbidden(bytes),
+        Line::Bytes(bytes) => Sent::Line(bytes),
+        Line::TooLong { bytes, digest } => Sent::TooLong(bytes, digest),
+    };
+    let runs = load.iter().map(|(submitter, inputs)| (submitter.clone(), inputs.iter().map(send).collect()));
+    encode::<Request>(&(VERSION, runs.collect()))
+}
+
+pub(super) fn read_request(bytes: &[u8]) -> Result<Load, Error> {
+    let Ok((VERSION, runs)) = postcard::from_bytes::<Request>(bytes) else {
+        return Err(Error::Request("what was forwarded can't be read; run one release on every server".to_owned()));
+    };
+    let nowhere = Arc::new(Tenants::from_iter([]));
+    let input = |sent| match sent {
+        Sent::Line(bytes) => Input::from(bytes),
+        Sent::Forbidden(bytes) => Input::from(bytes).confined_to(&nowhere),
+        Sent::TooLong(bytes, digest) => Line::TooLong { bytes, digest }.into(),
+    };
+    Ok(runs.into_iter().map(|(submitter, sent)| (submitter, sent.into_iter().map(input).collect())).collect())
+}
+
+pub(super) fn write_answer(attempts: Vec<Attempt>) -> Result<Vec<u8>, Error> {
+    let returned = |attempt| match attempt {
+        Ok(Receipt::Decided { outcome, redecided }) => {
+            Returned::Decided(Whole(outcome), redecided.into_iter().map(Whole).collect())
+        }
+        Ok(Receipt::Refused(Refusal { reason, cause, digest, delivery })) => {
+            Returned::Refused { reason, cause, digest, has_delivery: delivery.is_some() }
+        }
+        Err(seat) => Returned::Elsewhere(seat),
+    };
+    encode(&attempts.into_iter().map(returned).collect::<Vec<_>>())
+}
+
+/// An attempt for each input of `load`, if that is what the answer has.
+pub(super) fn read_answer(bytes: &[u8], load: &Load) -> Option<Vec<Attempt>> {
+    let (returned, inputs) =
+        (postcard::from_bytes::<Vec<Returned>>(bytes).ok()?, || load.iter().flat_map(|run| &run.1));
+    let attempt = |(returned, input): (Returned, &Input)| match returned {
+        Returned::Decided(Whole(outcome), redecided) => {
+            Ok(Receipt::Decided { outcome, redecided: redecided.into_iter().map(|whole| whole.0).collect() })
+        }
+        Returned::Refused { reason, cause, digest, has_delivery } => {
+            let delivery = has_delivery.then(|| input.to_line().parse().ok()).flatten();
+            Ok(Receipt::Refused(Refusal { reason, cause, digest, delivery }))
+        }
+        Returned::Elsewhere(seat) => Err(seat),
+    };
+    (returned.len() == inputs().count()).then(|| returned.into_iter().zip(inputs()).map(attempt).collect())
+}
+
+fn encode<T: Serialize>(value: &T) -> Result<Vec<u8>, Error> {
+    postcard::to_stdvec(value).map_err(|error| Error::Request(format!("deliveries can't be forwarded: {error}")))
+}

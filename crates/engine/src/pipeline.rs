@@ -1,0 +1,162 @@
+//! The three stages' threads, and the ways into them.
+
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use futures_util::future::BoxFuture;
+use hopseal_core::Submitter;
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+
+use crate::intake::{Answer, BATCH, Intake, Job, Reply, Submission};
+use crate::shared::Shared;
+use crate::writer::Writer;
+use crate::{Error, Input, committer};
+
+/// For each core, the bound on submissions between the caller and the disk. Past it, submitting waits.
+const IN_FLIGHT_BYTES: usize = 8 << 20;
+/// A chunk ends once it weighs this much.
+pub(crate) const CHUNK_BYTES: usize = IN_FLIGHT_BYTES / 2;
+
+pub(crate) type Awaited<T> = oneshot::Receiver<Result<T, Error>>;
+
+pub(crate) struct Pipeline {
+    pub(crate) shared: Arc<Shared>,
+    room: Room,
+    jobs: RwLock<Option<mpsc::UnboundedSender<Job>>>,
+    threads: Mutex<Vec<JoinHandle<()>>>,
+}
+
+/// A bound on the memory of submissions in flight.
+pub(crate) struct Room(Arc<Semaphore>);
+
+impl Pipeline {
+    pub(crate) fn start(shared: Arc<Shared>) -> Result<Self, Error> {
+        let (jobs, queued) = mpsc::unbounded_channel();
+        let (work, worklist) = mpsc::unbounded_channel();
+        let (commits, decided) = mpsc::unbounded_channel();
+        let mut threads = vec![
+            spawn_async("hopseal-writer", Writer::new(shared.clone(), commits).run(worklist))?,
+            spawn_async("hopseal-commit", committer::run(shared.clone(), decided))?,
+        ];
+        let intake = Arc::new(Intake::new(shared.clone(), queued, work));
+        for _ in 0..cores() {
+            let intake = intake.clone();
+            threads.push(spawn("hopseal-intake", move || intake.run())?);
+        }
+        Ok(Self { shared, room: Room::new(), jobs: Some(jobs).into(), threads: threads.into() })
+    }
+
+    /// Queues a chunk behind all that were queued before, and waits only for room.
+    pub(crate) async fn pass(&self, submitter: &Submitter, items: Vec<Input>) -> Result<Awaited<Answer>, Error> {
+        let (answer, awaited) = oneshot::channel();
+        let reply = Reply { answer, _room: self.room.take(&items).await? };
+        self.shared.running()?;
+        self.queue(Job::Submit(Submission { submitter: submitter.clone(), items, reply }))?;
+        Ok(awaited)
+    }
+
+    /// Runs `task` on the writer with all earlier work durable, and returns once its own is.
+    ///
+    /// A task refuses with [`Error::Request`] before it changes anything. Any other error stops the instance.
+    pub(crate) async fn with_writer<T: Send + 'static>(
+        &self,
+        task: impl for<'w> FnOnce(&'w mut Writer) -> BoxFuture<'w, Result<T, Error>> + Send + 'static,
+    ) -> Result<T, Error> {
+        self.with_writer_as_it_is(|writer| {
+            Box::pin(async move {
+                let run = async {
+                    writer.drain().await?;
+                    writer.now = writer.shared.now();
+                    let value = task(writer).await?;
+                    writer.drain().await.map(|()| value)
+                };
+                run.await.map_err(|error| match error {
+                    Error::Request(_) => error,
+                    _ => writer.shared.stop(error),
+                })
+            })
+        })
+        .await
+    }
+
+    /// Runs `task` on the writer, even if the instance has stopped.
+    pub(crate) async fn with_writer_as_it_is<T: Send + 'static>(
+        &self,
+        task: impl for<'w> FnOnce(&'w mut Writer) -> BoxFuture<'w, Result<T, Error>> + Send + 'static,
+    ) -> Result<T, Error> {
+        let (done, result) = oneshot::channel();
+        self.queue(Job::Task(Box::new(move |writer| Box::pin(async move { drop(done.send(task(writer).await)) }))))?;
+        result.await.map_err(|_| Error::Closed)?
+    }
+
+    /// Each stage ends when the one before it has.
+    pub(crate) fn shut_down(&self) {
+        self.jobs.write().take();
+        for thread in self.threads.lock().drain(..) {
+            if thread.join().is_err() {
+                self.shared.stop(Error::Closed);
+            }
+        }
+    }
+
+    fn queue(&self, job: Job) -> Result<(), Error> {
+        self.jobs.read().as_ref().and_then(|jobs| jobs.send(job).ok()).ok_or(Error::Closed)
+    }
+}
+
+impl Room {
+    pub(crate) fn new() -> Self {
+        Self(Semaphore::new(IN_FLIGHT_BYTES * cores().max(2)).into())
+    }
+
+    pub(crate) async fn take(&self, items: &[Input]) -> Result<OwnedSemaphorePermit, Error> {
+        let weight = items.iter().map(Input::weight).sum::<usize>().min(IN_FLIGHT_BYTES);
+        self.0.clone().acquire_many_owned(weight as u32).await.map_err(|_| Error::Closed)
+    }
+}
+
+/// Cuts a submission into pieces that each fit the room, and make a batch.
+pub(crate) fn chunks(inputs: Vec<Input>) -> impl Iterator<Item = Vec<Input>> {
+    let mut inputs = inputs.into_iter();
+    std::iter::from_fn(move || {
+        let (mut items, mut weight) = (Vec::with_capacity(inputs.len().min(BATCH)), 0);
+        while items.len() < BATCH
+            && weight < CHUNK_BYTES
+            && let Some(input) = inputs.next()
+        {
+            weight += input.weight();
+            items.push(input);
+        }
+        (!items.is_empty()).then_some(items)
+    })
+}
+
+/// Runs work that would hold up the caller's runtime.
+pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Error> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| match error.try_into_panic() {
+        Ok(panic) => std::panic::resume_unwind(panic),
+        Err(_) => Error::Closed,
+    })
+}
+
+/// Runs a future that computes a lot between its reads.
+pub(crate) async fn off_runtime<T: Send + 'static>(
+    work: impl Future<Output = Result<T, Error>> + Send + 'static,
+) -> Result<T, Error> {
+    blocking(move || tokio::runtime::Handle::current().block_on(work)).await?
+}
+
+/// A stage has a runtime of its own, so that it neither holds up the caller's nor ends with it.
+pub(crate) fn spawn_async(name: &str, run: impl Future<Output = ()> + Send + 'static) -> Result<JoinHandle<()>, Error> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::Threads)?;
+    spawn(name, move || runtime.block_on(run))
+}
+
+fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>, Error> {
+    std::thread::Builder::new().name(name.to_owned()).spawn(run).map_err(Error::Threads)
+}
+
+fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}

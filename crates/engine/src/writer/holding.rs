@@ -1,0 +1,114 @@
+//! Taking up logs, and letting them go. On a shared store each process writes only some.
+
+use hopseal_core::{Submitter, Timestamp, Trust};
+use hopseal_log::{Appender, Log};
+use hopseal_store::Head;
+
+use super::cache::Cache;
+use super::{OWN, TailId, Writer};
+use crate::book::Book;
+use crate::cluster::{Logs, Seat};
+use crate::{Error, shelf};
+
+impl Writer {
+    /// Takes up every log of a store that is this process's alone, and applies the configured trust.
+    pub(crate) async fn start(&mut self) -> Result<(), Error> {
+        self.resume(&self.tail_ids(), self.shared.config.trust.clone()).await
+    }
+
+    pub(crate) fn holds(&self, logs: &Logs) -> bool {
+        match logs {
+            Logs::Own => self.is_held(OWN),
+            Logs::HomeOf(tenant) => self.is_held(self.home(tenant)),
+            Logs::All => self.shared.books().iter().all(|book| book.is_held()),
+        }
+    }
+
+    /// Fences off these logs' earlier writers, and goes on where they stopped.
+    ///
+    /// `confirm` is awaited once the claim is made: a process that stalled before it may have lost its right.
+    pub(crate) async fn take(
+        &mut self,
+        seats: &[Seat],
+        confirm: impl Future<Output = Result<(), Error>>,
+    ) -> Result<(), Error> {
+        let shared = self.shared.clone();
+        let mut ids: Vec<_> = seats.iter().map(|seat| Book::log_id(seat.as_ref())).collect();
+        ids.sort_unstable();
+        shared.appender.lock().await.take(&ids).await?;
+        confirm.await?;
+        self.follow_trust().await?;
+        shared.discover(false).await?;
+
+        let mut taken = Vec::new();
+        for head in shared.storage.store.logs().await?.into_iter().filter(|head| ids.binary_search(&head.log).is_ok()) {
+            shared.check_extends(&head)?;
+            let book = Book::of(Log::open(shared.storage.store.clone(), head))?;
+            book.catch_up(&mut *shared.appender.lock().await).await?;
+            let _turn = shared.shelf.turn.lock().await;
+            taken.push(self.set_tail(shared.shelf.put(book)));
+        }
+        // Whoever writes the instance's own log must know which tenants have one of theirs.
+        for book in shared.books().into_iter().filter(|book| !book.is_held()) {
+            self.set_tail(book);
+        }
+        self.oldest_listed = Some(Timestamp::default());
+        self.resume(&taken, None).await
+    }
+
+    /// Stores these logs' indexes, and follows them from here on.
+    pub(crate) async fn release(&mut self, seats: &[Seat]) -> Result<(), Error> {
+        let shared = self.shared.clone();
+        let books: Vec<_> = seats.iter().filter_map(|seat| shared.shelf.get(seat.as_ref())).collect();
+        let books: Vec<_> = books.into_iter().filter(|book| book.is_held()).collect();
+        let ids: Vec<_> = books.iter().map(|book| book.log.id().clone()).collect();
+        shared.appender.lock().await.give_up(&ids).await?;
+        for (book, log) in books.iter().zip(ids) {
+            let (len, checkpoint) = book.log.head();
+            let head = Head { len, checkpoint: checkpoint.into(), indexed: len, ..shelf::unwritten(log) };
+            self.set_tail(shared.shelf.put(Book::of(Log::follow(shared.storage.store.clone(), head))?));
+            self.cache = Cache::new(shared.config.cache_bytes);
+        }
+        Ok(())
+    }
+
+    /// After a failure, forgets all that may not be stored. The instance then runs again, and holds no log.
+    pub(crate) async fn reset(&mut self) -> Result<(), Error> {
+        // Everything that was decided before has to be answered with the failure.
+        let _ = self.drain().await;
+        let shared = self.shared.clone();
+        *shared.appender.lock().await = Appender::new(shared.storage.store.clone())?;
+        shared.discover(true).await?;
+        *self = Self::new(shared.clone(), self.commits.clone());
+        shared.refresh_log(None).await?;
+        shared.resume();
+        Ok(())
+    }
+
+    /// Starts a new store, or finishes what these logs' last writer left half done.
+    async fn resume(&mut self, tails: &[TailId], trust: Option<Trust>) -> Result<(), Error> {
+        if tails.contains(&OWN) && self.tails[OWN.0].size == 0 {
+            self.record_own(&Submitter::INSTANCE, self.shared.identity().announcement());
+        }
+        if self.shared.own().is_unsettled().await? {
+            self.finish_trust_change(tails).await?;
+        }
+        for book in tails.iter().map(|tail| self.book(*tail)).collect::<Vec<_>>() {
+            if let Some(tenant) = &book.tenant
+                && book.is_unsettled().await?
+            {
+                match self.shared.storage.repack.check_right().await {
+                    Ok(()) => self.finish_removal(tenant).await?,
+                    Err(cause) => {
+                        tracing::warn!(%tenant, %cause, "an interrupted retention run has to be started again")
+                    }
+                }
+            }
+        }
+        if tails.contains(&OWN) {
+            let trust = trust.unwrap_or_else(|| (*self.trust).clone());
+            self.change_trust(Submitter::INSTANCE, trust, &mut |_| {}).await?;
+        }
+        self.expire_if_due().await
+    }
+}

@@ -1,0 +1,38 @@
+//! What calls to peers and to other members have in common.
+
+use std::path::Path;
+use std::time::Duration;
+
+use axum::body::Bytes;
+use hopseal_engine::LinkError;
+use hopseal_net::{SetupError, read_text, with_causes};
+use http_body_util::{BodyExt, Limited};
+use reqwest::{Certificate, Client, ClientBuilder, RequestBuilder, StatusCode, Url};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// For a whole answer, so that the other side can't hold a call open by trickling.
+const TIMEOUT: Duration = Duration::from_secs(120);
+
+/// It trusts the authorities in the PEM file `roots`, or else the system's, and follows no redirect.
+pub(crate) fn client(mut http: ClientBuilder, roots: Option<&Path>) -> Result<Client, SetupError> {
+    let unusable = |error: reqwest::Error| {
+        SetupError::Settings(format!("outgoing HTTPS can't be set up: {}", with_causes(&error)))
+    };
+    if let Some(path) = roots {
+        http = http.tls_certs_only(Certificate::from_pem_bundle(read_text(path)?.as_bytes()).map_err(unusable)?);
+    }
+    let http = http.redirect(reqwest::redirect::Policy::none()).connect_timeout(CONNECT_TIMEOUT).timeout(TIMEOUT);
+    http.pool_idle_timeout(Duration::from_secs(20)).build().map_err(unusable)
+}
+
+pub(crate) fn route(mut server: Url, path: [&str; 3]) -> Result<Url, LinkError> {
+    server.path_segments_mut().map_err(|()| "its address has no path")?.pop_if_empty().extend(path);
+    Ok(server)
+}
+
+/// The answer's status, and its body of up to `limit` bytes.
+pub(crate) async fn send(request: RequestBuilder, limit: usize) -> Result<(StatusCode, Bytes), LinkError> {
+    let response = request.send().await;
+    let response = response.map_err(|error| format!("it can't be reached: {}", with_causes(&error.without_url())))?;
+    Ok((response.status(), Limited::new(reqwest::Body::from(response), limit).collect().await?.to_bytes()))
+}
