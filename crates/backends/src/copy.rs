@@ -83,25 +83,23 @@ impl DataFolder {
 
     /// Copies the database as it is at one moment, and gives the secrets that go with that moment.
     async fn copy_database(&self, to: &Storage, progress: impl FnMut(CopyProgress)) -> Result<Secrets, StoreError> {
-        let from = self.storage();
-        // A key rotation saves the new key, commits, and erases the old one. So the keyring is read on both sides.
-        let mut kept = secrets(&*from.keyring, "");
+        let keyring = self.storage().keyring;
         match &self.database {
             Database::Embedded(store) => {
                 let _paused = store.pause_writes().await;
-                kept.extend(secrets(&*from.keyring, ""));
                 copy_storage(store, to, progress).await?;
+                Ok(secrets(&*keyring, ""))
             }
             #[cfg(feature = "postgres")]
             Database::Postgres(store) => {
+                // A key rotation saves the new key, commits, and erases the old one, and nothing here holds it up.
+                // So the keyring is read on both sides of the snapshot.
+                let earlier = secrets(&*keyring, "");
                 let snapshot = store.snapshot().await?;
-                kept.extend(secrets(&*from.keyring, ""));
-                copy_storage(&snapshot, to, progress).await?;
+                let kept = [secrets(&*keyring, ""), earlier].concat();
+                copy_storage(&snapshot, to, progress).await.map(|()| kept)
             }
         }
-        // Of two with one name, a keyring takes the first.
-        kept.reverse();
-        Ok(kept)
     }
 
     /// The absolute path of a destination, unless it is within this folder.

@@ -1,7 +1,7 @@
 use super::*;
 
 /// All that a reader can ask of a data folder.
-fn answers(shell: &Shell, data: &str) -> [String; 7] {
+pub(crate) fn answers(shell: &Shell, data: &str) -> [String; 7] {
     [
         "key list",
         "checkpoint",

@@ -1,10 +1,10 @@
 //! What every backend promises, through the binary.
 
-mod copies;
+pub(crate) mod copies;
 mod damage;
 mod full_disk;
 mod kills;
-mod scenarios;
+pub(crate) mod scenarios;
 mod syncs;
 
 use std::collections::BTreeMap;
@@ -22,7 +22,7 @@ fn backends() -> impl Iterator<Item = Backend> {
     Backend::ALL.into_iter().filter(|backend| backend.is_compiled_in())
 }
 
-fn tenants() -> [Tenant; 2] {
+pub(crate) fn tenants() -> [Tenant; 2] {
     [acme(), "globex".parse().unwrap()]
 }
 
@@ -35,7 +35,7 @@ fn shell() -> Shell {
 }
 
 /// With a data folder that has accepted, held, released and rejected deliveries.
-fn filled(backend: Backend) -> Shell {
+pub(crate) fn filled(backend: Backend) -> Shell {
     let shell = shell();
     for (seed, trust) in [(1, "three"), (2, "four")] {
         shell.write_lines("in.jsonl", troubled_lines(&tenants(), 20, seed));
@@ -49,7 +49,7 @@ async fn open(shell: &Shell) -> Instance {
 }
 
 /// Every file below `dir`, with its contents.
-fn files(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+pub(crate) fn files(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let entries = walkdir::WalkDir::new(dir).into_iter().map(Result::unwrap);
     let paths = entries.filter(|entry| entry.file_type().is_file()).map(|entry| entry.into_path());
     paths.map(|path| (path.clone(), std::fs::read(path).unwrap())).collect()
