@@ -58,10 +58,25 @@ impl Checkpoint {
         let mut lines = text.split('\n');
         let mut parse = || {
             let origin = lines.next().filter(|origin| !origin.is_empty())?.to_owned();
-            let size = lines.next().and_then(|text| text.parse().ok().filter(|size: &u64| size.to_string() == text))?;
-            let root = Hash(BASE64.decode_to_vec(lines.next()?).ok()?.try_into().ok()?);
-            Some(Self { origin, size, root })
+            let size = lines.next().and_then(size_in)?;
+            Some(Self { origin, size, root: hash_in(lines.next()?)? })
         };
-        parse().ok_or(NoteError::Syntax("it doesn't start with an origin, a size and a root hash"))
+        match parse() {
+            Some(checkpoint) if !text.contains("\n\n") => Ok(checkpoint),
+            _ if text.contains(" \n") || text.lines().any(str::is_empty) => Err(NoteError::Syntax(
+                "it has blank lines, or spaces at the end of a line, that weren't signed; take them out",
+            )),
+            _ => Err(NoteError::Syntax("it doesn't start with an origin, a size and a root hash")),
+        }
     }
+}
+
+/// A tree's size in decimal, with no sign and no leading zero.
+pub(crate) fn size_in(line: &str) -> Option<u64> {
+    line.parse().ok().filter(|size: &u64| size.to_string() == line)
+}
+
+/// A hash in base64.
+pub(crate) fn hash_in(line: &str) -> Option<Hash> {
+    BASE64.decode_to_vec(line).ok()?.try_into().ok().map(Hash)
 }

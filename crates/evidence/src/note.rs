@@ -4,12 +4,14 @@ use std::fmt;
 use std::str::FromStr;
 
 use base64_simd::STANDARD as BASE64;
+use curve25519_dalek::edwards::CompressedEdwardsY;
 use ed25519_zebra::{SigningKey, VerificationKey};
 use hopseal_core::Hash;
 
 /// Signature types: of a log's own notes, and of a witness's timestamped cosignatures. One key serves both.
 const ED25519: u8 = 1;
 pub(crate) const COSIGNATURE: u8 = 4;
+const KEY_ID_BYTES: usize = 4;
 const MAX_SIGNATURES: usize = 100;
 const SIGNATURE_MARK: &str = "— ";
 
@@ -79,7 +81,7 @@ impl VerifierKey {
         [&[kind], self.key.as_ref().as_ref()].concat()
     }
 
-    fn id(&self, kind: u8) -> [u8; 4] {
+    fn id(&self, kind: u8) -> [u8; KEY_ID_BYTES] {
         let [a, b, c, d, ..] = Hash::of(&[self.name.as_bytes(), b"\n", &self.encoded(kind)]).0;
         [a, b, c, d]
     }
@@ -94,6 +96,8 @@ impl FromStr for VerifierKey {
             let (name, rest) = text.split_once('+').filter(|(name, _)| is_name(name))?;
             let encoded = BASE64.decode_to_vec(rest.split_once('+')?.1).ok()?;
             let key = VerificationKey::try_from(encoded.get(1..)?).ok()?;
+            // Anyone can sign for a key of small order, so its owner could disown whatever it signed.
+            CompressedEdwardsY(key.into()).decompress().filter(|point| !point.is_small_order())?;
             Some(Self { name: name.to_owned(), key: Box::new(key) })
         };
         // Writing it back also checks the id.
@@ -161,10 +165,14 @@ pub(crate) fn split<'a>(note: &'a str) -> Result<(&'a str, SignatureLines<'a>), 
     if note.contains(|c: char| c < ' ' && c != '\n') {
         return Err(NoteError::Syntax("it holds a control character"));
     }
+    if note.is_empty() {
+        return Err(NoteError::Syntax("it is empty"));
+    }
     let blank = note.rfind("\n\n").ok_or(NoteError::Syntax("no blank line comes before a signature"))?;
     let signature = |line: &'a str| {
         let (name, signature) = line.strip_prefix(SIGNATURE_MARK)?.split_once(' ')?;
-        Some((name, BASE64.decode_to_vec(signature).ok()?))
+        let bytes = BASE64.decode_to_vec(signature).ok()?;
+        (is_name(name) && bytes.len() > KEY_ID_BYTES).then_some((name, bytes))
     };
     let lines = note[blank + 2..].split('\n').take(MAX_SIGNATURES + 1).map(signature).collect::<Option<Vec<_>>>();
     let lines = lines.filter(|lines| lines.len() <= MAX_SIGNATURES);

@@ -10,16 +10,21 @@ pub fn endorse(old: &NoteSigner, new: &VerifierKey) -> String {
     old.sign(&format!("{HEADING}{new}\n"))
 }
 
-/// `trusted`, and every key that they endorse, directly or in turn. Endorsements come oldest first.
+/// `trusted`, and once each the keys that they endorse, directly or in turn. Endorsements come oldest first.
 pub fn successors(trusted: &[VerifierKey], endorsements: &[String]) -> Vec<VerifierKey> {
     let mut keys = trusted.to_vec();
     for endorsement in endorsements {
-        let name = note::split(endorsement).ok().and_then(|(_, lines)| Some(lines.first()?.0));
-        let namesakes: Vec<_> = keys.iter().filter(|key| Some(key.name()) == name).cloned().collect();
-        let endorsed =
-            note::open(endorsement, &namesakes).ok().and_then(|text| text.strip_prefix(HEADING)?.parse().ok());
+        // Anyone can repeat an endorsement, which must not multiply the keys that the next is tried with.
+        let Some(new) = named_in(endorsement).filter(|new| !keys.contains(new)) else { continue };
         // An instance keeps its name, so a successor can't pose as another instance.
-        keys.extend(endorsed.filter(|new: &VerifierKey| Some(new.name()) == name));
+        let namesakes: Vec<_> = keys.iter().filter(|key| key.name() == new.name()).cloned().collect();
+        if note::open(endorsement, &namesakes).is_ok() {
+            keys.push(new);
+        }
     }
     keys
+}
+
+fn named_in(endorsement: &str) -> Option<VerifierKey> {
+    note::split(endorsement).ok()?.0.strip_prefix(HEADING)?.parse().ok()
 }

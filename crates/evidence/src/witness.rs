@@ -9,6 +9,7 @@ use std::str::FromStr;
 use base64_simd::STANDARD as BASE64;
 use hopseal_core::{Hash, Timestamp};
 
+use crate::checkpoint::{hash_in, size_in};
 use crate::note::{self, COSIGNATURE};
 use crate::{Checkpoint, NoteError, NoteSigner, VerifierKey};
 
@@ -81,10 +82,8 @@ impl FromStr for AddCheckpoint {
         let parse = || {
             let (head, checkpoint) = body.split_once("\n\n")?;
             let mut lines = head.split('\n');
-            let size = lines.next()?.strip_prefix("old ")?;
-            let old_size = size.parse().ok().filter(|parsed: &u64| parsed.to_string() == size)?;
-            let hash = |line| Some(Hash(BASE64.decode_to_vec(line).ok()?.try_into().ok()?));
-            let proof: Vec<_> = lines.take(MAX_PROOF + 1).map(hash).collect::<Option<_>>()?;
+            let old_size = size_in(lines.next()?.strip_prefix("old ")?)?;
+            let proof: Vec<_> = lines.take(MAX_PROOF + 1).map(hash_in).collect::<Option<_>>()?;
             (proof.len() <= MAX_PROOF).then(|| Self { old_size, proof, checkpoint: checkpoint.to_owned() })
         };
         parse().ok_or(NoteError::Syntax("it isn't an old size, a proof, a blank line and a checkpoint"))
@@ -111,7 +110,8 @@ pub fn cosigned_at(signed: &str, witness: &VerifierKey) -> Option<Timestamp> {
     let (text, lines) = note::split(signed).ok()?;
     witness.signatures(COSIGNATURE, &lines).find_map(|bytes| {
         let (time, signature) = bytes.split_first_chunk()?;
-        let seconds = u64::from_be_bytes(*time);
+        // A witness must give the time, and in 63 bits.
+        let seconds = Some(u64::from_be_bytes(*time)).filter(|seconds| seconds.cast_signed() > 0)?;
         witness.verifies(message(seconds, text).as_bytes(), signature).then_some(Timestamp::from_seconds(seconds))
     })
 }

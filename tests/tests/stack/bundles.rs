@@ -229,3 +229,21 @@ async fn an_instance_tells_what_has_changed_since_a_bundle() {
     assert_eq!(rig.audit(&rig.bundle(scope.clone()).await).provenance.status(), Forked);
     assert!(matches!(incident().await.0.changes_since(&first).await, Err(Error::ForeignCheckpoint(_))));
 }
+
+#[test]
+fn a_line_that_parsers_read_differently_or_that_was_reformatted_fails_with_its_cause() {
+    let bundle = include_str!("../../fixtures/v1/bundle.jsonl");
+    let check = BundleCheck::new(include_str!("../../fixtures/v1/first.vkey").parse().unwrap());
+    let first: Value = serde_json::from_str(bundle.lines().next().unwrap()).unwrap();
+    let hidden = r#""id":{"$serde_json::private::RawValue":"\"https://a.example\""}"#;
+    for (edited, cause) in [
+        (bundle.replacen(r#""agent":{"#, r#""agent":{"id":"https://evil.example","#, 1), "duplicate field"),
+        (bundle.replacen(r#""id":"https://a.example""#, hidden, 1), "isn't a line of a bundle"),
+        (bundle.replace('\n', "\r"), "carriage return"),
+        (format!("{first:#}"), "reformatted"),
+        (format!("[{}]", Vec::from_iter(bundle.lines()).join(",")), "reformatted"),
+    ] {
+        let findings = verify_bundle(edited.as_bytes(), &check).unwrap().findings;
+        assert!(findings.first().is_some_and(|finding| finding.problem.contains(cause)), "{cause}: {findings:?}");
+    }
+}

@@ -7,6 +7,7 @@ use hopseal_core::{
 };
 use hopseal_federation::{Dismissal, Step};
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::BundleHeader;
@@ -106,15 +107,16 @@ struct DecisionJson {
 
 /// An agent's entry with nothing else in it. A trust file may have other members, but here nothing would vouch for them.
 #[derive(Serialize, Deserialize)]
-#[serde(try_from = "Value")]
+#[serde(try_from = "Box<RawValue>")]
 pub(super) struct AgentJson(pub(super) Arc<Agent>);
 
-impl TryFrom<Value> for AgentJson {
+impl TryFrom<Box<RawValue>> for AgentJson {
     type Error = String;
 
-    fn try_from(json: Value) -> Result<Self, String> {
-        let agent = Agent::from_json(&json.to_string()).map_err(|error| error.to_string())?;
-        if json!(agent) == json {
+    fn try_from(json: Box<RawValue>) -> Result<Self, String> {
+        // Read from its text, since a `Value` would hide a repeated member.
+        let agent = Agent::from_json(json.get()).map_err(|error| error.to_string())?;
+        if serde_json::from_str(json.get()).is_ok_and(|json: Value| json == json!(agent)) {
             Ok(Self(Arc::new(agent)))
         } else {
             Err("an agent's entry isn't as it was exported".to_owned())

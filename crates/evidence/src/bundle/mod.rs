@@ -4,6 +4,7 @@
 //! Together the records and hashes rebuild the checkpoint's root, which proves every record's inclusion at once.
 
 mod line;
+mod parse;
 mod read;
 mod trail;
 mod write;
@@ -11,7 +12,8 @@ mod write;
 use hopseal_core::{Hash, Tenant, Timestamp};
 use serde::{Deserialize, Serialize};
 
-pub use self::read::{BundleCheck, deliveries_in, verify_bundle};
+pub use self::parse::deliveries_in;
+pub use self::read::{BundleCheck, verify_bundle};
 pub use self::trail::{VerifiedTrail, read_trail};
 pub use self::write::BundleWriter;
 use crate::{Checkpoint, LeafError, NoteError};

@@ -1,17 +1,16 @@
 //! Checks a bundle offline, as a stream.
 
 use std::io::BufRead;
-use std::sync::Arc;
 
-use hopseal_core::{Agent, Delivery, Hash, Line as RawLine, Lines, Tenant, Trust};
+use hopseal_core::{Hash, Line as RawLine, Lines, Trust};
 use rayon::prelude::*;
-use serde::Deserialize;
 
-use super::line::{Gap, Line, meaning_of_record};
+use super::line::{Gap, Line};
+use super::parse::{Parsed, parse, parse_json, refuse_later_version};
 use super::trail::Kept;
 use super::{BundleError, BundleHeader, Digest, Scope, VERSION};
 use crate::audit::{Auditor, Content, Finding, Item, Report, Subject};
-use crate::{Checkpoint, Record, VerifierKey, merkle, note, successors, witness};
+use crate::{Checkpoint, VerifierKey, note, successors, witness};
 
 /// How many bytes of lines are parsed and checked at a time.
 const WINDOW_BYTES: usize = 16 << 20;
@@ -59,37 +58,27 @@ pub(super) fn verify_keeping(
     };
     reader.number = number;
     reader.hold_against(&check.saved)?;
-    loop {
-        let window = next_window(&mut lines)?;
-        if window.is_empty() {
-            let skipped = reader.skipped_checkpoint;
-            let mut report = reader.finish(Ok(()));
-            let checkpoint = report.bundle.iter().map(|header| &header.checkpoint);
-            let missing = checkpoint
-                .flat_map(|signed| check.witnesses.iter().filter(|key| witness::cosigned_at(signed, key).is_none()));
-            let missing: Vec<_> =
-                missing.map(|key| format!("witness {} hasn't cosigned the bundle's checkpoint", key.name())).collect();
-            missing.into_iter().for_each(|problem| report.add(at_line(number, problem)));
-            return match skipped {
-                Some(size) if report.is_ok() => Err(BundleError::Incomparable(format!(
-                    "it ends at record {size}, among those that the bundle leaves out; \
-                     ask for a bundle exported with that checkpoint, or for a consistency proof"
-                ))),
-                _ => Ok(report),
-            };
-        }
+    while let window = next_window(&mut lines)?
+        && !window.is_empty()
+    {
         if let Err(finding) = reader.read(window, kept) {
             return Ok(reader.finish(Err(finding)));
         }
     }
-}
-
-/// A bundle's deliveries with their line numbers, unchecked: an instance that merges them decides each for itself.
-pub fn deliveries_in(bundle: impl BufRead, tenant: Tenant) -> impl Iterator<Item = std::io::Result<(u64, Delivery)>> {
-    let delivery = move |(number, line): (u64, RawLine)| {
-        Some((number, parse_json(&line).ok()?.record?.into_record(&tenant).ok()?.delivery()?.clone()))
-    };
-    Lines::new(bundle).filter_map(move |line| line.map(&delivery).transpose())
+    let skipped = reader.skipped_checkpoint;
+    let mut report = reader.finish(Ok(()));
+    for key in &check.witnesses {
+        if report.bundle.as_ref().is_some_and(|header| witness::cosigned_at(&header.checkpoint, key).is_none()) {
+            report.add(at_line(number, format!("witness {} hasn't cosigned the bundle's checkpoint", key.name())));
+        }
+    }
+    match skipped {
+        Some(size) if report.is_ok() => Err(BundleError::Incomparable(format!(
+            "it ends at record {size}, among those that the bundle leaves out; \
+             ask for a bundle exported with that checkpoint, or for a consistency proof"
+        ))),
+        _ => Ok(report),
+    }
 }
 
 impl BundleHeader {
@@ -97,13 +86,6 @@ impl BundleHeader {
         let checkpoint = Checkpoint::open(signed, keys).map_err(|error| error.to_string())?;
         let is_ours = keys.iter().any(|key| Checkpoint::origin(key, Some(&self.tenant)) == checkpoint.origin);
         if is_ours { Ok(checkpoint) } else { Err(format!("it isn't of tenant {}'s log", self.tenant)) }
-    }
-
-    /// What a bundle's first line claims, unchecked; `None` if it isn't a header.
-    pub fn claimed_by(bundle: impl BufRead) -> Result<Option<Self>, BundleError> {
-        let Some((_, first)) = Lines::new(bundle).next().transpose()? else { return Ok(None) };
-        refuse_later_version(&first)?;
-        Ok(parse_json(&first).ok().and_then(|line| line.header).map(|header| *header))
     }
 }
 
@@ -121,13 +103,6 @@ struct Reader {
     saved_sizes: Vec<u64>,
     /// The size of a saved checkpoint that ends inside a gap, where the bundle has no root to compare.
     skipped_checkpoint: Option<u64>,
-}
-
-enum Parsed {
-    Agent(Arc<Agent>),
-    Record { index: u64, leaf: Hash, record: Record, last: bool },
-    Gap(Gap),
-    Manifest(String),
 }
 
 impl Reader {
@@ -264,50 +239,6 @@ impl Reader {
 }
 
 const CHANGED: &str = "it was changed or moved, or a line before it was removed or repeated";
-
-/// A line's content, what the digest takes from it, and the sum that it shows.
-fn parse(raw: &RawLine, tenant: &Tenant) -> Result<(Parsed, Hash, Option<String>), String> {
-    let mut line = parse_json(raw)?;
-    let sum = line.sum.take();
-    let mut meaning = if line.record.is_some() { Hash([0; 32]) } else { line.meaning() };
-    let Line { hopseal_bundle: None, header: None, agent, record, gap, manifest, .. } = line else {
-        return Err("it is a second header".to_owned());
-    };
-    let parsed = match (agent, record, gap, manifest) {
-        (Some(agent), None, None, None) => Parsed::Agent(agent.0),
-        (None, None, Some(gap), None) => Parsed::Gap(gap),
-        (None, None, None, Some(manifest)) => Parsed::Manifest(manifest),
-        (None, Some(json), None, None) => {
-            let (index, last, record) = (json.index, json.last, json.into_record(tenant)?);
-            let leaf = merkle::leaf_hash(&record.to_leaf().map_err(|error| error.to_string())?);
-            meaning = meaning_of_record(index, leaf, last);
-            Parsed::Record { index, leaf, record, last }
-        }
-        _ => return Err("it must hold exactly one of `agent`, `record`, `gap` and `manifest`".to_owned()),
-    };
-    Ok((parsed, meaning, sum))
-}
-
-fn parse_json(raw: &RawLine) -> Result<Line, String> {
-    match raw {
-        RawLine::Bytes(bytes) => serde_json::from_slice(bytes).map_err(|error| {
-            format!("it isn't a line of a bundle: {}", error.to_string().replace("at line 1 column", "at column"))
-        }),
-        RawLine::TooLong { bytes, .. } => Err(format!("it has {bytes} bytes, more than any line of a bundle")),
-    }
-}
-
-fn refuse_later_version(first: &RawLine) -> Result<(), BundleError> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        hopseal_bundle: u64,
-    }
-    let RawLine::Bytes(bytes) = first else { return Ok(()) };
-    match serde_json::from_slice(bytes) {
-        Ok(Versioned { hopseal_bundle }) if hopseal_bundle > VERSION => Err(BundleError::Version(hopseal_bundle)),
-        _ => Ok(()),
-    }
-}
 
 fn next_window(lines: &mut Lines<impl BufRead>) -> std::io::Result<Vec<(u64, RawLine)>> {
     let (mut window, mut bytes) = (Vec::new(), 0);
