@@ -6,7 +6,7 @@ use askama::filters::{self, Escaper as _};
 use hopseal_core::{AgentId, Timestamp};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-/// Spells out what would move the cursor, start a line or reorder one, and what XML can't hold.
+/// Spells out what would move the cursor, start a line, reorder one or hide in it, and what XML can't hold.
 pub fn plain(text: impl Display) -> String {
     let text = text.to_string();
     if !text.contains(is_active) {
@@ -18,7 +18,7 @@ pub fn plain(text: impl Display) -> String {
 fn is_active(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}')
-        || matches!(c, '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+        || matches!(c, '\u{2060}'..='\u{206f}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}' | '\u{fffe}' | '\u{ffff}')
 }
 
 /// What every value in a template goes through: [`plain`], and then the escaping of markup.

@@ -5,8 +5,10 @@ use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::{Algorithm, DecodingKey};
 use serde_json::Value;
 
-use super::{CardError, Signed, strict};
-use crate::wire::Address;
+use super::jws::{self, Signed};
+use super::{CardError, MAX_BYTES};
+use crate::wire::json::without_bom;
+use crate::wire::{Address, strict};
 
 /// Trusted public keys, by `kid`.
 #[derive(Clone, Debug, Default)]
@@ -23,7 +25,10 @@ impl KeySet {
     /// Reads a JWKS, or one JWK. `nbf`, `exp` and `revoked`, in seconds, bar a key as they do in a trust file.
     pub fn from_json(bytes: &[u8]) -> Result<Self, CardError> {
         let unusable = |cause: &str| CardError::Keys(cause.to_owned());
-        let document = strict::parse(bytes).map_err(|_| unusable("it isn't JSON with unique keys"))?;
+        if bytes.len() > MAX_BYTES {
+            return Err(unusable(&format!("it is larger than {} MiB", MAX_BYTES >> 20)));
+        }
+        let document = strict::parse(without_bom(bytes)).map_err(|error| unusable(&error.to_string()))?;
         let jwks = match document.get("keys") {
             Some(Value::Array(keys)) => keys.clone(),
             None if document.get("kty").is_some() => vec![document],
@@ -69,7 +74,7 @@ impl Key {
         } else if member("use").is_some_and(|purpose| purpose != "sig") || !member("key_ops").is_none_or(allows_verify)
         {
             Err("its key isn't for signatures")
-        } else if member("alg").is_some_and(|name| name.as_str().and_then(super::algorithm) != Some(algorithm)) {
+        } else if member("alg").is_some_and(|name| name.as_str().and_then(jws::algorithm) != Some(algorithm)) {
             Err("its key is for another algorithm")
         } else {
             self.public.as_ref().ok_or("its key is of a kind that isn't supported")
@@ -83,9 +88,11 @@ pub struct JkuOrigins(Vec<String>);
 
 impl JkuOrigins {
     /// Lists an origin such as `https://keys.example`. Whoever can publish there can sign any card.
+    ///
+    /// Over plain HTTP that would be anyone on the way, so RFC 7515 asks for TLS. Loopback needs none.
     pub fn allow(&mut self, origin: &str) -> Result<(), CardError> {
-        let address =
-            Address::parse(origin).filter(|address| address.path().is_empty() && address.user_info().is_none());
+        let address = Address::parse(origin)
+            .filter(|address| address.path().is_empty() && address.user_info().is_none() && address.is_protected());
         self.0.push(address.ok_or(CardError::Origin)?.origin);
         Ok(())
     }

@@ -7,7 +7,8 @@ use jsonwebtoken::{Algorithm, EncodingKey};
 use serde_json::{Value, json};
 use zeroize::Zeroizing;
 
-use super::{CardError, Profile, Signed, signing_input};
+use super::jws::{Signed, signing_input};
+use super::{CardError, MAX_BYTES, MAX_SIGNATURES, Profile};
 use crate::wire::json::Object;
 
 /// A private key for signing cards.
@@ -72,7 +73,8 @@ impl CardSigner {
     ///
     /// With no profiles given, a v1.0 card gets `sdk1`, a v0.3 card `py03`, and one that serves both versions both.
     pub fn sign(&self, card: &[u8], profiles: &[Profile]) -> Result<Value, CardError> {
-        let Signed { mut content, mut served_signatures, .. } = Signed::parse(card)?;
+        let Signed { mut content, signatures } = Signed::parse(card)?;
+        let mut signatures: Vec<_> = signatures.into_iter().map(|signature| signature.served).collect();
         let by_version = [("supportedInterfaces", Profile::Sdk1), ("url", Profile::Py03)];
         let by_version = by_version.into_iter().filter(|(member, _)| content.get(member).is_some());
         let profiles =
@@ -86,10 +88,16 @@ impl CardSigner {
         for profile in profiles {
             let input = signing_input(&protected, &profile.payload(&content));
             let signature = jsonwebtoken::crypto::sign(input.as_bytes(), &self.key, self.algorithm);
-            served_signatures
+            signatures
                 .push(json!({ "protected": protected, "signature": signature.map_err(|_| CardError::SigningKey)? }));
         }
-        content["signatures"] = served_signatures.into();
-        Ok(content)
+        let count = signatures.len();
+        content["signatures"] = signatures.into();
+        // With a line break after it, as it is printed.
+        if count > MAX_SIGNATURES || content.to_string().len() >= MAX_BYTES {
+            Err(CardError::Full)
+        } else {
+            Ok(content)
+        }
     }
 }

@@ -6,6 +6,7 @@ use std::fmt;
 use hopseal_core::Timestamp;
 use serde::de::{IgnoredAny, Visitor};
 use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
 
 use super::Gap;
 use crate::Redactor;
@@ -16,7 +17,8 @@ const MAX_MILLIS: f64 = 3.2e10;
 
 #[derive(Deserialize)]
 struct Entry<'a> {
-    time: Option<f64>,
+    #[serde(default)]
+    time: Number,
     #[serde(borrow)]
     request: HarRequest<'a>,
     #[serde(borrow)]
@@ -26,7 +28,8 @@ struct Entry<'a> {
 
 #[derive(Deserialize)]
 struct Timings {
-    receive: Option<f64>,
+    #[serde(default)]
+    receive: Number,
 }
 
 #[derive(Deserialize)]
@@ -44,14 +47,15 @@ struct HarRequest<'a> {
 
 #[derive(Default, Deserialize)]
 struct HarResponse<'a> {
-    status: Option<i64>,
+    #[serde(default)]
+    status: Number,
     #[serde(borrow)]
     headers: Option<Vec<Header<'a>>>,
     #[serde(borrow)]
     content: Option<Body<'a>>,
     /// For each read of a stream, the milliseconds since the request began and the number of bytes.
     #[serde(rename = "_chunks")]
-    chunks: Option<Vec<(f64, usize)>>,
+    chunks: Option<Vec<(Number, Number)>>,
     #[serde(rename = "_incomplete")]
     incomplete: Option<IgnoredAny>,
 }
@@ -73,6 +77,17 @@ struct Body<'a> {
     text: Option<Bytes<'a>>,
     #[serde(borrow, alias = "_encoding")]
     encoding: Option<Bytes<'a>>,
+}
+
+/// A number, which some tools write as text. Anything else is zero: no odd duration should cost a whole entry.
+#[derive(Default)]
+pub(super) struct Number(pub(super) f64);
+
+impl<'de> Deserialize<'de> for Number {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let number = <&RawValue>::deserialize(deserializer)?.get().trim_matches('"').parse().ok();
+        Ok(Self(number.filter(|number: &f64| number.is_finite()).unwrap_or_default()))
+    }
 }
 
 /// A JSON string that may hold unpaired surrogates, as browsers write for binary bodies.
@@ -148,13 +163,13 @@ pub(super) fn read(json: &[u8], started: u64, redactor: &Redactor<'_>) -> Result
     drop(body);
 
     let after = |millis: f64| started + (millis.clamp(0.0, MAX_MILLIS) * 1000.0) as u64;
-    let total = entry.time.unwrap_or_default();
+    let total = entry.time.0;
     let mut captured = Captured { call, replies: Vec::new(), ended: after(total), broke_off: false, gap: None };
     if captured.call.operation() == Operation::Webhook {
         return Ok(captured);
     }
     let mut response = entry.response.unwrap_or_default();
-    let Some(status @ 200..600) = response.status.and_then(|status| u16::try_from(status).ok()) else {
+    let status @ 200..600 = response.status.0 as u16 else {
         return Ok(Captured { gap: Some(Gap::NoResponse), ..captured });
     };
     let mut content = response.content.take().unwrap_or_default();
@@ -167,7 +182,8 @@ pub(super) fn read(json: &[u8], started: u64, redactor: &Redactor<'_>) -> Result
         captured.replies.push((captured.ended, Reply::whole(status, &body, redactor)));
     } else if let Some(chunks) = &response.chunks {
         let (mut rest, mut at) = (&body[..], started);
-        for (millis, len) in chunks.iter().copied().chain([(total, usize::MAX)]) {
+        for (millis, len) in chunks.iter().map(|(millis, len)| (millis.0, len.0 as usize)).chain([(total, usize::MAX)])
+        {
             let (chunk, later) = rest.split_at(len.min(rest.len()));
             (rest, at) = (later, at.max(after(millis)));
             captured.replies.extend(stream.push(chunk, redactor).into_iter().map(|reply| (at, reply)));
@@ -177,7 +193,7 @@ pub(super) fn read(json: &[u8], started: u64, redactor: &Redactor<'_>) -> Result
     } else {
         let mut replies = stream.push(&body, redactor);
         replies.extend(stream.finish(redactor));
-        let receiving = entry.timings.and_then(|timings| timings.receive).unwrap_or_default().max(0.0);
+        let receiving = entry.timings.map_or(0.0, |timings| timings.receive.0.max(0.0));
         captured.replies = spread(replies, after(total - receiving), captured.ended);
     }
     captured.broke_off = response.incomplete.is_some();

@@ -8,11 +8,12 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use sha2::{Digest, Sha256};
 
 use super::HarError;
+use super::entry::Number;
 use crate::timeline::agent_time;
 
 const BLOCK_BYTES: usize = 1 << 20;
 /// A body of 100 MB in base64 fits.
-pub(super) const MAX_ENTRY_BYTES: usize = 160 << 20;
+const MAX_ENTRY_BYTES: usize = 160 << 20;
 
 /// An entry's place in the file.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,10 +36,11 @@ impl<'de> Deserialize<'de> for Span {
         struct Entry<'a> {
             #[serde(borrow, default, rename = "startedDateTime")]
             started: Cow<'a, str>,
-            time: Option<f64>,
+            #[serde(default)]
+            time: Number,
         }
         let Entry { started, time } = Entry::deserialize(deserializer)?;
-        Ok(Self(agent_time(&started).and_then(|micros| micros.try_into().ok()), time.unwrap_or_default() as u32))
+        Ok(Self(agent_time(&started).and_then(|micros| micros.try_into().ok()), time.0 as u32))
     }
 }
 

@@ -62,16 +62,15 @@ impl Directory {
 
     /// Makes the URL of `call` an agent of its own.
     pub(super) fn split_off(&mut self, call: &Call) -> Safe {
-        let url = url(call, call.prefix.len());
-        let agent = agent_at(call, &url);
-        *self.endpoints.entry(&url) = Some(Endpoint { agent: agent.clone(), is_interface: true });
-        agent
+        let endpoint = Endpoint { agent: call.place.clone(), is_interface: true };
+        *self.endpoints.entry(&url(call, call.prefix.len())) = Some(endpoint);
+        call.place.clone()
     }
 
     /// The agent whose public card `call` asks for.
     pub(super) fn owner_of_card(&self, call: &Call, located: Safe) -> Safe {
         let is_named = call.agent.is_some() || self.named.iter().any(|(_, agent)| *agent == located);
-        if is_named { located } else { agent_at(call, &url(call, call.prefix.len())) }
+        if is_named { located } else { call.place.clone() }
     }
 
     /// Learns a card's interfaces, but only on the origin that served it: a card can't claim another host's traffic.
@@ -110,8 +109,4 @@ impl Directory {
 
 fn url(call: &Call, depth: usize) -> String {
     call.prefix[..depth].iter().fold(call.origin.to_string(), |url, segment| url + "/" + segment)
-}
-
-fn agent_at(call: &Call, url: &str) -> Safe {
-    if hopseal_core::Event::admits(url) { Safe::vetted(url) } else { call.origin.clone() }
 }

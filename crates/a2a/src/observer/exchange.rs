@@ -33,7 +33,7 @@ impl Exchange {
     }
 
     /// Whether the request, the place or a reply has shown this to be A2A. Until then nothing is recorded.
-    pub fn is_a2a(&self) -> bool {
+    pub(crate) fn is_a2a(&self) -> bool {
         self.is_a2a
     }
 

@@ -177,7 +177,7 @@ impl Observer {
             What::Action(name) => Detail::Action { name: redactor.name(name), digest },
             What::Artifact { id, name } => Detail::Artifact {
                 artifact_id: Some(redactor.id(id)),
-                name: Some(redactor.name(name)),
+                name: Some(redactor.artifact_name(name)),
                 digest: digest.unwrap_or_default(),
                 metadata_digest: None,
                 append: false,

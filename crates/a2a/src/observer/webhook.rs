@@ -66,7 +66,7 @@ impl Observer {
                 }
             }
         }
-        if self.parked.by_tick.len() > MAX_PARKED {
+        while self.parked.by_tick.len() > MAX_PARKED {
             exchange.events.extend(self.drain_webhooks().unwrap_or_default());
         }
     }

@@ -9,7 +9,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
-use super::Safe;
+use super::{DIGEST_TAG, Safe};
 
 /// One key.
 pub type Secret = Zeroizing<[u8; 32]>;
@@ -133,7 +133,7 @@ impl Opening {
     }
 
     fn seal(&self, hash: &[u8; 32]) -> Safe {
-        Safe::tagged("digest:", &Sha256::new().chain_update(self.0).chain_update(hash).finalize())
+        Safe::tagged(DIGEST_TAG, &Sha256::new().chain_update(self.0).chain_update(hash).finalize())
     }
 }
 

@@ -18,6 +18,8 @@ const MAX_ID_BYTES: usize = 256;
 const MAX_NAME_BYTES: usize = 64;
 /// More digits than a date has could be a phone, card or account number.
 const MAX_NAME_DIGITS: usize = 8;
+const MIN_TOKEN_BYTES: usize = 16;
+const DIGEST_TAG: &str = "digest:";
 
 /// Text that may be stored: it came through a [`Redactor`], or out of a record.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -92,6 +94,25 @@ impl<'a> Redactor<'a> {
             && name.bytes().filter(u8::is_ascii_digit).count() <= MAX_NAME_DIGITS
             && !name.split(' ').skip(1).any(|word| word.starts_with(|first: char| first.is_ascii_uppercase()));
         self.keep_if(plain, name)
+    }
+
+    /// As [`name`](Self::name), but a file's name or path is always digested: it so often tells whose file it is.
+    pub(crate) fn artifact_name(&self, name: &str) -> Safe {
+        if name.contains(['.', '/']) { self.digest(name.as_bytes()) } else { self.name(name) }
+    }
+
+    /// A URL as an agent's id, with a digest for each segment that could be a token. The origin if that is too long.
+    pub(crate) fn place(&self, origin: &Safe, path: &[Safe]) -> Safe {
+        let has_digit = |word: &str| word.contains(|c: char| c.is_ascii_digit());
+        let may_be_token = |segment: &str| {
+            let mut words = segment.split(|c: char| !c.is_ascii_alphanumeric());
+            segment.bytes().filter(u8::is_ascii_digit).count() > MAX_NAME_DIGITS
+                || words.any(|word| word.len() >= MIN_TOKEN_BYTES && has_digit(word))
+        };
+        let url = path.iter().fold(origin.to_string(), |url, segment| {
+            url + "/" + &self.keep_if(segment.starts_with(DIGEST_TAG) || !may_be_token(segment), segment)
+        });
+        if Event::admits(&url) { Safe::vetted(&url) } else { origin.clone() }
     }
 
     /// A well-formed W3C `traceparent` as it is, and anything else as a digest.

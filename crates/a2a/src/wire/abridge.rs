@@ -27,7 +27,7 @@ struct List {
 
 impl Abridger {
     /// The abridged form of a whole message.
-    pub fn abridge(message: &[u8]) -> Vec<u8> {
+    pub(super) fn abridge(message: &[u8]) -> Vec<u8> {
         let mut abridger = Self::default();
         abridger.push(message);
         abridger.text

@@ -2,20 +2,19 @@
 
 use std::borrow::Cow;
 
-use serde_json::value::RawValue;
-
 use super::abridge::{ABRIDGED_ABOVE, Abridger};
-use super::json::{self, Object, without_bom};
+use super::json::{Object, Raw, without_bom};
 use super::reply::events_in;
+use super::strict;
 
 const MAX_DEPTH: usize = 16;
 
 /// The text of a lone text part. Otherwise a JSON list with a `text`, `data`, `raw` or `url` for each part.
 pub(super) fn content<'a>(holder: &Object<'a>) -> Option<Cow<'a, [u8]>> {
-    let parts: Vec<_> = holder.parsed("parts").or_else(|| holder.parsed("content"))?;
+    let parts = ["parts", "content"].into_iter().find_map(|name| holder.raw(name)?.list())?;
     let parts: Vec<_> = parts.into_iter().map(essence).collect();
     if let [("text", raw)] = parts[..]
-        && let Some(text) = json::text(raw)
+        && let Some(text) = raw.text()
     {
         return Some(bytes_of(text));
     }
@@ -23,14 +22,14 @@ pub(super) fn content<'a>(holder: &Object<'a>) -> Option<Cow<'a, [u8]>> {
     for (position, (kind, raw)) in parts.iter().enumerate() {
         let comma = if position == 0 { "" } else { "," };
         list.extend(format!("{comma}{{\"{kind}\":").bytes());
-        list.extend_from_slice(&canonical(raw));
+        list.extend_from_slice(&canonical(*raw));
         list.push(b'}');
     }
     list.push(b']');
     (!parts.is_empty()).then_some(list.into())
 }
 
-fn essence(raw: &RawValue) -> (&'static str, &RawValue) {
+fn essence(raw: Raw<'_>) -> (&'static str, Raw<'_>) {
     let part = Object::from_raw(raw).unwrap_or_default();
     let file = part.object("file").unwrap_or_default();
     let in_file = [("raw", "bytes"), ("raw", "fileWithBytes"), ("url", "uri"), ("url", "fileWithUri")];
@@ -44,12 +43,12 @@ pub(super) fn metadata<'a>(holder: &Object<'a>) -> Option<Cow<'a, [u8]>> {
 }
 
 /// RFC 8785, since SDKs reorder keys and respell numbers. What has no such form stays as it was sent.
-fn canonical(raw: &RawValue) -> Cow<'_, [u8]> {
+fn canonical(raw: Raw<'_>) -> Cow<'_, [u8]> {
     let sent = raw.get();
     if sent.starts_with('"') && !sent.contains('\\') {
         return sent.as_bytes().into();
     }
-    serde_json::from_str::<serde_json::Value>(sent)
+    strict::parse(sent.as_bytes())
         .and_then(|value| serde_json_canonicalizer::to_vec(&value))
         .map_or(sent.as_bytes().into(), Cow::Owned)
 }
@@ -68,7 +67,7 @@ pub fn digested_parts(body: &[u8]) -> Vec<Vec<u8>> {
     for body in [body].into_iter().chain(abridged.as_deref()) {
         parts.extend([body.to_vec(), without_bom(body).trim_ascii_end().to_vec()]);
         for document in events_in(body).iter().map(String::as_bytes).chain([without_bom(body)]) {
-            if let Ok(raw) = serde_json::from_slice(document) {
+            if let Some(raw) = Raw::from_bytes(document) {
                 collect(raw, 0, &mut parts);
             }
         }
@@ -78,14 +77,14 @@ pub fn digested_parts(body: &[u8]) -> Vec<Vec<u8>> {
     parts
 }
 
-fn collect(raw: &RawValue, depth: usize, parts: &mut Vec<Vec<u8>>) {
-    let inner: Vec<&RawValue> = match Object::from_raw(raw) {
+fn collect(raw: Raw<'_>, depth: usize, parts: &mut Vec<Vec<u8>>) {
+    let inner = match Object::from_raw(raw) {
         Some(object) => {
             let found = [content(&object), metadata(&object), object.text("message").map(bytes_of)];
             parts.extend(found.into_iter().flatten().map(Cow::into_owned));
             object.values().collect()
         }
-        None => serde_json::from_str(raw.get()).unwrap_or_default(),
+        None => raw.list().unwrap_or_default(),
     };
     if depth < MAX_DEPTH {
         inner.into_iter().for_each(|raw| collect(raw, depth + 1, parts));

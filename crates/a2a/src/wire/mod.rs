@@ -7,11 +7,12 @@ pub(crate) mod json;
 mod reply;
 mod request;
 mod route;
+pub(crate) mod strict;
 
 pub use self::abridge::{ABRIDGED_ABOVE, Abridger};
 pub use self::content::digested_parts;
 pub(crate) use self::reply::{Artifact, Fault, Said, Status, Update};
-pub use self::reply::{MAX_BODY_BYTES, Replies, Reply};
+pub use self::reply::{Replies, Reply};
 pub use self::request::{Call, Request};
 pub(crate) use self::route::Address;
 pub use self::route::Operation;

@@ -4,16 +4,15 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use hopseal_core::Timestamp;
-use serde_json::value::RawValue;
 use sse_core::{SseDecoder, SseEvent};
 
 use super::content::{content, metadata};
-use super::json::Object;
+use super::json::{Object, Raw};
 use crate::timeline::{AgentTime, agent_time};
 use crate::{Redactor, Safe, TaskState};
 
 /// The largest reply, or event of a stream, that is read.
-pub const MAX_BODY_BYTES: usize = 192 << 20;
+const MAX_BODY_BYTES: usize = 192 << 20;
 /// Nanoseconds and an offset fit. A longer time has an annotation, which could hold anything.
 const MAX_TIME_BYTES: usize = 35;
 
@@ -297,11 +296,11 @@ fn read_status(status: &Object<'_>, holder: &Object<'_>, redactor: &Redactor<'_>
     }
 }
 
-fn read_artifact(raw: &RawValue, append: bool, redactor: &Redactor<'_>) -> Option<Artifact> {
+fn read_artifact(raw: Raw<'_>, append: bool, redactor: &Redactor<'_>) -> Option<Artifact> {
     let artifact = Object::from_raw(raw)?;
     Some(Artifact {
         id: artifact.scalar("artifactId").map(|id| redactor.id(&id)),
-        name: artifact.text("name").map(|name| redactor.name(&name)),
+        name: artifact.text("name").map(|name| redactor.artifact_name(&name)),
         digest: redactor.digest(&content(&artifact).unwrap_or_default()),
         metadata_digest: metadata(&artifact).map(|metadata| redactor.digest(&metadata)),
         append,

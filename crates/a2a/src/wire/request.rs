@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use super::content::content;
-use super::json::{self, Object};
+use super::json::{Object, Raw};
 use super::reply::{Said, read_result};
 use super::route::{Address, Operation, decode, rest_route};
 use crate::{Caller, Principal, Redactor, Safe};
 
 const MAX_REFERENCES: usize = 256;
+/// The observer looks up every prefix of a path, so what lies deeper than this counts as one segment.
+const MAX_SEGMENTS: usize = 32;
 const KEY_HEADERS: [&str; 4] = ["x-api-key", "api-key", "x-goog-api-key", "x-auth-token"];
 const KEY_PARAMETERS: [&str; 5] = ["access_token", "api_key", "apikey", "key", "token"];
 
@@ -81,6 +83,8 @@ pub struct Call {
     pub(crate) origin: Safe,
     /// The path before the route, a segment at a time.
     pub(crate) prefix: Vec<Safe>,
+    /// The id of an agent that is known by that origin and path.
+    pub(crate) place: Safe,
     pub(crate) is_rest: bool,
     /// Whether the request alone shows that it is A2A.
     pub(crate) distinctive: bool,
@@ -105,8 +109,15 @@ impl Call {
         let parsed = Object::from_bytes(request.body);
         let broken = parsed.is_none() && !request.body.trim_ascii().is_empty();
         let body = parsed.unwrap_or_default();
-        let rpc_method = body.text("method").filter(|_| request.method == "POST");
-        let route = rest_route(request.method, address.path()).filter(|_| rpc_method.is_none());
+        let path = address.plain_path();
+        let route = rest_route(request.method, &path);
+        // A REST server passes over a `method` in the body, which therefore mustn't disguise the request.
+        let is_rest = route.as_ref().is_some_and(|route| match route.operation.is_message() {
+            true => message_in(&body).is_some(),
+            false => route.task_id.is_some(),
+        });
+        let rpc_method = body.text("method").filter(|_| request.method == "POST" && !is_rest);
+        let route = route.filter(|_| rpc_method.is_none());
         if route.is_none() && request.method != "POST" {
             return None;
         }
@@ -119,8 +130,7 @@ impl Call {
             _ => Operation::Unknown,
         };
         let params = if rpc_method.is_some() { body.object("params").unwrap_or_default() } else { body };
-        // The v0.3 proto calls the message `request`.
-        let message = params.object("message").or_else(|| params.object("request")).filter(|_| operation.is_message());
+        let message = message_in(&params).filter(|_| operation.is_message());
         let has_message = message.is_some();
         let message = message.unwrap_or_default();
         let task_id = match &route {
@@ -138,7 +148,7 @@ impl Call {
                 None => operation != Operation::Unknown && rpc_method.as_deref() != Some("tasks/list"),
             };
 
-        let mut prefix = route.as_ref().map_or(address.path(), |route| route.prefix);
+        let mut prefix = route.as_ref().map_or(&*path, |route| route.prefix);
         if route.is_some() && request.header("a2a-version").is_none_or(|version| version.starts_with("0.")) {
             prefix = prefix.strip_suffix("/v1").unwrap_or(prefix);
         }
@@ -148,13 +158,17 @@ impl Call {
         };
         caller.traceparent = request.header("traceparent").map(|header| redactor.traceparent(header));
         caller.a2a_tenant = params.text("tenant").map(|tenant| redactor.id(&tenant));
-        let references = message.list("referenceTaskIds").into_iter().filter_map(json::text).take(MAX_REFERENCES);
+        let references = message.list("referenceTaskIds").into_iter().filter_map(Raw::text).take(MAX_REFERENCES);
         let has_body = !request.body.is_empty();
+        let origin = redactor.id(&address.origin);
+        let prefix: Vec<_> =
+            prefix.splitn(1 + MAX_SEGMENTS, '/').skip(1).map(|segment| redactor.id(&decode(segment))).collect();
         Some(Self {
             operation,
             agent: request.agent.map(|agent| redactor.agent(agent)),
-            origin: redactor.id(&address.origin),
-            prefix: prefix.split('/').skip(1).map(|segment| redactor.id(&decode(segment))).collect(),
+            place: redactor.place(&origin, &prefix),
+            origin,
+            prefix,
             is_rest: route.is_some(),
             distinctive,
             malformed: broken || has_body && operation.is_message() && !has_message,
@@ -193,6 +207,11 @@ impl Call {
     pub fn task_id(&self) -> Option<&Safe> {
         self.task_id.as_ref().or_else(|| Some(&self.pushed.as_ref()?.updates().first()?.task_id))
     }
+}
+
+/// The v0.3 proto calls it `request`.
+fn message_in<'a>(params: &Object<'a>) -> Option<Object<'a>> {
+    params.object("message").or_else(|| params.object("request"))
 }
 
 fn hook_url(params: &Object<'_>) -> Option<Address> {

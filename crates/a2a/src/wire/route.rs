@@ -1,9 +1,10 @@
 //! Which operation a JSON-RPC method or a REST route means.
 
 use std::borrow::Cow;
+use std::net::IpAddr;
 
 use http::Uri;
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
 /// What a request asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,6 +106,24 @@ impl Address {
         self.uri.path().trim_end_matches('/')
     }
 
+    /// The path with no escape that it can do without, since servers route on what an escape stands for.
+    pub(super) fn plain_path(&self) -> Cow<'_, str> {
+        const KEPT: &AsciiSet = &CONTROLS.add(b'%').add(b'/');
+        if !self.path().contains('%') {
+            return self.path().into();
+        }
+        let segments = self.path().split('/').map(|segment| utf8_percent_encode(&decode(segment), KEPT).to_string());
+        Vec::from_iter(segments).join("/").into()
+    }
+
+    /// Whether nobody on the way can change an answer from there.
+    pub(crate) fn is_protected(&self) -> bool {
+        let host = self.uri.host().unwrap_or_default().trim_matches(['[', ']']);
+        self.origin.starts_with("https:")
+            || host.eq_ignore_ascii_case("localhost")
+            || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+    }
+
     pub(crate) fn user_info(&self) -> Option<&str> {
         Some(self.uri.authority()?.as_str().rsplit_once('@')?.0)
     }
@@ -130,34 +149,32 @@ pub(super) struct Route<'a> {
 
 pub(super) fn rest_route<'a>(method: &str, path: &'a str) -> Option<Route<'a>> {
     use Operation::*;
-    const FIXED: [(&str, &str, Operation, bool); 11] = [
+    const FIXED: [(&str, &str, Operation, bool); 9] = [
         ("POST", "/message:send", Send, true),
         ("POST", "/message:stream", Stream, true),
-        ("POST", "/message%3Asend", Send, true),
-        ("POST", "/message%3Astream", Stream, true),
         ("POST", "/message/send", Send, false),
         ("POST", "/message/stream", Stream, false),
         ("GET", "/.well-known/agent-card.json", Card, true),
         ("GET", "/.well-known/agent.json", Card, false),
-        ("GET", "/extendedAgentCard", ExtendedCard, true),
+        ("GET", "/extendedagentcard", ExtendedCard, true),
         ("GET", "/v1/card", ExtendedCard, false),
         ("GET", "/tasks", List, false),
     ];
+    // Express matches routes in any case. Offsets are the same in both.
+    let lower = path.to_ascii_lowercase();
     let fixed = FIXED.iter().filter(|(verb, ..)| *verb == method).find_map(|&(_, suffix, operation, distinctive)| {
-        Some(Route { operation, prefix: path.strip_suffix(suffix)?, task_id: None, distinctive })
+        Some(Route { operation, prefix: &path[..lower.strip_suffix(suffix)?.len()], task_id: None, distinctive })
     });
     if fixed.is_some() {
         return fixed;
     }
-    let (prefix, rest) = path.rsplit_once("/tasks/")?;
+    const TASKS: &str = "/tasks/";
+    let (prefix, rest) = lower.rsplit_once(TASKS)?;
     let mut segments = rest.split('/');
     let (first, second, third) = (segments.next()?, segments.next(), segments.next());
-    let with_verb = ["cancel", "subscribe"].into_iter().find_map(|verb| {
-        let id = first.strip_suffix(verb)?;
-        Some((id.strip_suffix(':').or_else(|| id.strip_suffix("%3A"))?, Some(verb)))
-    });
-    let (id, action) = with_verb.unwrap_or((first, second));
-    let is_config = matches!(action, Some("pushNotificationConfigs" | "push-configs"));
+    let with_verb = first.rsplit_once(':').filter(|(_, verb)| matches!(*verb, "cancel" | "subscribe"));
+    let (id, action) = with_verb.map_or((first, second), |(id, verb)| (id, Some(verb)));
+    let is_config = matches!(action, Some("pushnotificationconfigs" | "push-configs"));
     let operation = match (method, action, third) {
         ("GET", None, _) => Get,
         ("POST", Some("cancel"), None) => Cancel,
@@ -168,5 +185,6 @@ pub(super) fn rest_route<'a>(method: &str, path: &'a str) -> Option<Route<'a>> {
         ("DELETE", _, Some(_)) if is_config => DeletePushConfig,
         _ => return None,
     };
+    let (prefix, id) = (&path[..prefix.len()], &path[prefix.len() + TASKS.len()..][..id.len()]);
     Some(Route { operation, prefix, task_id: Some(decode(id)), distinctive: with_verb.is_some() || is_config })
 }

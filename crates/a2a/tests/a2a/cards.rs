@@ -86,7 +86,10 @@ fn a_jku_may_be_fetched_only_from_a_listed_origin() {
     ] {
         assert!(origins.fetchable(card_naming(other).as_bytes()).is_empty(), "{other}");
     }
-    assert!(origins.allow("https://keys.example/only/here").is_err());
+    for refused in ["https://keys.example/only/here", "http://keys.example", "http://127.0.0.1.example"] {
+        assert!(origins.allow(refused).is_err(), "{refused}");
+    }
+    assert!(["http://127.0.0.1:8080", "http://[::1]", "http://localhost"].iter().all(|own| origins.allow(own).is_ok()));
 }
 
 fn signers() -> Vec<CardSigner> {
@@ -134,17 +137,37 @@ fn an_integer_that_canonicalisation_rounds_is_uncovered() {
     assert_eq!(check(&card, &signer.jwks().unwrap()).uncovered, ["/limit"]);
 }
 
-/// `HOPSEAL_A2A_SDKS` is a folder with `node_modules` and the virtual environments `py` and `py03`; see docs/a2a.md.
+#[test]
+fn a_member_cannot_be_swapped_for_an_object_that_only_our_json_library_reads_as_the_same() {
+    let (card, jwks) = (read_json(data("cards/py1-plain-es256.json")), read_json(data("cards/jwks.json")));
+    let hide = |value: &Value| json!({"$serde_json::private::RawValue": value.to_string()});
+    assert_eq!(check(&Entry(card.clone()).set("/name", hide(&card["name"])).0, &jwks).verdict, Verdict::Invalid);
+    assert_eq!(check(&hide(&card), &jwks).verdict, Verdict::Unsigned);
+}
+
+#[test]
+fn an_unprotected_header_may_not_repeat_or_qualify_the_protected_one() {
+    let (card, jwks) = (read_json(data("cards/py1-plain-es256.json")), read_json(data("cards/jwks.json")));
+    let with = |header| check(&Entry(card.clone()).set("/signatures/0/header", header).0, &jwks).verdict;
+    assert_eq!(with(json!({"note": "x"})), Verdict::Valid);
+    assert_eq!([json!({"kid": "other"}), json!({"crit": ["x"]})].map(with), [Verdict::Invalid; 2]);
+}
+
+/// `HOPSEAL_A2A_SDKS` holds the virtual environments `py` and `py03`, as `examples/diamond/install` makes them.
 #[test]
 #[ignore = "needs HOPSEAL_A2A_SDKS"]
 fn sdks_accept_what_we_sign() {
     let sdks = std::path::PathBuf::from(std::env::var("HOPSEAL_A2A_SDKS").unwrap());
+    let node_package = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples/diamond");
     let run = |program: &Path, flag: &str, script: &str, mut cases: Vec<Value>| {
         let tampered = Entry(cases[0].clone()).set("/card/version", "6.6.6").0;
         let expected = format!("{}refused\n", "accepted\n".repeat(cases.len()));
         cases.push(tampered);
-        let output =
-            Command::new(program).current_dir(&sdks).args([flag, script, &json!(cases).to_string()]).output().unwrap();
+        let output = Command::new(program)
+            .current_dir(&node_package)
+            .args([flag, script, &json!(cases).to_string()])
+            .output()
+            .unwrap();
         assert_eq!(String::from_utf8_lossy(&output.stdout), expected, "{}", String::from_utf8_lossy(&output.stderr));
     };
     let python = include_str!("verify_card.py");

@@ -97,3 +97,13 @@ fn joined_captures_that_overlap_too_much_are_read_in_the_files_order() {
     log.import(&har(blocking.into_iter().chain(std::iter::repeat_n(Entry(page), 30_001))));
     assert_eq!((log.story(), log.summary.in_file_order), ("working completed".into(), true));
 }
+
+#[test]
+fn numbers_may_have_a_point_or_be_text_and_an_odd_duration_loses_nothing() {
+    let log = Log::of([
+        send(0).stream(&[(1, task("submitted", None))]).set("/response/_chunks", json!([["1", 9.0]])),
+        poll(10).result(task("working", None)).set("/response/status", 200.0).set("/time", "n/a"),
+        poll(20).result(task("failed", None)).set("/response/status", "200").set("/timings", json!({"receive": "1"})),
+    ]);
+    assert_eq!((log.story(), log.summary.skipped.len()), ("submitted working failed".into(), 0));
+}

@@ -99,3 +99,33 @@ fn digests_depend_on_the_key_and_an_opening_fits_one_body() {
     keys.erase(&acme.digest_key_name());
     assert_eq!(acme.opening(b"yes"), None);
 }
+
+#[test]
+fn a_files_name_and_a_token_in_an_agents_path_are_digested() {
+    let names = ["result", "zoe-passport.txt", "home/zoe/notes"];
+    let artifacts = names.map(|name| json!({"artifactId": name.len(), "name": name, "parts": [{"text": "x"}]}));
+    let card = |base| {
+        request(0, "GET", &format!("{base}/.well-known/agent-card.json"), None)
+            .reply(200, json!({"name": "a", "skills": []}))
+    };
+    let log = Log::of([
+        send(0).result(Entry(task("working", None)).set("/artifacts", json!(artifacts)).0),
+        card("/agents/billing-agent-v2"),
+        card("/s/zoeXq7LmPzRtVbNcKw"),
+        card("/s/5b1f0c52-7e0d-4c1b-9a53-1d2e8f6a7b90"),
+    ]);
+    let digest = |text: &str| Redactor::new(&log.keys, "acme").digest(text.as_bytes()).to_string();
+    assert_eq!(log.show("artifact", &["name"]), ["result".into(), digest(names[1]), digest(names[2])]);
+    let hidden = ["zoeXq7LmPzRtVbNcKw", "5b1f0c52-7e0d-4c1b-9a53-1d2e8f6a7b90"]
+        .map(|token| format!("{AGENT}/s/{}", digest(token)));
+    assert_eq!(log.show("card", &["agent"]), [&[format!("{AGENT}/agents/billing-agent-v2")], &hidden[..]].concat());
+}
+
+#[test]
+fn data_that_parsers_read_differently_shares_no_digest_with_other_data() {
+    let essence = |data: &str| digested_parts(format!(r#"{{"parts": [{{"data": {data}}}]}}"#).as_bytes()).remove(1);
+    assert_eq!(essence(r#"{ "pay": 1.0 }"#), essence(r#"{"pay":1}"#));
+    for other in [r#"{"pay":900,"pay":1}"#, r#"{"pay":{"$serde_json::private::RawValue":"1"}}"#] {
+        assert_ne!(essence(other), essence(r#"{"pay":1}"#));
+    }
+}

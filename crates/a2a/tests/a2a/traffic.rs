@@ -17,6 +17,9 @@ fn every_route_of_every_server_is_read() {
     for (method, path, operation) in [
         ("POST", "/a2a/v1/tasks/t:cancel", "CancelTask"),
         ("POST", "/tasks/t%3Acancel", "CancelTask"),
+        ("POST", "/t%61sks/%74%3acancel", "CancelTask"),
+        ("POST", "/Tasks/t:CANCEL", "CancelTask"),
+        ("POST", "/message%3asend", "SendMessage"),
         ("POST", "/tasks/t/cancel", "CancelTask"),
         ("GET", "/tasks/t:subscribe", "SubscribeToTask"),
         ("POST", "/tasks/t/subscribe", "SubscribeToTask"),
@@ -30,7 +33,7 @@ fn every_route_of_every_server_is_read() {
         ("GET", "/v1/card", "GetExtendedAgentCard"),
     ] {
         let log = Log::of([request(0, method, path, None).header("a2a-version", "0.3").reply(403, json!({}))]);
-        let task_id = if path.contains("tasks") { "t" } else { "-" };
+        let task_id = if path.contains("sks/") { "t" } else { "-" };
         let expected = format!("{operation} {task_id} {AGENT} denied");
         assert_eq!(log.show("security", &["method", "task_id", "agent", "authorization"]), [expected]);
     }
@@ -178,4 +181,49 @@ fn a_live_stream_yields_each_event_as_soon_as_its_last_byte_is_in() {
     }
     assert!(replies.finish(&redactor).is_empty());
     assert!(observer.finish(exchange, now).is_empty());
+}
+
+#[test]
+fn an_id_in_a_path_keeps_its_case_and_is_decoded_once() {
+    let log = Log::of([request(0, "POST", "/TASKS/Ab%2Fc%2541%C3%A9:cancel", None).reply(403, json!({}))]);
+    assert_eq!(log.show("security", &["task_id"]), ["Ab/c%41é"]);
+}
+
+#[test]
+fn a_method_in_the_body_cannot_disguise_a_rest_request() {
+    let disguised = Entry(message(None)).set("/method", "GetTask").set("/params", json!({"id": "other"})).0;
+    let log = Log::of(
+        [
+            request(0, "POST", "/tasks/t:cancel", Some(disguised.clone())),
+            request(10, "POST", "/message:send", Some(disguised)),
+            poll(20).at_url(&format!("{AGENT}/message/send")),
+        ]
+        .map(|entry| entry.reply(403, json!({}))),
+    );
+    assert_eq!(log.show("security", &["method", "task_id"]), ["CancelTask t", "SendMessage -", "GetTask t"]);
+}
+
+#[test]
+fn one_webhook_cannot_park_more_tasks_than_the_observer_holds() {
+    let tasks: Vec<_> = (0..20_100).map(|id| task_with_id(&id.to_string(), "working")).collect();
+    let (keys, body) = (MemoryKeys::default(), json!({ "tasks": tasks }).to_string());
+    let request = Request::new("POST", "https://client.example/hook", &[], body.as_bytes());
+    let call = Call::read(&request, &Redactor::new(&keys, "acme")).unwrap();
+    assert_eq!(Observer::default().start(call, Timestamp::default()).take_events().len(), 100);
+}
+
+#[test]
+fn nothing_that_a_caller_puts_in_its_metadata_keeps_an_exchange_from_being_read() {
+    for odd in
+        [r#"{"$serde_json::private::RawValue": "1"}"#, r#"{"\ud800": 1e999}"#, &("[".repeat(999) + &"]".repeat(999))]
+    {
+        let text = |body: Value| body.to_string().replace(r#""ODD""#, odd).replace("ODD", r"\ud800");
+        let sent = Entry(message(None)).set("/message/metadata", "ODD").set("/ODD_", 1).0;
+        let answer = Entry(task("working", None)).set("/history", json!([sent["message"]])).set("/metadata", "ODD").0;
+        let entry = request(0, "POST", "/message:send", Some(json!({}))).reply(200, json!({}));
+        let log =
+            Log::of([entry.set("/request/postData/text", text(sent)).set("/response/content/text", text(answer))]);
+        assert_eq!(log.show("transition", &["to", "method"]), ["TASK_STATE_WORKING SendMessage"], "{odd}");
+        assert_ne!(log.show("transition", &["input_digest"]), ["-"]);
+    }
 }

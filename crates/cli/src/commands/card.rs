@@ -44,7 +44,7 @@ struct Verify {
     /// The public keys that you trust
     #[arg(long, value_name = "FILE", required_unless_present = "jku_origin")]
     jwks: Option<PathBuf>,
-    /// Also trust keys fetched from a signature's `jku`, if it is on this origin. No other is ever fetched
+    /// Also trust keys fetched from a signature's `jku`, if it is on this HTTPS origin. No other is ever fetched
     #[arg(long, value_name = "ORIGIN")]
     jku_origin: Vec<String>,
 }
@@ -107,9 +107,10 @@ async fn verify(arguments: &Verify, out: &mut Out) -> Result<Exit> {
         }))?;
     } else if let Some((kid, profile)) = kid.zip(profile) {
         out.line(format_args!("verified with key {kid}, profile {profile}"))?;
-        uncovered
-            .iter()
-            .try_for_each(|pointer| out.line(format_args!("  not signed, so not to be trusted: {pointer}")))?;
+        for pointer in &uncovered {
+            let what = if pointer.is_empty() { "more than can be listed" } else { pointer };
+            out.line(format_args!("  not signed, so not to be trusted: {what}"))?;
+        }
     } else {
         out.line(format_args!("{verdict}: {}", explanation.unwrap_or_default()))?;
     }
