@@ -2,9 +2,10 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read};
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use hopseal::Trust;
 use hopseal::evidence::{Checkpoint, VerifierKey};
@@ -46,17 +47,24 @@ pub(crate) fn open(path: &Path, progress: &ProgressBar) -> Result<Reader> {
 }
 
 pub(crate) fn read_text(path: &Path) -> Result<String> {
-    let text = io::read_to_string(open(path, &ProgressBar::hidden())?.take(MAX_TEXT_BYTES + 1))
-        .with_context(|| cannot_read(path))?;
-    ensure!(text.len() as u64 <= MAX_TEXT_BYTES, "{} is over the limit of {} MiB", name(path), MAX_TEXT_BYTES >> 20);
-    Ok(text)
+    String::from_utf8(read_all(open(path, &ProgressBar::hidden())?, path)?).map_err(|error| {
+        let before = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+        let line = before.split(|byte| *byte == b'\n').count();
+        anyhow!("line {line} of {} isn't UTF-8; save the file as UTF-8", name(path))
+    })
 }
 
 /// A file's very bytes, for what is signed or digested.
 pub(crate) fn read_bytes(path: &Path) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    open_raw(path)?.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes).with_context(|| cannot_read(path))?;
-    ensure!(bytes.len() as u64 <= MAX_TEXT_BYTES, "{} is over the limit of {} MiB", name(path), MAX_TEXT_BYTES >> 20);
+    read_all(open_raw(path)?, path)
+}
+
+fn read_all(reader: impl Read, path: &Path) -> Result<Vec<u8>> {
+    let too_large = || format!("{} is over the limit of {} MiB", name(path), MAX_TEXT_BYTES >> 20);
+    ensure!(size(path)? <= Some(MAX_TEXT_BYTES), too_large());
+    let (mut reader, mut bytes) = (reader.take(MAX_TEXT_BYTES), Vec::new());
+    reader.read_to_end(&mut bytes).with_context(|| cannot_read(path))?;
+    ensure!(reader.into_inner().read(&mut [0]).with_context(|| cannot_read(path))? == 0, too_large());
     Ok(bytes)
 }
 
@@ -73,7 +81,8 @@ pub(crate) fn verifier_key(text: &str) -> Result<VerifierKey> {
     let path = caller::resolve(text.into());
     match text.parse() {
         Err(_) if path.exists() => Ok(read_text(&path)?.parse()?),
-        parsed => Ok(parsed?),
+        Err(error) => bail!("there is no such file, and it is {error}"),
+        Ok(key) => Ok(key),
     }
 }
 
@@ -95,20 +104,23 @@ pub(crate) struct NewFile {
 
 impl NewFile {
     pub(crate) fn create(path: &Path) -> Result<(Self, BufWriter<File>)> {
+        // Through a symbolic link, it is the target that the user means, which may be on another file system.
+        let target = if path.is_symlink() { path.canonicalize().ok() } else { None };
+        let path = target.as_deref().unwrap_or(path);
         let draft = NamedTempFile::new_in(folder_of(path)).with_context(|| cannot_write(path))?;
         let writer = BufWriter::with_capacity(BUFFER_BYTES, draft.as_file().try_clone()?);
         Ok((Self { path: path.to_owned(), draft }, writer))
     }
 
-    /// Takes the place of any file of that name, with that file's permissions.
+    /// Takes the place of any file of that name, with that file's owner and permissions.
     pub(crate) fn replace(self, writer: BufWriter<File>) -> Result<()> {
         if let Ok(old) = self.path.metadata() {
             ensure!(old.is_file(), "{} isn't a plain file, so it wasn't replaced", self.path.display());
+            // Only root may give a file away, and then must, or the file's owner could no longer read it.
+            let _ = fchown(self.draft.as_file(), Some(old.uid()), Some(old.gid()));
             self.draft.as_file().set_permissions(old.permissions())?;
         }
-        // Through a symbolic link, it is the target that the user means.
-        let path = self.path.canonicalize().unwrap_or_else(|_| self.path.clone());
-        self.finish(writer, |draft, _| draft.persist(path))
+        self.finish(writer, |draft, path| draft.persist(path))
     }
 
     /// Fails if the name is taken.
@@ -128,6 +140,16 @@ impl NewFile {
         };
         finish().with_context(|| cannot_write(&self.path))
     }
+}
+
+/// Makes others who would edit this file wait until the result is dropped. An edit replaces the file, so it is the
+/// folder that is locked.
+pub(crate) fn lock_for_editing(path: &Path) -> Result<File> {
+    let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let folder = File::open(folder_of(&target)).with_context(|| cannot_write(path))?;
+    // NFS locks only what is open for writing, which a folder can't be.
+    let _ = folder.lock();
+    Ok(folder)
 }
 
 fn folder_of(path: &Path) -> &Path {

@@ -20,7 +20,7 @@ Exits 1 if nothing matches.
 
 Examples:
   hopseal digest request.json --task t-1
-  hopseal digest request.json --check digest:9f86d0… --opening 2c26b4…")]
+  hopseal digest request.json --check \"$digest\" --opening \"$opening\"")]
 pub(crate) struct Arguments {
     /// A request, a reply, an SSE stream, or just a message's text; - is standard input
     body: PathBuf,

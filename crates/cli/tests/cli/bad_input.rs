@@ -131,3 +131,38 @@ fn others_text_stays_text_in_a_terminal_and_a_spreadsheet() {
     let guarded: Vec<_> = rows[1].iter().filter(|cell| cell.starts_with('\'')).collect();
     assert_eq!(guarded, ["'=cmd|\u{202e}x", "'@k", "'\n+1,\"2\"", "' -2+3"]);
 }
+
+#[test]
+fn a_file_in_another_encoding_or_a_mistyped_key_file_is_named() {
+    let shell = Shell::new();
+    shell.write("latin.json", b"{\"agents\": [],\n\"comment\": \"Zo\xeb\"}");
+    assert!(shell.expect(2, "trust list --trust latin.json").stderr.contains("line 2 of latin.json isn't UTF-8"));
+    assert!(shell.expect(2, "verify trust.json --key operator.vky").stderr.contains("there is no such file"));
+}
+
+#[test]
+fn edits_of_a_trust_file_at_the_same_time_are_all_kept_and_a_link_to_it_stays() {
+    let shell = Shell::new();
+    std::fs::create_dir(shell.path("links")).unwrap();
+    std::os::unix::fs::symlink("../trust.json", shell.path("links/trust.json")).unwrap();
+    std::thread::scope(|scope| {
+        for (nth, file) in ["trust.json", "links/trust.json"].iter().cycle().take(12).enumerate() {
+            let (shell, edit) =
+                (&shell, format!("trust add --trust {file} --agent https://a.example --tenant new-{nth}"));
+            scope.spawn(move || shell.expect(0, &edit));
+        }
+    });
+    assert_eq!(shell.read("trust.json").matches("new-").count(), 12);
+    assert!(shell.path("links/trust.json").is_symlink());
+}
+
+#[test]
+fn removing_an_agent_does_not_clear_the_doubt_on_its_revoked_key() {
+    let shell = Shell::after("honest-diamond");
+    shell.expect(0, "trust revoke --agent https://c.example --kid c-1 --since 2020-01-01");
+    shell.expect(0, "trust remove --agent https://c.example");
+    shell.expect(0, "trust remove --agent https://d.example");
+    shell.expect(0, "trust apply");
+    assert_eq!(shell.expect(0, "show --json").json()[0]["status"], "provenance_unconfirmed");
+    assert!(!shell.read("trust.json").contains("d.example"));
+}

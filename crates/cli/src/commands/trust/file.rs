@@ -1,5 +1,6 @@
 //! Edits a trust file as JSON, so that members which Hopseal ignores are kept.
 
+use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
@@ -8,22 +9,27 @@ use hopseal::{AgentId, KeyId, Tenant, Tenants, Trust, TrustedKey};
 use serde_json::{Value, json};
 
 use crate::files::{self, NewFile};
+use crate::out;
 
 pub(crate) struct TrustFile {
     path: PathBuf,
     /// As it was read. Since it passed, `json` has the shape that indexing assumes.
     trust: Trust,
     json: Value,
+    /// Without it, an edit could undo a revocation that was made at the same time.
+    _lock: File,
 }
 
 impl TrustFile {
     pub(crate) fn read(path: &Path) -> Result<Self> {
+        ensure!(!files::is_stdin(path), "standard input can't be edited; name the trust file with --trust");
+        let _lock = files::lock_for_editing(path)?;
         let (trust, json) = match path.exists() {
             true => (files::read_trust(path)?, serde_json::from_str(&files::read_text(path)?)?),
             false => (Trust::default(), json!({"agents": []})),
         };
         ensure!(json.is_object(), "the trust file {} must be a JSON object", path.display());
-        Ok(Self { path: path.to_owned(), trust, json })
+        Ok(Self { path: path.to_owned(), trust, json, _lock })
     }
 
     pub(crate) fn save(self) -> Result<()> {
@@ -76,7 +82,7 @@ impl TrustFile {
     pub(crate) fn remove(&mut self, id: &AgentId, tenants: &[Tenant]) -> Result<()> {
         self.entry(id)?;
         match self.trust.agent(id).map(|agent| agent.tenants().clone()).filter(|_| !tenants.is_empty()) {
-            None => list(&mut self.json["agents"])?.retain(|entry| entry["id"] != id.as_str()),
+            None => self.remove_agent(id)?,
             Some(Tenants::All) => bail!("{id} may sign in every tenant; list its tenants in the file by name first"),
             Some(Tenants::Only(mut left)) => {
                 for tenant in tenants {
@@ -87,6 +93,22 @@ impl TrustFile {
                 }
                 self.entry(id)?["tenants"] = json!(left);
             }
+        }
+        Ok(())
+    }
+
+    /// Revoked keys stay, since the doubt on what they signed would go with them.
+    fn remove_agent(&mut self, id: &AgentId) -> Result<()> {
+        let entry = self.entry(id)?;
+        entry["tenants"] = json!([]);
+        let keys = list(&mut entry["keys"])?;
+        keys.retain(|key| !key["revoked"].is_null());
+        if keys.is_empty() {
+            list(&mut self.json["agents"])?.retain(|entry| entry["id"] != id.as_str());
+        } else {
+            out::notice(format_args!(
+                "{id} can sign nothing now. Its revoked keys stay listed, to keep the doubt on them."
+            ));
         }
         Ok(())
     }

@@ -20,6 +20,9 @@ The editing commands change the file named by --trust (default: trust.json). `ap
 Examples:
   hopseal trust add --agent https://b.example --tenant acme --key b.pub
   hopseal trust revoke --agent https://b.example --kid b-1 --since 2027-01-30T12:00:00Z
+  hopseal trust rotate --agent https://b.example --key b-2.pub
+  hopseal trust remove --agent https://b.example --tenant acme
+  hopseal trust list
   hopseal trust apply
   hopseal trust exposed --agent https://b.example --kid b-1")]
 pub(crate) struct Arguments {
@@ -61,7 +64,7 @@ enum Action {
         #[arg(long, value_name = "TIME")]
         since: Timestamp,
     },
-    /// Remove an agent, or with --tenant only its right to sign there. Its accepted hops stand
+    /// Remove an agent, or with --tenant only its right to sign there. Its accepted hops and revoked keys stay
     Remove {
         /// The agent's id
         #[arg(long, value_name = "ID")]
