@@ -239,6 +239,7 @@ fn a_line_that_parsers_read_differently_or_that_was_reformatted_fails_with_its_c
     for (edited, cause) in [
         (bundle.replacen(r#""agent":{"#, r#""agent":{"id":"https://evil.example","#, 1), "duplicate field"),
         (bundle.replacen(r#""id":"https://a.example""#, hidden, 1), "isn't a line of a bundle"),
+        (bundle.replacen(r#""note":{"#, r#""note":{"type":"other","#, 1), "repeated"),
         (bundle.replace('\n', "\r"), "carriage return"),
         (format!("{first:#}"), "reformatted"),
         (format!("[{}]", Vec::from_iter(bundle.lines()).join(",")), "reformatted"),

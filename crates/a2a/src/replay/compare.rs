@@ -1,5 +1,7 @@
 //! Compares the record with the Task that an agent reports.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use super::TaskHistory;
@@ -75,34 +77,34 @@ impl TaskHistory {
                 compare("timestamp", Some(recorded), Some(text));
             }
         }
-        let recorded: Vec<(&Safe, &Safe, bool)> = (self.timeline.iter())
-            .filter_map(|record| match &record.event.detail {
-                Detail::Artifact { artifact_id, digest, append, .. } => Some((artifact_id.as_ref()?, digest, *append)),
-                _ => None,
-            })
-            .collect();
-        let listed: Vec<_> =
-            reported.artifacts.iter().filter_map(|artifact| Some((artifact.id.as_ref()?, &artifact.digest))).collect();
-        let ids = recorded.iter().map(|(id, ..)| *id).chain(listed.iter().map(|(id, _)| *id));
+        let mut artifacts = BTreeMap::<&Safe, Versions<'_>>::new();
+        for record in &self.timeline {
+            if let Detail::Artifact { artifact_id: Some(id), digest, append, .. } = &record.event.detail {
+                artifacts.entry(id).or_default().pieces.push((digest, *append));
+            }
+        }
         // Other signers needn't record artifacts at all.
-        let has_artifacts_on_record = !recorded.is_empty() || last.is_some_and(|change| change.channel.is_some());
-        for id in
-            ids.filter(|_| !listed.is_empty() && has_artifacts_on_record).collect::<std::collections::BTreeSet<_>>()
-        {
-            let now = listed.iter().find(|(other, _)| *other == id).map(|(_, digest)| *digest);
-            let mut pieces = recorded.iter().filter(|(other, ..)| *other == id);
+        let has_artifacts_on_record = !artifacts.is_empty() || last.is_some_and(|change| change.channel.is_some());
+        let mut listed = reported.artifacts.iter().filter_map(|one| Some((one.id.as_ref()?, &*one.digest))).peekable();
+        if !has_artifacts_on_record || listed.peek().is_none() {
+            return found;
+        }
+        listed.for_each(|(id, digest)| _ = artifacts.entry(id).or_default().reported.get_or_insert(digest));
+        for (id, Versions { pieces, reported }) in artifacts {
             // The digest of a whole can't be worked out from those of its pieces.
-            if !pieces
-                .clone()
-                .any(|(_, digest, append)| now.is_some() && (*append || !compares_content || Some(*digest) == now))
-            {
-                compare(
-                    &format!("artifact {id}"),
-                    pieces.next_back().map(|(_, digest, _)| &***digest),
-                    now.map(|digest| &**digest),
-                );
+            let may_match = |&(digest, append): &(&str, bool)| append || !compares_content || Some(digest) == reported;
+            if reported.is_none() || !pieces.iter().any(may_match) {
+                compare(&format!("artifact {id}"), pieces.last().map(|(digest, _)| *digest), reported);
             }
         }
         found
     }
+}
+
+/// One artifact's digests.
+#[derive(Default)]
+struct Versions<'a> {
+    /// On record, each with whether it was appended.
+    pieces: Vec<(&'a str, bool)>,
+    reported: Option<&'a str>,
 }

@@ -11,7 +11,9 @@ const MAX_DEPTH: usize = 16;
 
 /// The text of a lone text part. Otherwise a JSON list with a `text`, `data`, `raw` or `url` for each part.
 pub(super) fn content<'a>(holder: &Object<'a>) -> Option<Cow<'a, [u8]>> {
-    let parts = ["parts", "content"].into_iter().find_map(|name| holder.raw(name)?.list())?;
+    let sent =
+        ["parts", "content"].into_iter().filter_map(|name| holder.raw(name)).find(|raw| raw.get().starts_with('['))?;
+    let Some(parts) = sent.list() else { return Some(sent.get().as_bytes().into()) };
     let parts: Vec<_> = parts.into_iter().map(essence).collect();
     if let [("text", raw)] = parts[..]
         && let Some(text) = raw.text()
@@ -42,10 +44,12 @@ pub(super) fn metadata<'a>(holder: &Object<'a>) -> Option<Cow<'a, [u8]>> {
     holder.raw("metadata").map(canonical).filter(|bytes| &**bytes != b"{}")
 }
 
-/// RFC 8785, since SDKs reorder keys and respell numbers. What has no such form stays as it was sent.
+/// RFC 8785, since SDKs reorder keys and respell numbers. What has no such form stays as it was sent, as does
+/// a very large structure, which would take many times its size to sort.
 fn canonical(raw: Raw<'_>) -> Cow<'_, [u8]> {
     let sent = raw.get();
-    if sent.starts_with('"') && !sent.contains('\\') {
+    let is_kept = if sent.starts_with('"') { !sent.contains('\\') } else { sent.len() > ABRIDGED_ABOVE };
+    if is_kept {
         return sent.as_bytes().into();
     }
     strict::parse(sent.as_bytes())

@@ -5,6 +5,9 @@ use std::borrow::Cow;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+/// An item may take two bytes to send, and takes tens to hold.
+const MAX_ITEMS: usize = 1 << 18;
+
 pub(crate) fn without_bom(bytes: &[u8]) -> &[u8] {
     bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
 }
@@ -44,10 +47,13 @@ impl<'a> Raw<'a> {
     }
 }
 
-/// What `each` takes from between the commas of a list or an object.
+/// What `each` takes from between the commas of a list or an object, unless there is too much.
 fn items<'a, T>(text: &'a str, [open, close]: [char; 2], each: impl Fn(&mut &'a str) -> Option<T>) -> Option<Vec<T>> {
     let (mut rest, mut items) = (text.trim_ascii().strip_prefix(open)?.strip_suffix(close)?, Vec::new());
     while !rest.trim_ascii_start().is_empty() {
+        if items.len() == MAX_ITEMS {
+            return None;
+        }
         if !items.is_empty() {
             rest = rest.trim_ascii_start().strip_prefix(',')?;
         }

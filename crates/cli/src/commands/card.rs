@@ -19,7 +19,7 @@ const MAX_FETCHED_BYTES: usize = 1 << 20;
 #[command(after_help = "\
 Examples:
   hopseal card verify agent-card.json --jwks keys.json
-  hopseal card sign agent-card.json --key b.key --jwks-out keys.json > signed.json")]
+  hopseal card sign agent-card.json --key b.key --jwks-out b-keys.json > signed.json")]
 pub(crate) struct Arguments {
     #[command(subcommand)]
     action: Action,
@@ -51,7 +51,9 @@ struct Verify {
 
 /// Add a signature that the official SDKs accept, and print the card
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  hopseal card sign agent-card.json --key b.key --jwks-out keys.json > signed.json")]
+#[command(
+    after_help = "Example:\n  hopseal card sign agent-card.json --key b.key --jwks-out b-keys.json > signed.json"
+)]
 struct Sign {
     /// The card; - is standard input
     card: PathBuf,

@@ -158,3 +158,17 @@ fn a_capture_with_a_very_deep_path_or_very_many_references_is_read() {
     capped(&shell, 0, "hopseal import deep.har");
     assert_eq!(shell.expect(0, "find --type reference --json").json().len(), 256);
 }
+
+#[test]
+fn a_body_of_very_many_small_values_is_digested_in_bounded_memory() {
+    let shell = Shell::new();
+    let zeros = "0,".repeat(16 << 20);
+    let entries = [format!("[{zeros}0]"), format!(r#"[{{"data": [{zeros}0]}}]"#)].map(|parts| {
+        let posted = json!({"text": format!(r#"{{"message": {{"parts": {parts}}}}}"#)});
+        let request = json!({"method": "POST", "url": "https://agent.example/message:send", "postData": posted});
+        json!({"startedDateTime": START.to_string(), "request": request})
+    });
+    shell.write("large.har", json!({"log": {"entries": entries}}).to_string());
+    capped(&shell, 0, "hopseal import large.har");
+    assert_eq!(shell.expect(0, "find --type request --json").stdout.matches("input_digest").count(), 2);
+}
