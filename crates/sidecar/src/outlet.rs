@@ -53,7 +53,9 @@ impl Settings {
 impl ToServer {
     fn connect(&self) -> Result<Client, SetupError> {
         let Server { url, token_file } = &self.server;
-        protected_url("server.url", url)?;
+        if protected_url("server.url", url)?.authority().contains('@') {
+            return Err(SetupError::Settings("server.url may hold no user or password; give a token_file".to_owned()));
+        }
         let mut client = Client::builder(url, &read_text(token_file)?).retries(0);
         if let Some(roots) = &self.roots {
             client = client.roots(read_text(roots)?);

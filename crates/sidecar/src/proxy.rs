@@ -113,8 +113,18 @@ impl Settings {
         let (Some(listen), Some(upstream)) = (&self.listen, &self.upstream) else {
             return Err(Error::settings("a proxy needs both `listen` and `upstream`"));
         };
-        if self.connections == 0 || !(1..=86_400_000).contains(&self.client_timeout.as_millis()) {
-            return Err(Error::settings("`connections` must be 1 or more, and `client_timeout` from 1 ms to a day"));
+        let has_port =
+            |address: &&String| address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+        if let Some(address) = [listen].into_iter().chain(&self.local).chain(&self.metrics).find(|one| !has_port(one)) {
+            return Err(Error::settings(format!("{address:?} must be a host and a port, such as 127.0.0.1:8000")));
+        }
+        if self.connections == 0
+            || self.message_bytes == 0
+            || !(1..=86_400_000).contains(&self.client_timeout.as_millis())
+        {
+            return Err(Error::settings(
+                "`connections` and `message_bytes` must be 1 or more, and `client_timeout` from 1 ms to a day",
+            ));
         }
         Ok((listen, base_url("upstream", upstream)?))
     }

@@ -68,6 +68,7 @@ fn miswiring_is_named() {
     for (arguments, cause) in [
         ("--listen 127.0.0.1:0".to_owned(), "both `listen` and `upstream`"),
         ("--listen 127.0.0.1:0 --upstream localhost:9".to_owned(), "must be like http://"),
+        (format!("{both} --local 7412"), "a host and a port"),
         (format!("{both} --route nowhere"), "a route's url"),
     ] {
         assert!(shell.expect(2, &format!("proxy {arguments}")).stderr.contains(cause), "{arguments}");
