@@ -11,7 +11,7 @@ const DUPLICATE_WINDOW: std::time::Duration = std::time::Duration::from_millis(1
 
 impl Broker {
     pub(crate) async fn safe_stream(&self) -> Result<Config, Error> {
-        let is_clustered = !self.client.server_info().connect_urls.is_empty();
+        let is_clustered = self.client.server_info().cluster.is_some();
         let name = &self.settings.stream;
         let wanted = Config {
             name: name.clone(),

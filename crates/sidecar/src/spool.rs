@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use hopseal_core::Tenant;
-use hopseal_engine::{Change, Instance};
+use hopseal_engine::{Change, Instance, Retention};
 use hopseal_net::with_causes;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -16,7 +16,8 @@ use tower::BoxError;
 use crate::sidecar::Shared;
 use crate::{Error, Outlet};
 
-const KEY: &[u8] = b"sidecar/spool";
+/// Retention reads it too, and spares what is unsent.
+const KEY: &[u8] = Retention::SPOOL_KEY.as_bytes();
 /// Hops gather this long, so that a request and a saved position serve many.
 const PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);

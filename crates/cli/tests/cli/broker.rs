@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::proxy;
 use crate::serving::{Serving, eventually};
-use crate::shell::{Run, Shell};
+use crate::shell::{Run, Shell, in_repository};
 
 /// A shell, with a broker for its commands.
 struct Site {
@@ -143,12 +143,15 @@ fn cluster_malformed_messages_are_recorded_and_block_nothing() {
         ("hopseal.main.b", b"{\"hop\": 7}"),
         ("hopseal.main.b", &huge),
     ];
-    bad.iter().for_each(|(subject, body)| site.send(subject, "", body));
-    site.publish([&with_broken_signature(&root)]);
-    let decisions = site.drain(1, "");
-    assert_eq!(fates(&decisions), [&["malformed"; 7][..], &["bad_signature"]].concat());
-    assert!(decisions[0]["explanation"].as_str().unwrap().contains("the subject names no branch"));
-    assert_eq!((site.records() - before, site.backlog()), (8, 0));
+    // The second round appends nothing.
+    for _ in 0..2 {
+        bad.iter().for_each(|(subject, body)| site.send(subject, "", body));
+        site.publish([&with_broken_signature(&root)]);
+        let decisions = site.drain(1, "");
+        assert_eq!(fates(&decisions), [&["malformed"; 7][..], &["bad_signature"]].concat());
+        assert!(decisions[0]["explanation"].as_str().unwrap().contains("the subject names no branch"));
+        assert_eq!((site.records() - before, site.backlog()), (8, 0));
+    }
 
     site.send("hopseal.main", "", format!("\u{feff}{}\r\n", root.hop()));
     site.send("hopseal.main.b", "Traceparent: x\r\n", format!("{hop}\n"));
@@ -368,4 +371,26 @@ fn cluster_a_sidecar_keeps_its_backlog_until_the_broker_has_it() {
     assert_eq!(task["states"], json!(["TASK_STATE_WORKING", "TASK_STATE_COMPLETED"]));
     let shape = |data| Scenario::shape(&shell.expect(0, &format!("show --all --json --data {data}")).json());
     assert_eq!(shape("hopseal-data"), shape("spool"));
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn cluster_the_rights_that_the_manual_lists_are_enough() {
+    let manual = std::fs::read_to_string(in_repository("docs/jetstream.md")).unwrap();
+    let rights = |who: &str| {
+        let row = manual.lines().find_map(|line| line.strip_prefix(&format!("| {who} | "))).unwrap();
+        Vec::from_iter(row.split('|').next().unwrap().split('`').skip(1).step_by(2))
+    };
+    let user = |name: &str, rights: Vec<&str>| {
+        format!("{{user: {name}, password: pw, permissions: {{publish: {rights:?}, subscribe: '_INBOX.>'}}}}")
+    };
+    let signer = user("signer", [rights("any signer"), rights("`publish`, a sidecar, `Publisher`")].concat());
+    let consumer = user("consumer", [rights("a consumer"), rights("whoever comes first")].concat());
+    let site = Site::with(&format!("authorization {{ users: [{signer}, {consumer}] }}"));
+    site.shell.write("password", "pw");
+    site.shell.write_lines("in.jsonl", diamonds(1));
+    let drain = || site.drain(0, "--nats-password-file password --nats-user consumer");
+    drain();
+    site.expect(0, "publish in.jsonl --nats-password-file password --nats-user signer");
+    assert_eq!(fates(&drain()), ["accept"; 4]);
 }

@@ -140,7 +140,7 @@ impl Run<'_> {
                     }
                     searched = connections;
                 }
-                self.pull(Puller::new(broker, connections, &consumer).await?, &offers, &mut outage).await
+                self.pull(Puller::new(broker, connections, &consumer, self.until).await?, &offers, &mut outage).await
             };
             match session.await {
                 Err(error) if error.is_transient() => outage.pause(error, self.until).await?,

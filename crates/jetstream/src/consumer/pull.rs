@@ -11,6 +11,7 @@ use futures_util::{FutureExt, StreamExt};
 use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
+use super::Until;
 use crate::Error;
 use crate::broker::{Broker, PATIENCE};
 
@@ -19,6 +20,8 @@ const BATCH: usize = 2048;
 const BATCH_BYTES: usize = 8 << 20;
 /// A pull that finds nothing ends after this long, which shows that the broker and the consumer are still there.
 const EXPIRY: Duration = Duration::from_secs(1);
+/// A run that drains learns of the backlog's end only then.
+const DRAINING_EXPIRY: Duration = Duration::from_millis(50);
 /// How long a batch may take to fill while more is on its way.
 const LINGER: Duration = Duration::from_millis(50);
 
@@ -69,17 +72,18 @@ impl Ticket {
 
 impl<'a> Puller<'a> {
     /// It fails once the broker's count of connections is no longer `connection`.
-    pub(super) async fn new(broker: &'a Broker, connection: u64, consumer: &Info) -> Result<Self, Error> {
+    pub(super) async fn new(broker: &'a Broker, connection: u64, consumer: &Info, until: Until) -> Result<Self, Error> {
         let (inbox, config) = (broker.client.new_inbox(), &consumer.config);
         let answers = broker.client.subscribe(format!("{inbox}.*")).await.map_err(|error| broker.unavailable(error))?;
         let within =
             |limit: i64, wanted: usize| usize::try_from(limit).ok().filter(|l| *l > 0).unwrap_or(wanted).min(wanted);
+        let expiry = if until == Until::Drained { DRAINING_EXPIRY } else { EXPIRY };
         Ok(Self {
             next: format!("$JS.API.CONSUMER.MSG.NEXT.{}.{}", consumer.stream_name, consumer.name),
             batch: within(config.max_batch, BATCH),
             // A message that fitted no pull would block the stream.
             bytes: within(config.max_bytes, BATCH_BYTES + broker.client.max_payload()),
-            expiry: if config.max_expires.is_zero() { EXPIRY } else { EXPIRY.min(config.max_expires) },
+            expiry: if config.max_expires.is_zero() { expiry } else { expiry.min(config.max_expires) },
             pulls: 0,
             open: None,
             broker,
@@ -89,7 +93,7 @@ impl<'a> Puller<'a> {
         })
     }
 
-    /// The next messages, or none after a quiet second. While a backlog lasts, the batch after is already asked for.
+    /// The next messages, or none once a pull has expired. While a backlog lasts, the batch after is already asked for.
     pub(super) async fn batch(&mut self) -> Result<Vec<Received>, Error> {
         if self.connection != self.broker.connections() {
             return Err(self.broker.unavailable("the connection was lost"));

@@ -31,10 +31,14 @@ async fn a_hop_that_was_turned_away_is_offered_again_unless_its_trail_is_removed
     assert_eq!(ask(&behind(&sidecar, completing()), message("")).await, 200);
     sidecar.close().await;
     assert!(backlog(&world).await > Some(1));
+    let (tenant, keep) = ("default".parse().unwrap(), Some(std::time::Duration::ZERO));
+    world.instance.set_retention(&"operator".parse().unwrap(), &tenant, keep).await.unwrap();
+    assert!(world.instance.expired(&tenant).await.unwrap().trails.is_empty());
 
     *reason.lock() = "trail_removed";
     world.sidecar("a", settings).await.close().await;
     assert_eq!(backlog(&world).await, Some(0));
+    assert_eq!(world.instance.expired(&tenant).await.unwrap().trails.len(), 1);
 
     world.sidecar("a", Settings::default()).await.close().await;
     assert_eq!(backlog(&world).await, None);
