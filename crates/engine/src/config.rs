@@ -23,7 +23,7 @@ pub struct Config {
     pub clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
     /// On a shared store, the way to the servers that write other logs. Without one, deliveries for those fail.
     pub link: Option<Arc<dyn MemberLink>>,
-    /// On a shared store, how long a member may be silent before others take its logs. Default: 5 s.
+    /// On a shared store, how long this process may be silent before others take its logs. Default: 5 s.
     pub lease: Duration,
 }
 

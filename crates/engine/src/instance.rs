@@ -155,7 +155,8 @@ impl Instance {
             let running = self.0.clone();
             blocking(move || running.shut_down()).await?;
         }
-        self.shared().running()
+        // A member that was out of touch just then has acknowledged nothing that isn't stored.
+        self.shared().running().or_else(|error| if error.is_passing() { Ok(()) } else { Err(error) })
     }
 
     /// A clone whose [`Instance::close`] leaves the instance open.

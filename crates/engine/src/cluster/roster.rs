@@ -1,6 +1,7 @@
 //! Who the members are, who writes which log, and who should. It lives in the store's state.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use hopseal_core::Tenant;
 use serde::de::IgnoredAny;
@@ -22,6 +23,8 @@ pub(super) type Id = String;
 pub(super) struct Entry {
     /// Grows with each heartbeat.
     pub(super) beat: u64,
+    /// How long it may be silent.
+    pub(super) lease: Duration,
     pub(super) offer: Option<Offer>,
     /// Whether it can take up a log.
     pub(super) is_ready: bool,

@@ -111,7 +111,7 @@ impl Steward {
     fn entry(&self, beat: u64) -> Entry {
         let (me, is_ready) = (self.me.lock(), self.shared().running().is_ok());
         let (wants, applied) = (me.wants.keys().cloned().collect(), me.applied.filter(|_| is_ready));
-        Entry { beat, offer: me.offer.clone(), is_ready, wants, applied }
+        Entry { beat, lease: self.lease(), offer: me.offer.clone(), is_ready, wants, applied }
     }
 
     async fn live(&self) -> Infallible {
@@ -201,11 +201,11 @@ impl Steward {
         });
         let me = self.id();
         for (id, saved) in stored.members.iter_mut().filter(|(id, _)| **id != me) {
-            let beat = saved.value.as_ref().map_or(0, |entry| entry.beat);
+            let Some(&Entry { beat, lease, .. }) = saved.value.as_ref() else { continue };
             let (_, since, looks) = heard.entry(id.clone()).or_insert((beat, Instant::now(), 0));
             *looks += 1;
             // The looks count too, since all of us may have been paused together.
-            if since.elapsed() >= self.lease() && *looks >= LOOKS_A_LEASE / 2 {
+            if since.elapsed() >= lease && *looks >= LOOKS_A_LEASE / 2 {
                 if saved.swap(None).await? {
                     tracing::warn!(member = id, "a member has been silent for its lease, and its logs are taken over");
                 }
