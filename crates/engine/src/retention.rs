@@ -1,4 +1,4 @@
-//! Retention: whole trails go, their leaf hashes stay, and the removal is itself a record.
+//! Retention: how long a tenant keeps its trails, which are under a hold, and which have expired.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -6,13 +6,10 @@ use std::time::Duration;
 
 use hopseal_core::{BranchStatus, Event, Hash, Submitter, Tenant, Timestamp, TrailId, Value};
 use hopseal_evidence::{Body, Record, Scope};
-use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
-use crate::book::{Book, PAGE};
-use crate::cluster::Logs;
+use crate::book::Book;
 use crate::instance::remark;
-use crate::writer::{SWEEP, Writer};
 use crate::{Demands, Error, Instance, Query, index};
 
 const POLICY: &str = "retention";
@@ -79,7 +76,7 @@ impl Retention {
     pub const SPOOL_KEY: &str = "sidecar/spool";
 
     /// The policy that a log's notes leave in force.
-    async fn of(book: &Book) -> Result<Self, Error> {
+    pub(crate) async fn of(book: &Book) -> Result<Self, Error> {
         let (mut keep, mut holds) = (None, BTreeMap::new());
         for (_, Record { observed, body, .. }) in book.listed(index::NOTES).await? {
             let Body::Note(note) = body else { continue };
@@ -98,11 +95,11 @@ impl Retention {
         Ok(Self { keep, holds: holds.into_iter().map(|((name, trail), since)| Hold { name, trail, since }).collect() })
     }
 
-    fn has_expired(&self, last_observed: Timestamp, now: Timestamp) -> bool {
+    pub(crate) fn has_expired(&self, last_observed: Timestamp, now: Timestamp) -> bool {
         self.keep.is_some_and(|keep| last_observed.after(keep) <= now)
     }
 
-    fn is_held(&self, trail: &TrailId) -> bool {
+    pub(crate) fn is_held(&self, trail: &TrailId) -> bool {
         self.holds.iter().any(|hold| hold.trail.is_none_or(|root| root == trail.root))
     }
 }
@@ -186,82 +183,5 @@ impl Instance {
     pub async fn archive<W: Write + Send + 'static>(&self, expired: &Expired, out: W) -> Result<W, Error> {
         let trails = expired.trails.iter().map(|expired| expired.trail.clone()).collect();
         Ok(self.export_trails(expired.tenant.clone(), Scope::Archive, Some(trails), Demands::default(), out).await?.0)
-    }
-
-    /// Fails if [`Instance::remove`] would, because this process has no right to change stored records.
-    pub async fn check_right_to_remove(&self) -> Result<(), Error> {
-        Ok(self.shared().storage.repack.check_right().await?)
-    }
-
-    /// Removes the expired trails, and returns those that went: one that has since gained a record or a hold stays.
-    /// Ingest and queries wait meanwhile. It also finishes a removal that was interrupted.
-    pub async fn remove(&self, submitter: &Submitter, expired: Expired) -> Result<Vec<ExpiredTrail>, Error> {
-        self.retention(&expired.tenant).await?;
-        self.check_right_to_remove().await?;
-        let (submitter, home) = (submitter.clone(), Logs::HomeOf(expired.tenant.clone()));
-        self.writing_alone(home, move |writer| Box::pin(writer.remove(submitter, expired))).await
-    }
-}
-
-impl Writer {
-    async fn remove(&mut self, submitter: Submitter, expired: Expired) -> Result<Vec<ExpiredTrail>, Error> {
-        let (book, tail) = (self.shared.book(&expired.tenant)?, self.open_log(&expired.tenant, &mut |_| {}).await?);
-        let (retention, mut removed) = (Retention::of(&book).await?, Vec::new());
-        for trails in expired.trails.chunks(2 * SWEEP) {
-            let ids: Vec<_> = trails.iter().map(|expired| expired.trail.clone()).collect();
-            for (expired, loaded) in trails.iter().zip(book.load(&ids, u64::MAX).await?) {
-                let is_due = loaded.records.iter().all(|(_, record)| retention.has_expired(record.observed, self.now));
-                if !is_due || loaded.records.len() as u64 != expired.records || retention.is_held(&expired.trail) {
-                    continue;
-                }
-                // With nothing placed, only held copies were here, and they mustn't shut out the real trail.
-                let sealed = loaded.trail.has_placed();
-                for records in loaded.records.chunks(Record::MAX_REMOVED) {
-                    let indexes = records.iter().map(|(index, _)| *index).collect();
-                    self.record(tail, &submitter, Body::Removal { trail: expired.trail.clone(), sealed, indexes });
-                }
-                self.forget(&expired.trail);
-                removed.push(expired.clone());
-            }
-            self.drain().await?;
-        }
-        if book.is_unsettled().await? {
-            self.finish_removal(&expired.tenant).await?;
-        }
-        Ok(removed)
-    }
-
-    /// Takes out of the blocks what the log's removal records list. It is safe to repeat after a crash.
-    pub(crate) async fn finish_removal(&mut self, tenant: &Tenant) -> Result<(), Error> {
-        let (shared, book) = (self.shared.clone(), self.shared.book(tenant)?);
-        let (mut removals, mut doomed) =
-            (book.log.lists(&[index::REMOVALS.to_vec()]).await?.concat(), RoaringTreemap::new());
-        let settled = book.log.lists(&[index::SETTLED.to_vec()]).await?.concat().pop();
-        removals.retain(|index| Some(*index) > settled);
-        for indexes in removals.chunks(PAGE as usize) {
-            for (_, record) in book.records(indexes).await? {
-                if let Body::Removal { indexes, .. } = record.body {
-                    doomed.extend(indexes);
-                }
-            }
-        }
-        {
-            let (mut appender, mut doomed) = (shared.appender.lock().await, doomed.into_iter().peekable());
-            while doomed.peek().is_some() {
-                appender
-                    .remove(
-                        &*shared.storage.repack,
-                        &book.log,
-                        &doomed.by_ref().take(PAGE as usize).collect::<Vec<_>>(),
-                    )
-                    .await?;
-            }
-            // The index still holds the removed trails' search terms.
-            book.reindex(&mut appender).await?;
-            shared.storage.repack.reclaim().await?;
-        }
-        let tail = self.open_log(tenant, &mut |_| {}).await?;
-        self.record(tail, &Submitter::INSTANCE, Body::Settled);
-        self.drain().await
     }
 }

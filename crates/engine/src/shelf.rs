@@ -59,29 +59,50 @@ impl Shared {
         self.running().and_then(|()| lease.check())?;
         let Some(tenant) = tenant else {
             for head in self.storage.store.logs().await? {
-                if self.is_behind(&head) {
-                    self.refresh_log(Book::tenant_of(&head.log).as_ref()).await?;
-                }
+                self.reach(&head).await?;
             }
             return Ok(());
         };
-        self.refresh_log(Some(tenant)).await?;
+        self.reach_log(Some(tenant)).await?;
         if self.book(tenant).is_err() {
             // Its trails wait in the instance's log, unless they moved out just now.
-            self.refresh_log(None).await?;
-            self.refresh_log(Some(tenant)).await?;
+            self.reach_log(None).await?;
+            self.reach_log(Some(tenant)).await?;
         }
         Ok(())
     }
 
     /// Brings one log up to date, unless this process writes it.
     pub(crate) async fn refresh_log(&self, tenant: Option<&Tenant>) -> Result<(), Error> {
+        if self.shelf.get(tenant).is_some_and(|book| book.is_held()) { Ok(()) } else { self.reach_log(tenant).await }
+    }
+
+    async fn reach_log(&self, tenant: Option<&Tenant>) -> Result<(), Error> {
+        let Some(head) = self.storage.store.head(&Book::log_id(tenant)).await? else { return Ok(()) };
+        self.reach(&head).await
+    }
+
+    /// Returns once the log is at this head or past it.
+    async fn reach(&self, head: &Head) -> Result<(), Error> {
+        let tenant = Book::tenant_of(&head.log);
+        // Followers can show our own commit before we hear of it, and a peer would take an older answer for a cut.
+        let heard = async {
+            loop {
+                let committed = self.committed.notified();
+                if !self.shelf.get(tenant.as_ref()).is_some_and(|book| book.is_held() && book.log.size() < head.len) {
+                    return Ok(());
+                }
+                self.running()?;
+                committed.await;
+            }
+        };
+        let heard = tokio::time::timeout(self.config.lease, heard).await;
+        heard.unwrap_or_else(|_| Err(Error::Unavailable(format!("another process has taken log {}", head.log))))?;
+        if self.is_behind(head) { self.follow(tenant.as_ref()).await } else { Ok(()) }
+    }
+
+    async fn follow(&self, tenant: Option<&Tenant>) -> Result<(), Error> {
         let (store, id) = (&self.storage.store, Book::log_id(tenant));
-        if self.shelf.get(tenant).is_some_and(|book| book.is_held())
-            || !store.head(&id).await?.is_some_and(|head| self.is_behind(&head))
-        {
-            return Ok(());
-        }
         let _turn = self.shelf.turn.lock().await;
         // Read again, so that heads are applied in order.
         let Some(head) = store.head(&id).await?.filter(|head| self.is_behind(head)) else { return Ok(()) };

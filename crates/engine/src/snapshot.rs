@@ -78,10 +78,13 @@ impl Snapshot {
     /// Fails if another process has since removed trails, which a long reading would take for tampering.
     pub(crate) async fn check_undisturbed(&self, shared: &Shared) -> Result<(), Error> {
         for Head { book, size, .. } in self.heads.iter().filter(|_| shared.is_shared()) {
-            let Some(tenant) = &book.tenant else { continue };
-            shared.refresh_log(Some(tenant)).await?;
-            if shared.book(tenant)?.log.lists(&[index::REMOVALS.to_vec()]).await?.concat().last() >= Some(size) {
-                return Err(Error::Unavailable(format!("retention removed trails of tenant {tenant} meanwhile")));
+            shared.refresh_log(book.tenant.as_ref()).await?;
+            let now = shared.shelf.get(book.tenant.as_ref()).unwrap_or_else(|| book.clone());
+            if now.log.lists(&[index::REMOVALS.to_vec()]).await?.concat().last() >= Some(size) {
+                return Err(Error::Unavailable(format!(
+                    "retention removed trails from log {} meanwhile",
+                    book.log.id()
+                )));
             }
         }
         Ok(())

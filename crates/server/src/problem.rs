@@ -83,7 +83,7 @@ impl From<Error> for Problem {
             }
             // Its cause may name another tenant or a host.
             _ if error.is_passing() => {
-                tracing::warn!(%error, "a request has to be sent again");
+                tracing::debug!(%error, "a request has to be sent again");
                 Self::unavailable("the database or another server is out of reach or busy; send the request again")
             }
             _ => Self::failed(&error),

@@ -7,8 +7,9 @@ use std::time::Duration;
 use hopseal::Tenant;
 use hopseal_client::Client;
 use hopseal_servers::nats::Nats;
-use hopseal_servers::postgres::Postgres;
+use hopseal_servers::postgres::{Postgres, psql};
 use hopseal_tests::{acme, diamond, troubled_lines, trusting};
+use reqwest::Method;
 use reqwest::header::{COOKIE, SET_COOKIE};
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -205,4 +206,29 @@ async fn cluster_servers_share_tokens_and_sessions_and_a_standby_steps_in() {
     let refused = site.shell.expect(2, "serve --data one --listen 127.0.0.1:0 --advertise http://one.example");
     assert!(refused.stderr.contains("must be an https URL"), "{refused:?}");
     site.shell.expect(0, "verify --data one");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn cluster_builds_nothing_on_a_database_that_lost_a_commit() {
+    let site = Site::new();
+    let server = site.shell.serve("--data one");
+    site.await_shares(&[(&server, 6)]);
+    let ([_, from_b, from_c, _], sql) = (diamond(&acme(), "first"), |sql| psql(&site.postgres.url(), sql).unwrap());
+    sql("CREATE TABLE earlier AS TABLE hopseal.logs");
+    Client::new(&server.url, &site.token).unwrap().submit(&from_b).await.unwrap();
+
+    // As when a standby that lagged is promoted.
+    sql("UPDATE hopseal.logs l SET len = e.len, indexed = e.indexed, checkpoint = e.checkpoint FROM earlier e WHERE l.id = e.id;
+         DELETE FROM hopseal.blocks b USING earlier e WHERE b.log = e.id AND b.last >= e.len");
+    let client = Client::builder(&server.url, &site.token).retries(0).timeout(Duration::from_secs(5)).build().unwrap();
+    assert!(client.submit(&from_c).await.is_err());
+    let health = async || client.request(Method::GET, &["healthz"]).send().await.unwrap().status();
+    let failing = async {
+        while health().await != 503 {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), failing).await.unwrap();
+    assert_eq!(sql("SELECT count(*) FROM hopseal.logs JOIN earlier USING (id, len, checkpoint)").trim(), "6");
 }

@@ -190,7 +190,8 @@ impl Instance {
     pub(crate) async fn trust_settled(&self) -> Result<(), Error> {
         let Some(membership) = self.membership() else { return Ok(()) };
         membership.steward.hurry();
-        let what = "the trust is recorded, but not every server has taken it up yet";
+        let what =
+            "the change is recorded, but a server has yet to take it up, or a retention run has to be started again";
         self.patiently(what, || self.shared().settled_revision()).await.map(drop)
     }
 

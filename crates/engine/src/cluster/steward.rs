@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use hopseal_log::LogError;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
@@ -191,7 +192,11 @@ impl Steward {
         if let due @ [_, ..] = &due.cloned().collect::<Vec<_>>()[..] {
             return self.take(due.to_vec(), &id).await.map(|()| false);
         }
-        self.keep_trust(&roster, &logs, &id).await.map(|()| true)
+        match self.keep_trust(&roster, &logs, &id).await {
+            // The lead is rebuilding its index, which is no reason to give up our logs.
+            Ok(()) | Err(Error::Log(LogError::Reindexing(_))) => Ok(true),
+            Err(error) => Err(error),
+        }
     }
 
     /// Removes a member whose heartbeat has stood still for a lease, as we watched. Says whether it tried.

@@ -90,20 +90,11 @@ impl Writer {
         if tails.contains(&OWN) && self.tails[OWN.0].size == 0 {
             self.record_own(&Submitter::INSTANCE, self.shared.identity().announcement());
         }
+        for tail in tails {
+            self.finish_removal(*tail).await?;
+        }
         if self.shared.own().is_unsettled().await? {
             self.finish_trust_change(tails).await?;
-        }
-        for book in tails.iter().map(|tail| self.book(*tail)).collect::<Vec<_>>() {
-            if let Some(tenant) = &book.tenant
-                && book.is_unsettled().await?
-            {
-                match self.shared.storage.repack.check_right().await {
-                    Ok(()) => self.finish_removal(tenant).await?,
-                    Err(cause) => {
-                        tracing::warn!(%tenant, %cause, "an interrupted retention run has to be started again")
-                    }
-                }
-            }
         }
         if tails.contains(&OWN) {
             let trust = trust.unwrap_or_else(|| (*self.trust).clone());

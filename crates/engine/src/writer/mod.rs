@@ -5,6 +5,7 @@ mod held;
 mod holding;
 mod ingest;
 mod quota;
+mod removal;
 mod tenants;
 mod trust;
 

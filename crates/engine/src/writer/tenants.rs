@@ -14,6 +14,15 @@ use crate::{Error, Receipt, Refusal, index};
 
 pub(crate) type Report<'a> = &'a mut (dyn FnMut(Outcome) + Send);
 
+impl Book {
+    /// The tenant's trails that wait, or once waited, in this log.
+    pub(super) async fn waiting_for(&self, tenant: &Tenant) -> Result<Vec<TrailId>, Error> {
+        let found = self.records(&self.log.search(index::tenant_term(tenant)).await?).await?;
+        let waiting = found.iter().filter_map(|(_, record)| record.trail()).filter(|id| id.tenant == *tenant);
+        Ok(Vec::from_iter(waiting.cloned().collect::<BTreeSet<_>>()))
+    }
+}
+
 impl Writer {
     /// Whether this delivery's tenant has no log yet, and either the trust file or a member's signature vouches for it.
     pub(super) fn needs_log(&self, checked: &Checked) -> bool {
@@ -30,9 +39,7 @@ impl Writer {
         if self.waiting_at > own.log.size() {
             self.drain().await?;
         }
-        let found = own.records(&own.log.search(index::tenant_term(tenant)).await?).await?;
-        let waiting = found.iter().filter_map(|(_, record)| record.trail()).filter(|id| id.tenant == *tenant);
-        let waiting = Vec::from_iter(waiting.cloned().collect::<BTreeSet<_>>());
+        let waiting = own.waiting_for(tenant).await?;
 
         let log = Log::new(self.shared.storage.store.clone(), Book::log_id(Some(tenant)));
         let tail = self.set_tail(self.shared.shelf.put(Book::of(log)?));

@@ -58,7 +58,7 @@ impl Writer {
 
     /// Records that every log has taken up this revision of the trust, unless there is a later one.
     pub(crate) async fn settle(&mut self, revision: u64) -> Result<(), Error> {
-        if self.is_held(OWN) && self.follow_trust().await? == revision {
+        if self.is_held(OWN) && self.follow_trust().await? == revision && !self.book(OWN).is_half_removed().await? {
             self.record_own(&Submitter::INSTANCE, Body::Settled);
         }
         Ok(())
@@ -87,7 +87,7 @@ impl Writer {
     }
 
     /// On a shared store that is left to [`Writer::settle`], once every member has done its part.
-    async fn settle_if_alone(&mut self, submitter: &Submitter) -> Result<(), Error> {
+    pub(super) async fn settle_if_alone(&mut self, submitter: &Submitter) -> Result<(), Error> {
         if !self.shared.is_shared() {
             self.record_own(submitter, Body::Settled);
         }

@@ -192,3 +192,24 @@ async fn no_fault_of_a_line_loses_forks_or_repeats_anything() {
     let [here, there] = [json!(standing(&guest).await), json!(standing(&single).await)];
     assert_eq!(here.to_string().replace("wrong_branch", "replay"), there.to_string().replace("wrong_branch", "replay"));
 }
+
+#[tokio::test]
+async fn retention_reaches_the_copy_that_waited_for_its_tenants_log() {
+    let mut site = Site::new(trusting(&["a"]));
+    let (server, guest, single) =
+        (site.server("one", false).await, site.guest().await, Rig::new(trusting(&["a"])).await);
+    let [root, from_b, ..] = diamond(&acme(), "early");
+    for instance in [&*guest, &*single] {
+        // B is a stranger, so nothing vouches for the tenant until the root comes.
+        for delivery in [&from_b, &root] {
+            again(async || instance.submit(&queue(), delivery).await).await;
+        }
+        again(async || instance.set_retention(&queue(), &acme(), Some(Duration::ZERO)).await).await;
+        again(async || instance.remove(&queue(), instance.expired(&acme()).await?).await).await;
+    }
+    for instance in [&*server, &*single] {
+        let report = again(async || instance.verify(FolderCheck::default()).await).await;
+        assert_eq!((report.findings, report.removed), (vec![], 4), "the copy, two deliveries and a new decision");
+    }
+    assert!(!single.stores("-early").await);
+}
