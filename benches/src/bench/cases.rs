@@ -1,9 +1,10 @@
 //! The cases that write. Runs take turns between the backends, so that a noisy moment doesn't fall on one alone.
 
+use std::fmt::Display;
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use hopseal::Backend;
 use hopseal_benches::{HOPS_A_TRAIL, Load};
 
@@ -43,6 +44,12 @@ pub(crate) enum Case {
     Peers,
     /// `proxy` before a trivial agent: calls from 128 connections and from one, 2,000 streams, and 100 MB artifacts
     Sidecar,
+    /// `reconcile` into PostgreSQL, as a share of the rate into the first backend
+    Postgres,
+    /// Two servers on one PostgreSQL database: their rate, and the time until one takes over from the other
+    Cluster,
+    /// `publish` to NATS JetStream and `consume` into the first backend: the load, and a backlog of a million
+    Broker,
     /// Ten times the load: all of ingest and read, and reopening after a kill. It needs about 7 GB of disk
     Large,
     /// Ten million hops, as `large`. It needs about 16 GB of disk
@@ -67,6 +74,7 @@ pub(crate) fn write_load(options: &Options, folder: &Path) -> Result<()> {
 impl Bench<'_> {
     pub(crate) fn run(&mut self) -> Result<()> {
         let Options { trails, case: ref chosen, .. } = *self.options;
+        let first = self.options.backend[0];
         let wants = |case| chosen.contains(&case);
         write_load(self.options, self.folder)?;
         if [Case::Ingest, Case::Read, Case::Forged, Case::Large, Case::Huge].into_iter().any(wants) {
@@ -101,13 +109,23 @@ impl Bench<'_> {
             self.in_turn("http", Self::http)?;
         }
         if wants(Case::Soak) {
-            self.options.backend.first().map(|backend| self.soak(*backend)).transpose()?;
+            self.soak(first)?;
         }
         if wants(Case::Crowd) {
             self.crowd()?;
         }
         if wants(Case::Peers) {
             self.in_turn("peers", Self::catch_up)?;
+        }
+        if wants(Case::Postgres) {
+            self.in_turn_on(&[first], "postgres", Self::postgres)?;
+        }
+        if wants(Case::Cluster) {
+            self.in_turn_on(&[first], "cluster", Self::cluster)?;
+        }
+        if wants(Case::Broker) {
+            self.in_turn_on(&[first], "broker", Self::broker)?;
+            self.backlog(first)?;
         }
         if wants(Case::Large) || wants(Case::Pages) {
             self.write_diamonds("large.jsonl", self.options.seed, trails * 10, 0.0)?;
@@ -144,14 +162,19 @@ impl Bench<'_> {
         self.report.median(case, name, backend.name())
     }
 
-    pub(crate) fn in_turn(
+    pub(crate) fn in_turn(&mut self, title: &str, case: impl FnMut(&mut Self, Backend) -> Result<()>) -> Result<()> {
+        self.in_turn_on(&self.options.backend, title, case)
+    }
+
+    fn in_turn_on(
         &mut self,
+        backends: &[Backend],
         title: &str,
         mut case: impl FnMut(&mut Self, Backend) -> Result<()>,
     ) -> Result<()> {
         for run in 1..=self.options.runs {
             eprintln!("{title}: run {run} of {}", self.options.runs);
-            self.options.backend.iter().try_for_each(|backend| case(self, *backend))?;
+            backends.iter().try_for_each(|backend| case(self, *backend))?;
         }
         Ok(())
     }
@@ -164,14 +187,19 @@ impl Bench<'_> {
         Ok(data.into())
     }
 
-    /// Reconciles a file into a new data folder, and requires that exactly `hops` are accepted. `file` may come
-    /// after options, and with no `--trust` among them the load's trust file is used.
-    pub(crate) fn reconcile(&self, data: &str, backend: Backend, file: &str, hops: u64, code: i32) -> Result<Finished> {
+    /// Reconciles a file into a new data folder, and requires that exactly `hops` are accepted.
+    pub(crate) fn reconcile(
+        &self,
+        data: &str,
+        backend: impl Display,
+        file: &str,
+        hops: u64,
+        code: i32,
+    ) -> Result<Finished> {
         let data = self.fresh(data)?;
-        let trust = if file.contains("--trust") { "" } else { "--trust trust.json" };
-        let run = self.hopseal(code, &format!("reconcile --data {data} --backend {backend} {trust} {file}"))?;
-        ensure!(run.last_line.contains(&format!(" {hops} accepted")), "{file} has {hops} good hops: {}", run.last_line);
-        Ok(run)
+        let run =
+            self.hopseal(code, &format!("reconcile --data {data} --backend {backend} --trust trust.json {file}"))?;
+        run.require_accepted(hops).map(|()| run)
     }
 
     /// Records what a bulk ingest cost, and gives its rate.

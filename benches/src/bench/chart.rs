@@ -14,8 +14,7 @@ const LINE: i32 = 20;
 const BAR_LEFT: i32 = 75;
 const LONGEST_BAR: f64 = 220.0;
 /// Distinct also to readers who can't tell red from green.
-const COLOURS: [RGBColor; 4] =
-    [RGBColor(0, 114, 178), RGBColor(230, 159, 0), RGBColor(0, 158, 115), RGBColor(204, 121, 167)];
+const COLOURS: [RGBColor; 3] = [RGBColor(0, 114, 178), RGBColor(230, 159, 0), RGBColor(0, 158, 115)];
 
 pub(crate) fn draw(report: &Report, path: &Path) -> Result<()> {
     let rows = report.figures.len().div_ceil(COLUMNS).max(1);

@@ -87,7 +87,7 @@ fn on_a_store(root: &Delivery, file: &str, key: &str, backend: Backend) -> Resul
         ("task", format!("task {task}")),
         ("find by trace", format!("find --trace {trace}")),
         ("findings", format!("findings {NO_BURSTS}")),
-        ("coverage", "coverage".into()),
+        ("coverage", "coverage --older-than 100years".into()),
         ("verify", "verify".into()),
         ("key", "key".into()),
         ("checkpoint", format!("checkpoint --tenant {tenant}")),

@@ -24,8 +24,9 @@ use crate::process;
 use crate::report::Unit;
 
 const CONNECTIONS: u64 = 256;
-const BATCH_CONNECTIONS: u64 = 8;
-const BATCH_LINES: usize = 1024;
+pub(crate) const BATCH_CONNECTIONS: u64 = 8;
+pub(crate) const BATCH_LINES: usize = 1024;
+const PATIENCE: Duration = Duration::from_secs(120);
 /// Ten minutes at the default load.
 const SOAK_A_TRAIL: Duration = Duration::from_millis(30);
 
@@ -36,7 +37,7 @@ pub(crate) struct Target {
     pid: u32,
 }
 
-/// Each gives hops a second first.
+/// Each gives hops a second first, unless it says otherwise.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Traffic {
     /// `hops.jsonl` as one body.
@@ -45,6 +46,8 @@ pub(crate) enum Traffic {
     Posts { seed: u64, trails: u64, connections: u64, lines: usize },
     /// New trails for a time, a hop a post. Gives the server's highest memory in each quarter of it too.
     Soak { seed: u64, time: Duration },
+    /// New trails in every tenant, until a post is accepted whole. Gives nothing.
+    Insist { seed: u64 },
 }
 
 /// It is killed when dropped.
@@ -108,7 +111,7 @@ impl Bench<'_> {
     fn served<const N: usize>(&self, backend: Backend, traffic: Traffic) -> Result<[f64; N]> {
         let folder = format!("--data {} --backend {backend}", self.fresh("scratch")?);
         let (_server, target) = self.serve(&folder, "submit")?;
-        Job::Http(target, traffic).run(self.folder)
+        Job::Http(vec![target], traffic).run(self.folder)
     }
 
     /// Starts a server on the folder that these options name, with a token for this role.
@@ -126,7 +129,9 @@ impl Bench<'_> {
 }
 
 impl Traffic {
-    pub(crate) async fn send(self, target: Target) -> Result<Vec<f64>> {
+    /// Only [`Traffic::Posts`] uses more than the first server: its connections take them in turn.
+    pub(crate) async fn send(self, targets: Vec<Target>) -> Result<Vec<f64>> {
+        let target = targets.first().context("no server")?.clone();
         match self {
             Self::Stream => {
                 let body = Bytes::from(std::fs::read("hops.jsonl")?);
@@ -135,13 +140,31 @@ impl Traffic {
             }
             Self::Posts { seed, trails, connections, lines } => {
                 let mut clients = Vec::new();
-                for Share { lines: share, .. } in shares(seed, trails, connections, 0)? {
+                for (Share { lines: share, .. }, target) in
+                    shares(seed, trails, connections, 0)?.into_iter().zip(targets.iter().cycle())
+                {
                     let bodies = share.chunks(lines).map(|lines| (Bytes::from(lines.join(&b'\n')), lines.len()));
                     clients.push(target.connect().await?.post_each(Vec::from_iter(bodies)));
                 }
                 rate_and_waits(trails * HOPS_A_TRAIL, clients).await
             }
             Self::Soak { seed, time } => soak(target, Load::new(seed)?.into(), time).await,
+            Self::Insist { seed } => insist(target, &Load::new(seed)?).await.map(|()| vec![]),
+        }
+    }
+}
+
+async fn insist(target: Target, load: &Load) -> Result<()> {
+    let (started, mut roots) =
+        (Instant::now(), (0..).map_while(|number| load.diamond(number).ok()?.into_iter().next()));
+    loop {
+        let mut body = String::new();
+        for tenant in load.tenants() {
+            body += &format!("{}\n", roots.find(|root| root.hop().tenant() == tenant).context("no trail")?);
+        }
+        match target.connect().await?.post(body.into(), load.tenants().len()).await {
+            Err(_) if started.elapsed() < PATIENCE => tokio::time::sleep(Duration::from_millis(50)).await,
+            posted => return posted.map(drop),
         }
     }
 }

@@ -38,8 +38,8 @@ pub(crate) enum Job {
     /// Submitters stream their own trails, and the first may add 1% of the whole load in forged copies. Gives the
     /// hops a second of the others.
     Streams { data: String, backend: String, seed: u64, trails: u64, has_forger: bool },
-    /// Sends traffic to a server.
-    Http(Target, Traffic),
+    /// Sends traffic to servers.
+    Http(Vec<Target>, Traffic),
     /// Calls an agent through a sidecar, on the folder that these options name.
     Sidecar(String, Calls),
     /// Writes replays, incomplete trails and a long one to `trouble.jsonl`.
@@ -76,7 +76,7 @@ pub(crate) async fn serve(job: &str) -> Result<()> {
             let forged_every = if has_forger { 100 / STREAMS as usize } else { 0 };
             vec![streams(create(&data, &backend).await?, shares(seed, trails, STREAMS, forged_every)?).await?]
         }
-        Job::Http(target, traffic) => traffic.send(target).await?,
+        Job::Http(targets, traffic) => traffic.send(targets).await?,
         Job::Trouble { seed, trails } => pages::write_trouble(&Load::new(seed)?, trails).map(|()| vec![])?,
         Job::Pages { target, seed, trails } => pages::visit(target, &Load::new(seed)?, trails).await?,
         Job::Sidecar(folder, calls) => calls.make(&folder).await?,

@@ -14,6 +14,7 @@ mod peers;
 mod process;
 mod reading;
 mod report;
+mod servers;
 mod shapes;
 mod sidecar;
 
@@ -41,7 +42,7 @@ struct Options {
     /// Only these backends [default: all that are compiled in]
     #[arg(long, value_delimiter = ',')]
     backend: Vec<Backend>,
-    /// Only these cases [default: all]
+    /// Only these cases [default: all but soak and huge, which --small includes]
     #[arg(long, value_delimiter = ',')]
     case: Vec<Case>,
     /// Only these shapes, in the case `shapes` [default: all]
@@ -81,12 +82,14 @@ fn main() -> Result<()> {
         options.backend.extend(Backend::ALL.into_iter().filter(|backend| backend.is_compiled_in()));
     }
     if options.case.is_empty() {
-        options.case.extend(Case::value_variants());
+        let is_usual = |case: &&Case| options.small || !matches!(case, Case::Soak | Case::Huge);
+        options.case.extend(Case::value_variants().iter().filter(is_usual));
     }
     if options.shape.is_empty() {
         options.shape.extend(Shape::value_variants());
     }
     for backend in &options.backend {
+        ensure!(Backend::ALL.contains(backend), "{backend} has a case of its own: --case {backend}");
         ensure!(backend.is_compiled_in(), "this build has no {backend} backend; for RocksDB, set ROCKSDB_LIB_DIR");
     }
     std::fs::create_dir_all(&options.out)?;

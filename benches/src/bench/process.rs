@@ -16,6 +16,13 @@ pub(crate) struct Finished {
     pub(crate) last_line: String,
 }
 
+impl Finished {
+    pub(crate) fn require_accepted(&self, hops: u64) -> Result<()> {
+        ensure!(self.last_line.contains(&format!(" {hops} accepted")), "{hops} hops are good: {}", self.last_line);
+        Ok(())
+    }
+}
+
 /// The binary that was built with this one, run in `folder`. `arguments` are split at spaces.
 pub(crate) fn hopseal(folder: &Path, arguments: &str) -> Result<Command> {
     let mut command = Command::new(std::env::current_exe()?.with_file_name("hopseal"));

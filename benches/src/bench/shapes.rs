@@ -181,8 +181,10 @@ impl Bench<'_> {
     }
 
     fn run_shape(&self, Written { shape, lines, accepted }: Written, backend: Backend) -> Result<process::Finished> {
-        let arguments = format!("--trust {} --quota {lines} {}", shape.trust_file(), shape.file());
-        self.reconcile("scratch", backend, &arguments, accepted, if accepted == 0 { 3 } else { 0 })
+        let folder = format!("--data {} --backend {backend} --trust {}", self.fresh("scratch")?, shape.trust_file());
+        let code = if accepted == 0 { 3 } else { 0 };
+        let run = self.hopseal(code, &format!("reconcile {folder} --quota {lines} {}", shape.file()))?;
+        run.require_accepted(accepted).map(|()| run)
     }
 
     /// Gives the microseconds of CPU a line too.
