@@ -49,10 +49,13 @@ impl Reviewer {
 
     /// The tenant's findings as of now, oldest first. A call that is cancelled keeps what it has read.
     pub async fn findings(&mut self, instance: &Instance, thresholds: &Thresholds) -> Result<Vec<Finding>, Error> {
-        let Ok(book) = instance.shared().book(&self.tenant) else { return Ok(Vec::new()) };
-        let size = book.log.size();
-        while self.next < size {
-            let _reading = instance.shared().maintenance.read().await;
+        let mut goal = None;
+        loop {
+            let _reading = instance.reading(Some(&self.tenant)).await?;
+            let Ok(book) = instance.shared().book(&self.tenant) else { return Ok(Vec::new()) };
+            if self.next >= *goal.get_or_insert(book.log.size()) {
+                break;
+            }
             self.read_page(&book).await?;
         }
         let mut of_suspects = Vec::new();
@@ -70,7 +73,9 @@ impl Reviewer {
         let size = book.log.size();
         let (began_at, end) = (*self.began_at.get_or_insert(size), size.min(self.next + PAGE));
         let page = book.records(&Vec::from_iter(self.next..end)).await?;
-        if page.iter().any(|(index, record)| *index >= began_at && matches!(record.body, Body::Removal { .. })) {
+        // Another server's removal may have been under way at the start, and then only its end is new.
+        let is_removal = |record: &Record| matches!(record.body, Body::Removal { .. } | Body::Settled);
+        if page.iter().any(|(index, record)| *index >= began_at && is_removal(record)) {
             *self = Self::new(self.tenant.clone());
             return Ok(());
         }

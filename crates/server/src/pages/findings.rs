@@ -37,12 +37,14 @@ impl Reviews {
         tenant: &Tenant,
         thresholds: &Thresholds,
     ) -> Result<Vec<Finding>, Error> {
-        if instance.checkpoint(Some(tenant)).is_err() {
-            return Ok(Vec::new());
-        }
         let new = || Arc::new(Reviewer::new(tenant.clone()).into());
         let reviewer = self.reviewers.lock().entry(tenant.clone()).or_insert_with(new).clone();
-        reviewer.lock().await.findings(instance, thresholds).await
+        let found = reviewer.lock().await.findings(instance, thresholds).await;
+        if instance.checkpoint(Some(tenant)).is_err() {
+            // Or asking about made-up tenants would fill the memory.
+            self.reviewers.lock().remove(tenant);
+        }
+        found
     }
 }
 
