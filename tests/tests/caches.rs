@@ -48,7 +48,7 @@ fn a_trail_that_is_stowed_after_each_delivery_goes_on_as_if_it_had_not_been() {
     }
 }
 
-/// Enough trails are interleaved that loading them from the log wastes blocks, which brings the shelf into use.
+/// Enough trails are interleaved that loading them from the log wastes blocks, which brings the spill file into use.
 #[tokio::test]
 async fn an_instance_with_no_cache_answers_as_one_with_room_through_changes_of_trust_and_removals() {
     let mut deliveries = Vec::from_iter((0..40).flat_map(|seed| World::new(seed).shuffled()));

@@ -15,15 +15,19 @@ pub const SEARCHABLE: [&str; 7] = ["type", "task_id", "context_id", "traceparent
 
 /// A well-formed hop, whose signature may or may not hold. Parsed from and shown as a compact JWS; cheap to clone.
 #[derive(Clone)]
-pub struct Hop(Arc<Parsed>);
+pub struct Hop {
+    parsed: Arc<Parsed>,
+    /// Beside the rest and not within it, since deciding reads nothing else.
+    claims: Arc<Claims>,
+}
 
 struct Parsed {
     /// The decoded header, payload and signature, and where the first two end.
     bytes: Box<[u8]>,
     ends: [u16; 2],
-    /// The searchable values, and where each ends.
-    searchable: (Box<str>, [u16; SEARCHABLE.len()]),
-    claims: Arc<Claims>,
+    /// Where each searchable value starts and ends: in `bytes`, or counting on from their end in `unescaped`.
+    searchable: [[u16; 2]; SEARCHABLE.len()],
+    unescaped: Box<[u8]>,
 }
 
 impl Hop {
@@ -49,21 +53,23 @@ impl Hop {
         let prev = header_json.member("prev").and_then(Json::text).unwrap_or(GENESIS);
         let hash = Hash::of(&[prev.as_bytes(), payload_bytes]);
         let fingerprint = Hash::of(&[&hash.0, &ends[0].to_le_bytes(), header_bytes, signature]);
-        let values = SEARCHABLE.map(|key| event.member(key).and_then(Json::text).unwrap_or_default());
-        let mut end = 0;
-        let value_ends = values.map(|value| {
-            end += value.len() as u16;
-            end
+        let mut unescaped = Vec::new();
+        let searchable = SEARCHABLE.map(|key| {
+            let value = event.member(key).and_then(Json::text).unwrap_or_default().as_bytes();
+            let start = value.first().and_then(|first| bytes.element_offset(first)).unwrap_or_else(|| {
+                unescaped.extend_from_slice(value);
+                bytes.len() + unescaped.len() - value.len()
+            });
+            [start as u16, (start + value.len()) as u16]
         });
-        let searchable = (values.concat().into(), value_ends);
         drop((header_json, payload_json));
-        let claims = Arc::new(Claims { hash, fingerprint, header, payload });
-        Ok(Self(Arc::new(Parsed { bytes, ends, searchable, claims })))
+        let parsed = Arc::new(Parsed { bytes, ends, searchable, unescaped: unescaped.into() });
+        Ok(Self { parsed, claims: Arc::new(Claims { hash, fingerprint, header, payload }) })
     }
 
     /// The decoded header, payload and signature, exactly as signed.
     pub fn parts(&self) -> [&[u8]; 3] {
-        split(&self.0.bytes, self.0.ends)
+        split(&self.parsed.bytes, self.parsed.ends)
     }
 
     /// What happened. Parsed anew on each call.
@@ -74,20 +80,22 @@ impl Hop {
 
     /// The event's text for each of [`SEARCHABLE`], where it has one that isn't empty.
     pub fn searchable(&self) -> [Option<&str>; SEARCHABLE.len()] {
-        let ((text, ends), mut start) = (&self.0.searchable, 0);
-        ends.map(|end| {
-            text.get(std::mem::replace(&mut start, end.into())..end.into()).filter(|value| !value.is_empty())
+        let Parsed { bytes, searchable, unescaped, .. } = &*self.parsed;
+        searchable.map(|span| {
+            let [start, end] = span.map(usize::from);
+            let value = bytes.get(start..end).or_else(|| unescaped.get(start - bytes.len()..end - bytes.len()))?;
+            std::str::from_utf8(value).ok().filter(|value| !value.is_empty())
         })
     }
 
     /// Roughly the memory that it takes.
     pub fn footprint(&self) -> usize {
-        size_of::<Parsed>() + self.0.bytes.len() + self.0.searchable.0.len() + self.0.claims.footprint()
+        size_of::<Parsed>() + self.parsed.bytes.len() + self.parsed.unescaped.len() + self.claims.footprint()
     }
 
     /// Its claims, to keep without its bytes.
     pub fn claims(&self) -> &Arc<Claims> {
-        &self.0.claims
+        &self.claims
     }
 
     /// Writes the signed text. Only canonical base64url is let in, so this is what was sent.
@@ -119,7 +127,7 @@ impl std::ops::Deref for Hop {
     type Target = Claims;
 
     fn deref(&self) -> &Claims {
-        &self.0.claims
+        &self.claims
     }
 }
 
@@ -164,3 +172,17 @@ impl PartialEq for Hop {
 }
 
 impl Eq for Hop {}
+
+#[cfg(test)]
+mod tests {
+    use crate::{Event, Signer, SigningKey, Timestamp};
+
+    #[test]
+    fn searchable_values_are_found_with_and_without_escapes() {
+        let signer = Signer::new("a".parse().unwrap(), SigningKey::from_seed(&[1; 32], "k".parse().unwrap()));
+        let event =
+            Event::new("a\"b").with("task_id", "é-1").with("context_id", "").with("agent", 7).with("to", "c\\d");
+        let root = signer.start(&"acme".parse().unwrap(), event).sign(Timestamp::default()).unwrap();
+        assert_eq!(root.hop().searchable(), [Some("a\"b"), Some("é-1"), None, None, None, None, Some("c\\d")]);
+    }
+}

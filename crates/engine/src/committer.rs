@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hopseal_evidence::{Checkpoint, Record};
-use hopseal_log::Batch;
+use hopseal_log::{Batch, IndexChanges, Leaves};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
@@ -61,26 +61,32 @@ async fn append(
     appender: &mut hopseal_log::Appender,
     records: impl Iterator<Item = (Arc<Book>, Vec<Record>)>,
 ) -> Result<(), Error> {
-    let mut batches = BTreeMap::new();
+    let mut by_log = BTreeMap::new();
     for (book, records) in records {
-        let batch = batches.entry(book.tenant.clone());
-        let batch =
-            batch.or_insert_with(|| Batch { log: book.log.clone(), leaves: Vec::new(), index: Default::default() });
-        let first = book.log.size() + batch.leaves.len() as u64;
-        book.keys().add_changes((first..).zip(&records), &mut batch.index);
-        let end = first + records.len() as u64;
-        batch.index.extend(book.forks.lock().extract_if(.., |index| *index < end).map(crate::attention::fork_at));
-        for record in records {
-            batch.leaves.push(record.to_leaf()?);
-        }
+        by_log.entry(book.tenant.clone()).or_insert_with(|| (book, Vec::new())).1.push(records);
     }
-    if batches.is_empty() {
+    if by_log.is_empty() {
         return Ok(());
     }
-    let identity = shared.identity();
-    let (tenants, batches): (Vec<_>, _) = batches.into_iter().unzip();
+    let (identity, tenants) = (shared.identity(), Vec::from_iter(by_log.keys().cloned()));
+    let batches = by_log.into_values().map(|(book, runs)| batch_of(&book, runs)).collect::<Result<_, _>>()?;
     let sign = |at: usize, size, root| {
         Checkpoint { origin: identity.origin(tenants[at].as_ref()), size, root }.sign(&identity.notes)
     };
     Ok(appender.append(batches, sign).await?)
+}
+
+/// Each record is indexed, hashed, packed and dropped in one go, since fetching it from memory is half of the cost.
+fn batch_of(book: &Book, runs: Vec<Vec<Record>>) -> Result<Batch, Error> {
+    let (first, count) = (book.log.size(), runs.iter().map(Vec::len).sum());
+    let (mut leaves, mut index, mut leaf) = (Leaves::expecting(count), IndexChanges::default(), Vec::new());
+    index.extend(book.forks.lock().extract_if(.., |at| *at < first + count as u64).map(crate::attention::fork_at));
+    let mut add_to_index = book.keys().indexer(&mut index);
+    for (at, record) in (first..).zip(runs.into_iter().flatten()) {
+        record.write_leaf(&mut leaf)?;
+        add_to_index(at, &record);
+        leaves.push(&leaf);
+    }
+    drop(add_to_index);
+    Ok(Batch { log: book.log.clone(), leaves, index })
 }

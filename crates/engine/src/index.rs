@@ -3,8 +3,8 @@
 use hopseal_core::{AgentId, Hash, Hop, SEARCHABLE, Submitter, Tenant, Timestamp, TrailId, Verdict};
 use hopseal_evidence::{Body, Record};
 use hopseal_federation::Step;
-use hopseal_log::IndexChange::{self, List, Set, Term};
-use hopseal_log::IndexChanges;
+use hopseal_log::IndexChange::{self, Insert, List, Set, Term};
+use hopseal_log::{IndexChanges, IndexKey};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::Concern;
@@ -85,7 +85,7 @@ pub(crate) struct Keys<'a>(pub(crate) Option<&'a Tenant>);
 
 impl Keys<'_> {
     pub(crate) fn trail(self, trail: &TrailId) -> Vec<u8> {
-        self.of_trail(TRAIL, trail)
+        self.of_trail(TRAIL, trail).to_vec()
     }
 
     /// The trail that a key of [`TRAIL`] or [`HELD`] is about.
@@ -104,21 +104,27 @@ impl Keys<'_> {
 
     /// Gathers what these records, given with their indexes, add to the index.
     pub(crate) fn add_changes<'r>(self, records: impl Iterator<Item = (u64, &'r Record)>, changes: &mut IndexChanges) {
+        let mut add = self.indexer(changes);
+        records.for_each(|(index, record)| add(index, record));
+    }
+
+    /// As [`Keys::add_changes`], a record at a time.
+    pub(crate) fn indexer(self, changes: &mut IndexChanges) -> impl FnMut(u64, &Record) {
         let mut last_hour = None;
-        for (index, record) in records {
+        move |index, record| {
             let mut add = |change| changes.extend([(index, change)]);
             let hour = hour_of(record.observed);
             if last_hour.replace(hour) != Some(hour) {
-                add(List([HOUR, &hour.to_be_bytes()].concat()));
+                add(List(key_of(&[HOUR, &hour.to_be_bytes()])));
             }
             if counts_against_quota(record) {
                 add(Term { term: quota_term(&record.submitter, record.observed), group: index });
             }
-            record.trail().into_iter().for_each(|trail| add(List(self.trail(trail))));
+            record.trail().into_iter().for_each(|trail| add(List(self.of_trail(TRAIL, trail))));
             match &record.body {
                 Body::Step { trail, number, step, .. } => self.of_step(trail, *number, step, &mut add),
                 Body::Trust { id, .. } => {
-                    add(List(agent_key(id)));
+                    add(List(agent_key(id).into()));
                     if self.0.is_none() {
                         add(Set(UNSETTLED.into(), Some(Vec::new())));
                     }
@@ -135,7 +141,7 @@ impl Keys<'_> {
     }
 
     fn of_step(self, trail: &TrailId, number: u64, step: &Step, add: &mut impl FnMut(IndexChange)) {
-        let held = |number: u64, value| Set([&self.of_trail(HELD, trail)[..], &number.to_be_bytes()].concat(), value);
+        let held = |number: u64| key_of(&[&self.of_trail(HELD, trail), &number.to_be_bytes()]);
         let group = group_of(trail);
         if let Step::Delivered { decision, .. } | Step::Redecided { decision, .. } = step
             && let Some(concern) = Concern::of(*decision)
@@ -150,21 +156,27 @@ impl Keys<'_> {
                 }
                 if decision.verdict() == Verdict::Quarantine {
                     let listed = [first_seen.millis(), author_mark(delivery.hop().author())];
-                    add(held(number, Some(listed.map(u64::to_be_bytes).concat())));
+                    add(Insert(held(number), listed.map(u64::to_be_bytes).concat()));
                 }
             }
-            Step::Redecided { of, decision } if decision.verdict() != Verdict::Quarantine => add(held(*of, None)),
+            Step::Redecided { of, decision } if decision.verdict() != Verdict::Quarantine => add(Set(held(*of), None)),
             Step::Redecided { .. } => {}
-            Step::Dismissed { of, counts, .. } => add(held(*of, counts.then(Vec::new))),
+            Step::Dismissed { of, counts, .. } => add(Set(held(*of), counts.then(Vec::new))),
         }
     }
 
-    fn of_trail(self, kind: &[u8], trail: &TrailId) -> Vec<u8> {
+    fn of_trail(self, kind: &[u8], trail: &TrailId) -> IndexKey {
         match self.0 {
-            Some(_) => [kind, &trail.root.0].concat(),
-            None => [kind, &trail.root.0, trail.tenant.as_str().as_bytes(), &[0]].concat(),
+            Some(_) => key_of(&[kind, &trail.root.0]),
+            None => key_of(&[kind, &trail.root.0, trail.tenant.as_str().as_bytes(), &[0]]),
         }
     }
+}
+
+fn key_of(parts: &[&[u8]]) -> IndexKey {
+    let mut key = IndexKey::new();
+    parts.iter().for_each(|part| key.extend_from_slice(part));
+    key
 }
 
 /// An id holds no zero byte, so with one at its end no key is the start of another.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use hopseal_core::{Checked, Delivery, Forged, ForgeryRate, Line, Reason, Submitter, Tenants, Trust};
+use hopseal_core::{Checked, Checker, Delivery, Forged, ForgeryRate, Line, Reason, Submitter, Tenants, Trust};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 
@@ -81,6 +81,8 @@ pub(crate) struct Intake {
     queues: Mutex<(mpsc::UnboundedReceiver<Job>, Option<mpsc::UnboundedSender<Work>>)>,
     /// The submitters whose signatures have failed lately.
     suspects: Mutex<HashMap<Submitter, ForgeryRate>>,
+    /// For the trust that was last in force.
+    checker: Mutex<Arc<Checker>>,
 }
 
 impl Intake {
@@ -89,16 +91,25 @@ impl Intake {
         jobs: mpsc::UnboundedReceiver<Job>,
         work: mpsc::UnboundedSender<Work>,
     ) -> Self {
-        Self { shared, queues: Mutex::new((jobs, Some(work))), suspects: Mutex::default() }
+        let checker = Arc::new(Checker::new(shared.trust())).into();
+        Self { shared, checker, queues: Mutex::new((jobs, Some(work))), suspects: Mutex::default() }
     }
 
     pub(crate) fn run(&self) {
         while let Some((submissions, done)) = self.take() {
-            let trust = self.shared.trust();
-            let submissions = self.screen(submissions, &trust);
+            let checker = self.checker();
+            let (trust, submissions) = (checker.trust().clone(), self.screen(submissions, &checker));
             // If the writer is gone, dropping the replies tells the submitters.
             let _ = done.send(CheckedBatch { trust, submissions });
         }
+    }
+
+    fn checker(&self) -> Arc<Checker> {
+        let (mut checker, trust) = (self.checker.lock(), self.shared.trust());
+        if !Arc::ptr_eq(checker.trust(), &trust) {
+            *checker = Checker::new(trust).into();
+        }
+        checker.clone()
     }
 
     fn take(&self) -> Option<(Vec<Submission<Input>>, oneshot::Sender<CheckedBatch>)> {
@@ -132,7 +143,7 @@ impl Intake {
     }
 
     /// Clean submitters share one batch. A suspect's signatures are checked apart, so that it slows only itself.
-    fn screen(&self, submissions: Vec<Submission<Input>>, trust: &Trust) -> Vec<Submission<Screened>> {
+    fn screen(&self, submissions: Vec<Submission<Input>>, checker: &Checker) -> Vec<Submission<Screened>> {
         let mut groups: HashMap<Option<Submitter>, (ForgeryRate, Vec<_>)> = HashMap::default();
         for (at, submission) in submissions.into_iter().enumerate() {
             let rate = self.suspects.lock().get(&submission.submitter).copied();
@@ -140,7 +151,7 @@ impl Intake {
             group.or_insert_with(|| (rate.unwrap_or_default(), Vec::new())).1.push((at, submission));
         }
         let mut screened: Vec<_> =
-            groups.into_values().flat_map(|(rate, group)| self.screen_group(group, rate, trust)).collect();
+            groups.into_values().flat_map(|(rate, group)| self.screen_group(group, rate, checker)).collect();
         screened.sort_unstable_by_key(|(at, _)| *at);
         screened.into_iter().map(|(_, submission)| submission).collect()
     }
@@ -149,7 +160,7 @@ impl Intake {
         &self,
         mut group: Vec<(usize, Submission<Input>)>,
         rate: ForgeryRate,
-        trust: &Trust,
+        checker: &Checker,
     ) -> Vec<(usize, Submission<Screened>)> {
         let counts: Vec<_> = group.iter().map(|(_, submission)| submission.items.len()).collect();
         let inputs: Vec<_> = group.iter_mut().flat_map(|(_, submission)| submission.items.drain(..)).collect();
@@ -160,7 +171,7 @@ impl Intake {
             refusals.push(refusal);
             delivery
         });
-        let (mut results, mut refusals) = (trust.check_all(deliveries, rate).into_iter(), refusals.into_iter());
+        let (mut results, mut refusals) = (checker.check_all(deliveries, rate).into_iter(), refusals.into_iter());
 
         let screen = |((at, Submission { submitter, reply, .. }), count): ((_, Submission<_>), usize)| {
             let mut suspects = self.suspects.lock();

@@ -94,12 +94,18 @@ impl Record {
 
     /// Its leaf: the bytes that the Merkle tree covers.
     pub fn to_leaf(&self) -> Result<Vec<u8>, LeafError> {
+        let hop = self.delivery().map_or(0, |delivery| delivery.hop().parts().iter().map(|part| part.len()).sum());
+        let mut bytes = Vec::with_capacity(128 + hop);
+        self.write_leaf(&mut bytes).map(|()| bytes)
+    }
+
+    /// As [`Record::to_leaf`], in place of what `bytes` held.
+    pub fn write_leaf(&self, bytes: &mut Vec<u8>) -> Result<(), LeafError> {
         let (observed, submitter) = (self.observed, Cow::Borrowed(&self.submitter));
+        bytes.clear();
         let leaf = Leaf { version: VERSION, observed, submitter, body: self.wire()? };
-        let room =
-            128 + self.delivery().map_or(0, |delivery| delivery.hop().parts().iter().map(|part| part.len()).sum());
-        let bytes = postcard::to_io(&leaf, Vec::with_capacity(room)).map_err(unreadable)?;
-        if bytes.len() > Self::MAX_BYTES { Err(LeafError::TooLarge(bytes.len())) } else { Ok(bytes) }
+        postcard::to_io(&leaf, &mut *bytes).map_err(unreadable)?;
+        if bytes.len() > Self::MAX_BYTES { Err(LeafError::TooLarge(bytes.len())) } else { Ok(()) }
     }
 
     /// Reads a leaf.

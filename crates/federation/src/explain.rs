@@ -1,5 +1,7 @@
 //! Puts a decision into a sentence. It looks up names, and decides nothing.
 
+use std::fmt;
+
 use hopseal_core::{AgentId, Branch, Claims, Hash, Reason};
 
 use crate::Trail;
@@ -16,62 +18,74 @@ impl Trail {
         let Entry { author, branch, kid, .. } = entry;
         let Some(reason) = entry.decision.reason else { return accepted(author, entry.hash, branch) };
         // Without a checked signature, anyone could have written the author's name.
-        let subject = if entry.decision.signature_checked {
-            format!("{author}'s hop {}", entry.hash.short())
-        } else {
-            format!("hop {} in the name of {author}", entry.hash.short())
+        let subject = fmt::from_fn(|f| match entry.decision.signature_checked {
+            true => write!(f, "{author}'s hop {}", entry.hash.short()),
+            false => write!(f, "hop {} in the name of {author}", entry.hash.short()),
+        });
+        let prev = fmt::from_fn(|f| match entry.prev {
+            Some(prev) => write!(f, "hop {}", prev.short()),
+            None => f.write_str("the root"),
+        });
+        // Out of order, most hops are explained, so the sentence is written once into room enough.
+        let say = |rest: fmt::Arguments<'_>| {
+            let mut sentence = String::with_capacity(192);
+            let _ = fmt::write(&mut sentence, format_args!("{subject} {rest}"));
+            sentence
         };
-        let prev = entry.prev.as_ref().map_or_else(|| "the root".to_owned(), |prev| format!("hop {}", prev.short()));
         let predecessor = entry.prev.and_then(|prev| self.members.get(&prev));
         let slots = predecessor.map_or(&[][..], |placed| &placed.slots);
 
-        let rest = match reason {
-            Reason::Duplicate => format!("was already accepted on {branch}; this repeat changes nothing"),
-            Reason::Replay => self.explain_replay(entry),
-            Reason::WrongBranch => {
-                format!(
-                    "was signed for {}, but delivered on {branch}",
-                    entry.bound_to.as_ref().unwrap_or(&Branch::MAIN)
-                )
-            }
-            Reason::MissingPredecessor => format!("waits on {branch} for its predecessor, {prev}"),
+        match reason {
+            Reason::Duplicate => say(format_args!("was already accepted on {branch}; this repeat changes nothing")),
+            Reason::Replay => say(format_args!("{}", self.explain_replay(entry))),
+            Reason::WrongBranch => say(format_args!(
+                "was signed for {}, but delivered on {branch}",
+                entry.bound_to.as_ref().unwrap_or(&Branch::MAIN)
+            )),
+            Reason::MissingPredecessor => say(format_args!("waits on {branch} for its predecessor, {prev}")),
             Reason::BrokenLink => match predecessor.map(|placed| &self.entries[placed.arrival].branch) {
-                Some(home) if home == branch => format!("follows {prev}, which closes {branch}"),
-                Some(home) => format!("is on {branch}, but follows {prev} of {home}, which doesn't open {branch}"),
-                None => format!("is on {branch}, which may not follow {prev}"),
+                Some(home) if home == branch => say(format_args!("follows {prev}, which closes {branch}")),
+                Some(home) => {
+                    say(format_args!("is on {branch}, but follows {prev} of {home}, which doesn't open {branch}"))
+                }
+                None => say(format_args!("is on {branch}, which may not follow {prev}")),
             },
             Reason::NotEntitled => {
                 let slot = predecessor.and_then(|placed| placed.slot(branch));
                 let entitled: Vec<_> = slot.iter().flat_map(|slot| slot.entitled.iter()).map(AgentId::as_str).collect();
-                format!("is on {branch}, which only {} may extend", some_of(&entitled))
+                say(format_args!("is on {branch}, which only {} may extend", some_of(&entitled)))
             }
-            Reason::UnknownSigner => format!("waits on {branch} for the trust file to list that agent's key {kid}"),
-            Reason::KeyNotValid => {
-                format!("is held on {branch}, since its key {kid} is revoked or wasn't valid at the hop's time")
+            Reason::UnknownSigner => {
+                say(format_args!("waits on {branch} for the trust file to list that agent's key {kid}"))
             }
-            Reason::OutsideTenant => {
-                format!("waits on {branch} for the trust file to let that agent sign in tenant {}", self.id.tenant)
-            }
+            Reason::KeyNotValid => say(format_args!(
+                "is held on {branch}, since its key {kid} is revoked or wasn't valid at the hop's time"
+            )),
+            Reason::OutsideTenant => say(format_args!(
+                "waits on {branch} for the trust file to let that agent sign in tenant {}",
+                self.id.tenant
+            )),
             Reason::MissingJoin => {
                 let missing = hop.iter().flat_map(|hop| hop.joins()).filter(|joined| !self.members.contains(joined));
-                format!(
+                say(format_args!(
                     "waits on {branch} for hop {}, which it joins",
                     some_of(&missing.map(Hash::short).collect::<Vec<_>>())
-                )
+                ))
             }
-            Reason::Fork => format!("forks {branch}, where another hop already follows {prev}; both are kept"),
+            Reason::Fork => {
+                say(format_args!("forks {branch}, where another hop already follows {prev}; both are kept"))
+            }
             Reason::SiblingUnreconciled => {
                 let is_rival = |slot: &&Slot| slot.branch != *branch && !slot.filled && slot.admits(author);
                 let siblings: Vec<_> = slots.iter().filter(is_rival).map(|slot| slot.branch.as_str()).collect();
-                format!(
+                say(format_args!(
                     "names no branch, and waits on {branch} for the hop of {}, where it could also belong",
                     some_of(&siblings)
-                )
+                ))
             }
-            Reason::BadSignature => format!("was held on {branch}, and its signature doesn't fit key {kid}"),
-            _ => format!("is refused on {branch} as {reason}"),
-        };
-        format!("{subject} {rest}")
+            Reason::BadSignature => say(format_args!("was held on {branch}, and its signature doesn't fit key {kid}")),
+            _ => say(format_args!("is refused on {branch} as {reason}")),
+        }
     }
 
     fn explain_replay(&self, entry: &Entry) -> String {

@@ -32,7 +32,7 @@ impl Trail {
         let footprint = footprint - quarantine.held.values().map(Held::footprint).sum::<usize>();
         let (placed, unplaced) = (Vec::from_iter(members.iter()), Vec::from_iter(unplaced.values()));
         let all = (id, (steps, footprint, entries, entitlements), placed, unplaced);
-        let mut bytes = postcard::to_extend(&all, Vec::with_capacity(self.footprint / 2)).ok()?;
+        let mut bytes = postcard::to_io(&all, Vec::with_capacity(self.footprint / 2)).ok()?;
         for (arrival, held) in &quarantine.held {
             let (sealed, delivery) = match held {
                 Held::Vetted(vetted) => (vetted.stow(), vetted.delivery()),
@@ -42,7 +42,7 @@ impl Trail {
                 Some(delivery) => Stowed::Delivery(delivery.branch().clone(), delivery.hop().parts().map(Bytes::new)),
                 None => Stowed::Vetted(Bytes::new(sealed.as_ref()?)),
             };
-            bytes = postcard::to_extend(&(arrival, stowed), bytes).ok()?;
+            bytes = postcard::to_io(&(arrival, stowed), bytes).ok()?;
         }
         Some(bytes)
     }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use hopseal_core::Hash;
 use hopseal_evidence::Checkpoint;
-use hopseal_evidence::merkle::{Frontier, leaf_hash};
+use hopseal_evidence::merkle::Frontier;
 use hopseal_store::{Append, Epoch, IndexWrite, LogId, Repack, Store};
 
-use crate::block::{Packer, Slot};
+use crate::block::Slot;
 use crate::lagging::{Lagging, RecentTerms};
 use crate::tree::{STORED_HEIGHT, node_id};
-use crate::{IndexChanges, Log, LogError};
+use crate::{IndexChanges, Leaves, Log, LogError};
 
 /// The index is flushed once it lags this far, which bounds both its memory and the time to reopen after a crash.
 const MAX_LAG_RECORDS: u64 = 131_072;
@@ -22,7 +22,7 @@ pub struct Batch {
     /// Which log.
     pub log: Arc<Log>,
     /// The new leaves. With none, only the checkpoint is signed anew.
-    pub leaves: Vec<Vec<u8>>,
+    pub leaves: Leaves,
     /// What they add to the index.
     pub index: IndexChanges,
 }
@@ -30,7 +30,6 @@ pub struct Batch {
 /// The writer of a store's logs. After any error it must be dropped, since the write may or may not have happened.
 pub struct Appender {
     store: Arc<dyn Store>,
-    packer: Packer,
     epochs: HashMap<LogId, Epoch>,
     frontiers: HashMap<LogId, Frontier>,
     lagging: HashMap<LogId, Arc<Log>>,
@@ -43,7 +42,7 @@ impl Appender {
     /// A writer that claims each log when it first writes to it.
     pub fn new(store: Arc<dyn Store>) -> Result<Self, LogError> {
         let (epochs, frontiers, lagging, recent) = Default::default();
-        Ok(Self { store, packer: Packer::new()?, epochs, frontiers, lagging, recent, lag_records: 0, lag_bytes: 0 })
+        Ok(Self { store, epochs, frontiers, lagging, recent, lag_records: 0, lag_bytes: 0 })
     }
 
     /// Fences off these logs' other writers. Their heads are to be read after this.
@@ -67,24 +66,23 @@ impl Appender {
     /// Extends distinct logs in one durable commit. `sign` makes the checkpoint for a batch, a size and a root.
     pub async fn append(
         &mut self,
-        batches: Vec<Batch>,
+        mut batches: Vec<Batch>,
         sign: impl Fn(usize, u64, Hash) -> String,
     ) -> Result<(), LogError> {
         let epochs = self.claim(batches.iter().map(|batch| &batch.log.id)).await?;
         let (mut appends, mut checkpoints) = (Vec::new(), Vec::new());
-        for (at, (Batch { log, leaves, .. }, epoch)) in batches.iter().zip(epochs).enumerate() {
+        for (at, (Batch { log, leaves, .. }, epoch)) in batches.iter_mut().zip(epochs).enumerate() {
             let mut frontier = match self.frontiers.remove(&log.id) {
                 Some(frontier) => frontier,
                 None => signed_frontier(log).await?,
             };
             let (expected_len, mut nodes) = (frontier.size(), Vec::new());
-            for leaf in leaves {
-                frontier.push(leaf_hash(leaf), |subtree, hash| {
+            for leaf in &leaves.hashes {
+                frontier.push(*leaf, |subtree, hash| {
                     nodes.extend((subtree.height >= STORED_HEIGHT).then(|| (node_id(subtree), hash.0)));
                 });
             }
-            let (blocks, checkpoint) =
-                (self.packer.pack_all(expected_len, leaves)?, sign(at, frontier.size(), frontier.root()));
+            let (blocks, checkpoint) = (leaves.take_blocks(expected_len)?, sign(at, frontier.size(), frontier.root()));
             appends.push(Append {
                 log: log.id.clone(),
                 epoch,
@@ -100,7 +98,7 @@ impl Appender {
 
         for (Batch { log, leaves, index }, (len, checkpoint)) in batches.into_iter().zip(checkpoints) {
             // The index first: whoever sees the new size may rely on it.
-            self.index(&log, index, len, leaves.iter().map(Vec::len).sum());
+            self.index(&log, index, len, leaves.bytes);
             let mut durable = log.durable.write();
             (durable.len, durable.checkpoint) = (len, checkpoint);
         }
@@ -162,18 +160,21 @@ impl Appender {
     pub async fn remove(&mut self, repack: &dyn Repack, log: &Log, indexes: &[u64]) -> Result<(), LogError> {
         let mut blocks = Vec::new();
         for packed in log.blocks_with(indexes).await? {
-            let prune = |(index, slot): (u64, &Slot<'_>)| indexes.binary_search(&index).is_ok().then(|| slot.hash());
-            let (block, before) = packed.with_slots(|slots| {
-                let pruned =
-                    packed.range().zip(&slots).map(|(index, slot)| prune((index, slot)).map_or(*slot, Slot::Removed));
-                (self.packer.pack(packed.block.first, &pruned.collect::<Vec<_>>()), hashes(&slots))
+            let (mut pruned, first) = (Leaves::expecting(0), packed.block.first);
+            let before = packed.with_slots(|slots| {
+                for (index, slot) in packed.range().zip(&slots) {
+                    pruned.push_slot(indexes.binary_search(&index).map_or(*slot, |_| Slot::Removed(slot.hash())));
+                }
+                hashes(&slots)
             })?;
-            // This is the one place where evidence is overwritten, so what will be written is read back first.
-            let repacked = crate::Packed { log: log.id.clone(), block: block? };
-            if repacked.with_slots(|slots| hashes(&slots))? != before {
-                return Err(log.damaged(format!("repacking would change a leaf near record {}", packed.block.first)));
+            for block in pruned.take_blocks(first)? {
+                // This is the one place where evidence is overwritten, so what will be written is read back first.
+                let repacked = crate::Packed { log: log.id.clone(), block };
+                if repacked.with_slots(|slots| hashes(&slots))? != before {
+                    return Err(log.damaged(format!("repacking would change a leaf near record {first}")));
+                }
+                blocks.push(repacked.block);
             }
-            blocks.push(repacked.block);
         }
         let epoch = self.claim([&log.id]).await?[0];
         Ok(repack.repack(&log.id, epoch, blocks).await?)

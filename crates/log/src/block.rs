@@ -19,6 +19,7 @@ const MAX_UNPACKED_BYTES: usize = MAX_RECORDS * (hopseal_evidence::Record::MAX_B
 thread_local! {
     /// Making one costs as much as unpacking a block.
     static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
+    static COMPRESSOR: RefCell<Option<Compressor<'static>>> = const { RefCell::new(None) };
 }
 
 /// What a log holds at one index.
@@ -106,30 +107,82 @@ impl Packed {
     }
 }
 
-pub(crate) struct Packer {
-    compressor: Compressor<'static>,
-    scratch: Vec<u8>,
+/// New leaves. Each is hashed and packed as it comes, while it is still in the processor's cache.
+pub struct Leaves {
+    pub(crate) hashes: Vec<Hash>,
+    /// Their size before compression.
+    pub(crate) bytes: usize,
+    per_block: u8,
+    /// The block being filled: its count, which is always one byte, and its slots.
+    open: Vec<u8>,
+    /// The finished blocks, each with its count.
+    blocks: Vec<io::Result<(u8, Vec<u8>)>>,
 }
 
-impl Packer {
-    pub(crate) fn new() -> io::Result<Self> {
-        let mut compressor = Compressor::new(1)?;
-        compressor.set_parameter(CParameter::ChecksumFlag(true))?;
-        Ok(Self { compressor, scratch: Vec::new() })
+impl Leaves {
+    /// Room for about `count`. Knowing it makes the blocks of even size, and a short one compresses badly.
+    pub fn expecting(count: usize) -> Self {
+        let per_block = if count == 0 { MAX_RECORDS } else { count.div_ceil(count.div_ceil(MAX_RECORDS)) };
+        Self {
+            hashes: Vec::with_capacity(count),
+            bytes: 0,
+            per_block: per_block as u8,
+            open: vec![0],
+            blocks: Vec::new(),
+        }
     }
 
-    /// Packs `leaves` into blocks of even size, since a short one compresses badly.
-    pub(crate) fn pack_all(&mut self, first: u64, leaves: &[Vec<u8>]) -> io::Result<Vec<Block>> {
-        let size = leaves.len().div_ceil(leaves.len().div_ceil(MAX_RECORDS).max(1)).max(1);
-        let pack = |(first, leaves): (u64, &[Vec<u8>])| {
-            self.pack(first, &leaves.iter().map(|leaf| Slot::Leaf(leaf)).collect::<Vec<_>>())
+    /// Adds the next leaf.
+    pub fn push(&mut self, leaf: &[u8]) {
+        self.push_slot(Slot::Leaf(leaf));
+    }
+
+    pub(crate) fn push_slot(&mut self, slot: Slot<'_>) {
+        self.hashes.push(slot.hash());
+        if let Err(error) = postcard::to_io(&slot, &mut self.open) {
+            self.blocks.push(Err(io::Error::other(error)));
+        }
+        self.open[0] += 1;
+        if self.open[0] == self.per_block {
+            self.close_block();
+        }
+    }
+
+    /// Takes the blocks, numbering their records from `first`.
+    pub(crate) fn take_blocks(&mut self, mut first: u64) -> io::Result<Vec<Block>> {
+        if self.open[0] > 0 {
+            self.close_block();
+        }
+        let block = |(count, bytes): (u8, _)| {
+            first += u64::from(count);
+            Block { first: first - u64::from(count), count: count.into(), bytes }
         };
-        (first..).step_by(size).zip(leaves.chunks(size)).map(pack).collect()
+        Ok(self.blocks.drain(..).collect::<io::Result<Vec<_>>>()?.into_iter().map(block).collect())
     }
 
-    pub(crate) fn pack(&mut self, first: u64, slots: &[Slot<'_>]) -> io::Result<Block> {
-        self.scratch.clear();
-        postcard::to_io(slots, &mut self.scratch).map_err(io::Error::other)?;
-        Ok(Block { first, count: slots.len() as u32, bytes: self.compressor.compress(&self.scratch)? })
+    fn close_block(&mut self) {
+        self.bytes += self.open.len();
+        self.blocks.push(compress(&self.open).map(|bytes| (self.open[0], bytes)));
+        self.open.truncate(1);
+        self.open[0] = 0;
     }
+}
+
+impl<L: AsRef<[u8]>> FromIterator<L> for Leaves {
+    fn from_iter<I: IntoIterator<Item = L>>(leaves: I) -> Self {
+        let mut all = Self::expecting(0);
+        leaves.into_iter().for_each(|leaf| all.push(leaf.as_ref()));
+        all
+    }
+}
+
+fn compress(bytes: &[u8]) -> io::Result<Vec<u8>> {
+    COMPRESSOR.with_borrow_mut(|kept| {
+        let mut compressor = kept.take().map_or_else(|| Compressor::new(1), Ok)?;
+        compressor.set_parameter(CParameter::ChecksumFlag(true))?;
+        let mut packed = kept.insert(compressor).compress(bytes)?;
+        // It was made as large as the input, and is kept until the commit ends.
+        packed.shrink_to_fit();
+        Ok(packed)
+    })
 }

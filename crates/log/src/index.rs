@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use hopseal_store::Entry;
 
-use crate::lagging::{LIST, VALUE, decode_indexes, split_key, split_term};
-use crate::{Log, LogError};
+use crate::lagging::{Buckets, LIST, VALUE, decode_indexes, split_key};
+use crate::{IndexKey, Log, LogError};
 
 const PAGE: usize = 16_384;
 
@@ -16,7 +16,7 @@ impl Log {
         let (mut lists, is_stored): (Vec<_>, _) = {
             let lagging = &self.durable.read().lagging;
             (
-                keys.iter().map(|key| lagging.lists.get(key).cloned().unwrap_or_default()).collect(),
+                keys.iter().map(|key| lagging.lists.get(&key[..]).cloned().unwrap_or_default()).collect(),
                 lagging.records.start > 0,
             )
         };
@@ -58,15 +58,16 @@ impl Log {
             let lagging = &self.durable.read().lagging;
             lagging.terms.iter().filter(|(other, ..)| *other == term).map(|(.., index)| *index).collect()
         };
-        let (bucket, check) = split_term(term);
-        self.each_stored(&bucket, |(key, value)| {
-            let (base, terms) = (split_key(&key)?.1, postcard::from_bytes::<Vec<([u8; 4], &[u8])>>(&value).ok()?);
-            terms
-                .iter()
-                .filter(|(other, _)| *other == check)
-                .try_for_each(|(_, bytes)| decode_indexes(base, bytes, &mut found))
-        })
-        .await?;
+        for (bucket, check) in Buckets::ALL.map(|buckets| buckets.split(term)) {
+            self.each_stored(&bucket, |(key, value)| {
+                let (base, terms) = (split_key(&key)?.1, postcard::from_bytes::<Vec<([u8; 4], &[u8])>>(&value).ok()?);
+                terms
+                    .iter()
+                    .filter(|(other, _)| *other == check)
+                    .try_for_each(|(_, bytes)| decode_indexes(base, bytes, &mut found))
+            })
+            .await?;
+        }
         tidy(&mut found);
         Ok(found)
     }
@@ -84,7 +85,7 @@ impl Log {
         .await?;
         lagging
             .iter()
-            .filter_map(|(key, value)| Some((key, value.as_ref()?)))
+            .filter_map(|(key, value)| Some((key, value.bytes.as_ref()?)))
             .for_each(|(key, value)| each(key, value));
         Ok(())
     }
@@ -124,13 +125,13 @@ fn tidy(indexes: &mut Vec<u64>) {
 }
 
 fn copy_prefixed<'a, V: Clone + 'a>(
-    entries: impl IntoIterator<Item = (&'a Vec<u8>, &'a V)>,
+    entries: impl IntoIterator<Item = (&'a IndexKey, &'a V)>,
     prefix: &[u8],
 ) -> BTreeMap<Vec<u8>, V> {
     entries
         .into_iter()
         .filter(|(key, _)| key.starts_with(prefix))
-        .map(|(key, value)| (key.clone(), value.clone()))
+        .map(|(key, value)| (key.to_vec(), value.clone()))
         .collect()
 }
 

@@ -3,23 +3,31 @@
 //! A random key per record would cost more than checking its signature. So changes gather here and are written
 //! sorted, many at once; a crash loses only what can be read again from the log's tail.
 
-use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 
 use hopseal_store::LogId;
 
 pub(crate) const LIST: u8 = b'l';
-pub(crate) const TERM: u8 = b't';
 pub(crate) const VALUE: u8 = b'v';
-/// Terms share this many stored keys per flush, so that a flush writes few keys and a search reads a thousandth.
-const BUCKET_BITS: u32 = 10;
+/// A flush of fewer terms than this is small. With many logs, most are.
+const FEW_TERMS: usize = 2048;
+
+/// A key of the index. Nearly all fit without an allocation.
+pub type IndexKey = smallvec::SmallVec<[u8; 48]>;
+
+/// How a flush spreads its terms over stored keys, so that it writes few keys and a search reads only a part.
+#[derive(Clone, Copy)]
+pub(crate) struct Buckets {
+    kind: u8,
+    bits: u32,
+}
 
 /// What one record adds to its log's index.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum IndexChange {
     /// Lists the record under this key. No such key may be the start of another.
-    List(Vec<u8>),
+    List(IndexKey),
     /// Makes the record findable by a well-mixed hash. Of a group's records with one term, only some are kept.
     Term {
         /// What is searched for.
@@ -28,7 +36,9 @@ pub enum IndexChange {
         group: u64,
     },
     /// Sets or removes a value.
-    Set(Vec<u8>, Option<Vec<u8>>),
+    Set(IndexKey, Option<Vec<u8>>),
+    /// Sets a value whose key is not in use. If that is soon removed, the store never hears of it.
+    Insert(IndexKey, Vec<u8>),
 }
 
 /// What some records add to a log's index.
@@ -55,10 +65,17 @@ impl Extend<(u64, IndexChange)> for IndexChanges {
 pub(crate) struct Lagging {
     /// The records that it covers. The stored index covers those before.
     pub(crate) records: Range<u64>,
-    pub(crate) lists: foldhash::HashMap<Vec<u8>, Vec<u64>>,
+    pub(crate) lists: foldhash::HashMap<IndexKey, Vec<u64>>,
     /// Term, group and record.
     pub(crate) terms: Vec<(u64, u64, u64)>,
-    pub(crate) values: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
+    pub(crate) values: foldhash::HashMap<IndexKey, Value>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Value {
+    /// `None` if it is removed.
+    pub(crate) bytes: Option<Vec<u8>>,
+    may_be_stored: bool,
 }
 
 /// A lossy memory of which groups are already findable by which terms. Most terms repeat within their group, and
@@ -84,10 +101,16 @@ impl RecentTerms {
     }
 }
 
-/// The leading bits of a term: its bucket, and 32 more that tell it from the others there.
-pub(crate) fn split_term(term: u64) -> ([u8; 3], [u8; 4]) {
-    let [high, low] = ((term >> (64 - BUCKET_BITS)) as u16).to_be_bytes();
-    ([TERM, high, low], ((term >> (32 - BUCKET_BITS)) as u32).to_be_bytes())
+impl Buckets {
+    const MANY: Self = Self { kind: b't', bits: 10 };
+    const FEW: Self = Self { kind: b'u', bits: 3 };
+    pub(crate) const ALL: [Self; 2] = [Self::MANY, Self::FEW];
+
+    /// The leading bits of a term: its bucket, and 32 more that tell it from the others there.
+    pub(crate) fn split(self, term: u64) -> ([u8; 3], [u8; 4]) {
+        let [high, low] = ((term >> (64 - self.bits)) as u16).to_be_bytes();
+        ([self.kind, high, low], ((term >> (32 - self.bits)) as u32).to_be_bytes())
+    }
 }
 
 impl Lagging {
@@ -101,10 +124,15 @@ impl Lagging {
             match change {
                 IndexChange::List(key) => self.lists.entry(key).or_default().push(index),
                 IndexChange::Term { term, group } => self.terms.push((term, group, index)),
-                IndexChange::Set(key, value) => drop(self.values.insert(key, value)),
+                IndexChange::Set(key, bytes) => self.set(key, bytes, true),
+                IndexChange::Insert(key, bytes) => self.set(key, Some(bytes), false),
             }
         }
         self.records.end = upto;
+    }
+
+    fn set(&mut self, key: IndexKey, bytes: Option<Vec<u8>>, may_be_stored: bool) {
+        self.values.entry(key).or_insert(Value { bytes: None, may_be_stored }).bytes = bytes;
     }
 
     /// Drops all but the first record of each group under each term.
@@ -121,15 +149,19 @@ impl Lagging {
         let mut lists = Vec::from_iter(&self.lists);
         lists.sort_unstable_by_key(|(list, _)| *list);
         let lists = lists.into_iter().map(|(list, indexes)| (key(&[LIST], list), Some(encode_indexes(base, indexes))));
-        let buckets = self.terms.chunk_by(|a, b| split_term(a.0).0 == split_term(b.0).0).map(|bucket| {
+        let spread = if self.terms.len() < FEW_TERMS { Buckets::FEW } else { Buckets::MANY };
+        let buckets = self.terms.chunk_by(|a, b| spread.split(a.0).0 == spread.split(b.0).0).map(|bucket| {
             let terms = bucket.chunk_by(|a, b| a.0 == b.0).map(|same| {
                 let mut indexes: Vec<_> = same.iter().map(|(_, _, index)| *index).collect();
                 indexes.sort_unstable();
-                (split_term(same[0].0).1, encode_indexes(base, &indexes))
+                (spread.split(same[0].0).1, encode_indexes(base, &indexes))
             });
-            (key(&split_term(bucket[0].0).0, &[]), Some(encode(&terms.collect::<Vec<_>>())))
+            (key(&spread.split(bucket[0].0).0, &[]), Some(encode(&terms.collect::<Vec<_>>())))
         });
-        let values = self.values.iter().map(|(key, value)| ([&[VALUE], &key[..]].concat(), value.clone()));
+        let mut values =
+            Vec::from_iter(self.values.iter().filter(|(_, value)| value.bytes.is_some() || value.may_be_stored));
+        values.sort_unstable_by_key(|(key, _)| *key);
+        let values = values.into_iter().map(|(key, value)| ([&[VALUE], &key[..]].concat(), value.bytes.clone()));
         lists.chain(buckets).chain(values).collect()
     }
 }

@@ -11,8 +11,8 @@ mod log;
 mod tree;
 
 pub use appender::{Appender, Batch};
-pub use block::{Packed, Stored};
+pub use block::{Leaves, Packed, Stored};
 pub use error::LogError;
-pub use lagging::{IndexChange, IndexChanges};
+pub use lagging::{IndexChange, IndexChanges, IndexKey};
 pub use log::Log;
 pub use tree::STORED_HEIGHT;

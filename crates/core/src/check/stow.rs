@@ -13,7 +13,7 @@ impl Vetted {
     pub fn stow(&self) -> Option<Vec<u8>> {
         let Claims { hash, fingerprint, header, payload } = &*self.claims;
         let bytes = Vec::with_capacity(self.claims.footprint());
-        let mut bytes = postcard::to_extend(&(&self.branch, hash, fingerprint, header, payload), bytes).ok()?;
+        let mut bytes = postcard::to_io(&(&self.branch, hash, fingerprint, header, payload), bytes).ok()?;
         bytes.extend(self.seal(&bytes)?.0);
         Some(bytes)
     }

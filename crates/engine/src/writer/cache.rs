@@ -1,27 +1,30 @@
 //! Hot trails, bounded by bytes. A trail leaves only once its records are durable, so a cold one loads whole.
 
-mod shelf;
+mod spill;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use hashlink::LruCache;
 use hopseal_core::{Submitter, TrailId, Trust};
-use hopseal_federation::{Changes, Outcome, Trail};
+use hopseal_federation::{Changes, Outcome, Step, Trail};
 use rayon::prelude::*;
 
-use self::shelf::Shelf;
+use self::spill::Spill;
 use super::{TailId, Writer};
 use crate::Error;
 use crate::history::Loaded;
 
 /// Fewer trails than this aren't worth handing to another thread.
 const PARALLEL_TRAILS: usize = 64;
+const KEPT_STEPS: usize = 1024;
 
 pub(super) struct Cache {
-    trails: LruCache<TrailId, Box<Hot>, foldhash::fast::RandomState>,
-    shelf: Shelf,
+    trails: LruCache<TrailId, Hot, foldhash::fast::RandomState>,
+    spill: Spill,
     /// The cached trails that retention has removed for good. Nearly always empty, which makes asking free.
     pub(super) sealed: foldhash::HashSet<TrailId>,
+    /// Empty between changes. It is kept for its allocation.
+    steps: Vec<(u64, Step)>,
     budget: usize,
     bytes: usize,
     /// Counts trims. What was used since the last one stays, or a trail larger than the budget would thrash.
@@ -40,8 +43,9 @@ impl Cache {
     pub(super) fn new(budget: usize) -> Self {
         Self {
             trails: LruCache::with_hasher(usize::MAX, Default::default()),
-            shelf: Shelf::default(),
+            spill: Spill::default(),
             sealed: Default::default(),
+            steps: Vec::new(),
             budget,
             bytes: 0,
             round: 0,
@@ -49,22 +53,22 @@ impl Cache {
     }
 
     pub(super) fn peek(&self, id: &TrailId) -> Option<&Hot> {
-        self.trails.peek(id).map(Box::as_ref)
+        self.trails.peek(id)
     }
 
     fn insert(&mut self, trail: Trail, tail: TailId) {
         self.bytes += trail.footprint();
-        self.trails.insert(trail.id().clone(), Box::new(Hot { trail, tail, durable_at: 0, round: self.round }));
+        self.trails.insert(trail.id().clone(), Hot { trail, tail, durable_at: 0, round: self.round });
     }
 
-    fn remove(&mut self, id: &TrailId) -> Option<Box<Hot>> {
+    fn remove(&mut self, id: &TrailId) -> Option<Hot> {
         self.sealed.remove(id);
         self.trails.remove(id).inspect(|hot| self.bytes -= hot.trail.footprint())
     }
 
-    /// Makes hot those of `ids` that are on the shelf, and gives the others.
-    fn unshelve(&mut self, ids: BTreeSet<TrailId>, tail: TailId, trust: &Trust) -> Vec<TrailId> {
-        let stowed = Vec::from_iter(ids.iter().filter_map(|id| self.shelf.take(id, tail)));
+    /// Makes hot those of `ids` that are spilled, and gives the others.
+    fn take_spilled(&mut self, ids: BTreeSet<TrailId>, tail: TailId, trust: &Trust) -> Vec<TrailId> {
+        let stowed = Vec::from_iter(ids.iter().filter_map(|id| self.spill.take(id, tail)));
         if stowed.is_empty() {
             return Vec::from_iter(ids);
         }
@@ -73,10 +77,10 @@ impl Cache {
         ids.into_iter().filter(|id| !self.trails.contains_key(id)).collect()
     }
 
-    fn shelve(&mut self, leaving: Vec<Hot>) {
+    fn put_aside(&mut self, leaving: Vec<Hot>) {
         let stow = |hot: Hot| Some((hot.trail.id().clone(), hot.tail, hot.trail.stow()?));
         let stowed: Vec<_> = leaving.into_par_iter().with_min_len(PARALLEL_TRAILS).map(stow).collect();
-        stowed.into_iter().flatten().for_each(|(id, tail, bytes)| self.shelf.put(id, tail, &bytes));
+        stowed.into_iter().flatten().for_each(|(id, tail, bytes)| self.spill.put(id, tail, &bytes));
     }
 }
 
@@ -97,9 +101,9 @@ impl Writer {
         }
         for (tail, ids) in cold {
             self.read_revisions(tail).await?;
-            let ids = self.cache.unshelve(ids, tail, &self.trust);
+            let ids = self.cache.take_spilled(ids, tail, &self.trust);
             let all = self.book(tail).load(&ids, u64::MAX).await?;
-            self.cache.shelf.earn(wasted_blocks(&all));
+            self.cache.spill.earn(wasted_blocks(&all));
             for loaded in all {
                 self.cache.sealed.extend(loaded.is_sealed().then(|| loaded.trail.id().clone()));
                 self.cache.insert(loaded.trail, tail);
@@ -116,7 +120,8 @@ impl Writer {
         change: impl FnOnce(&mut Trail, &Trust, &mut Changes) -> T,
     ) -> (T, Vec<Outcome>) {
         let hot = self.cache.trails.peek_mut(id).expect("a trail is warmed before it is changed");
-        let (mut changes, before) = (Changes::default(), hot.trail.footprint());
+        let mut changes = Changes { steps: std::mem::take(&mut self.cache.steps), redecided: Vec::new() };
+        let before = hot.trail.footprint();
         let result = change(&mut hot.trail, &self.trust, &mut changes);
         self.cache.bytes = self.cache.bytes + hot.trail.footprint() - before;
         let tail = hot.tail;
@@ -124,6 +129,8 @@ impl Writer {
             hot.durable_at = self.tails[tail.0].size + changes.steps.len() as u64;
         }
         self.record_steps(tail, id, submitter, &mut changes.steps, remark);
+        changes.steps.shrink_to(KEPT_STEPS);
+        self.cache.steps = changes.steps;
         changes.redecided.iter().for_each(|outcome| self.note_fork(outcome));
         (result, changes.redecided)
     }
@@ -139,24 +146,24 @@ impl Writer {
     /// Drops a trail whose records no longer add up to its cached state. The caller drains before it is used again.
     pub(crate) fn forget(&mut self, id: &TrailId) {
         self.cache.remove(id);
-        self.cache.shelf.remove(id);
+        self.cache.spill.remove(id);
     }
 
     pub(super) fn trim_cache(&mut self) {
         let (cache, mut leaving) = (&mut self.cache, Vec::new());
         // Only a repeat comes for a finished trail, so until repeats cost loads, the budget is kept for the others.
-        let for_finished = cache.budget.min(cache.budget / 8 + cache.shelf.room());
+        let for_finished = cache.budget.min(cache.budget / 8 + cache.spill.room());
         while cache.bytes > for_finished
             && let Some((id, hot)) = cache.trails.iter().next()
             && hot.round < cache.round
             && (cache.bytes > cache.budget || hot.trail.is_finished())
             && hot.durable_at <= self.tails[hot.tail.0].book.log.size()
         {
-            let is_kept = cache.bytes > cache.budget && cache.shelf.room() > 0 && !cache.sealed.contains(id);
-            leaving.extend(cache.remove(&id.clone()).filter(|_| is_kept).map(|hot| *hot));
+            let is_kept = cache.bytes > cache.budget && cache.spill.room() > 0 && !cache.sealed.contains(id);
+            leaving.extend(cache.remove(&id.clone()).filter(|_| is_kept));
         }
         if !leaving.is_empty() {
-            cache.shelve(leaving);
+            cache.put_aside(leaving);
         }
         cache.round += 1;
     }

@@ -1,7 +1,7 @@
 //! Trails that left the cache, in a temporary file without a name.
 //!
 //! Loading a trail from the log unpacks a block for each of its records, which is slow once many trails are
-//! interleaved. The shelf has no room until such loads earn it some, and loses room for each trail that never came
+//! interleaved. The spill has no room until such loads earn it some, and loses room for each trail that never came
 //! back. All that it holds is in the log too, so any failure only means a load.
 
 use std::fs::File;
@@ -20,7 +20,7 @@ const MAX_FILE_BYTES: usize = (2 << 30) - 1;
 const SMALLEST_SLOT: usize = 2048;
 
 #[derive(Default)]
-pub(super) struct Shelf {
+pub(super) struct Spill {
     file: Option<File>,
     is_broken: bool,
     /// Oldest first.
@@ -39,7 +39,7 @@ struct Slot {
     checksum: u64,
 }
 
-impl Shelf {
+impl Spill {
     /// How many bytes it would be worth keeping.
     pub(super) fn room(&self) -> usize {
         self.room
