@@ -77,7 +77,15 @@ impl From<tokio_postgres::Error> for Failure {
                  host as its certificate does"
             ));
         }
-        Self::Unavailable(with_causes(&error))
+        // The driver tells these apart only by their words.
+        match with_causes(&error) {
+            cause if cause.ends_with("server does not support TLS") => Self::Misconfigured(
+                "the server doesn't offer TLS; turn on its `ssl`, or add sslmode=disable to the URL if nobody else can \
+                 reach the network between".into(),
+            ),
+            cause if cause.starts_with("invalid configuration") => Self::Misconfigured(format!("{cause}; check the URL")),
+            cause => Self::Unavailable(cause),
+        }
     }
 }
 

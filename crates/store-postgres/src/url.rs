@@ -57,8 +57,12 @@ impl Url {
         if login.matches(['@', '?']).count() > 1 {
             return Err("within a user, a password or a parameter, write @ as %40 and ? as %3F".into());
         }
+        if text.contains(char::is_control) {
+            return Err("it must be one line, without control characters".into());
+        }
         let (address, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (hosts, database) = address.split_once('/').unwrap_or((address, ""));
+        let mut hosts = Hosts::new(hosts);
 
         let (mut tls, mut for_driver, mut kept) = (Tls::default(), vec![DEFAULTS], Vec::new());
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
@@ -71,6 +75,9 @@ impl Url {
                 Ok::<Option<PathBuf>, String>(Some(path))
             };
             match key {
+                "host" => hosts.names = listed(&value),
+                "port" => hosts.ports = listed(&value),
+                "hostaddr" => hosts.addresses = listed(&value),
                 "sslmode" => tls.mode = value.parse()?,
                 "sslrootcert" if value == "system" => tls.system_roots = true,
                 "sslrootcert" => tls.roots = file()?,
@@ -81,25 +88,70 @@ impl Url {
             kept.push(pair_to_keep);
         }
 
-        let server = |host| {
-            let url = format!("{SCHEME}{login}{host}/{database}?{}", for_driver.join("&"));
+        let hosts = hosts.parameters()?;
+        let server = |host: &String| -> Result<Config, String> {
+            let url = format!("{SCHEME}{login}/{database}?{host}&{}", for_driver.join("&"));
             let mut config: Config = url.parse().map_err(|error| with_causes(&error))?;
-            if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
-                return Err("it names no host; for a Unix socket, add ?host=/var/run/postgresql".to_owned());
-            }
-            config.ssl_mode(if tls.is_wanted(is_local(&config)) { SslMode::Require } else { SslMode::Disable });
+            // PostgreSQL has no TLS on Unix sockets.
+            let is_socket = matches!((config.get_hosts(), config.get_hostaddrs()), ([Host::Unix(_)], []));
+            config.ssl_mode(if !is_socket && tls.is_wanted(is_local(&config)) {
+                SslMode::Require
+            } else {
+                SslMode::Disable
+            });
             config.tcp_user_timeout(config.get_tcp_user_timeout().copied().unwrap_or(UNACKNOWLEDGED));
-            if hosts.contains(',') && config.get_target_session_attrs() == TargetSessionAttrs::Any {
+            if hosts.len() > 1 && config.get_target_session_attrs() == TargetSessionAttrs::Any {
                 config.target_session_attrs(TargetSessionAttrs::ReadWrite);
             }
             Ok(config)
         };
-        let servers = hosts.split(',').map(server).collect::<Result<Vec<_>, _>>()?;
+        let servers = hosts.iter().map(server).collect::<Result<Vec<_>, _>>()?;
         let database = servers[0].get_dbname().or(servers[0].get_user()).unwrap_or_default();
-        let place = format!("{}/{database}", servers.iter().flat_map(addresses).collect::<Vec<_>>().join(","));
+        let place = format!("{}/{database}", servers.iter().map(host_and_port).collect::<Vec<_>>().join(","));
         let query = if kept.is_empty() { String::new() } else { format!("?{}", kept.join("&")) };
         Ok(Self { text: format!("{SCHEME}{login}{address}{query}"), servers, tls, place })
     }
+}
+
+/// The lists of hosts, ports and numeric addresses, percent-encoded. A parameter replaces what came before the path.
+struct Hosts {
+    names: Vec<String>,
+    ports: Vec<String>,
+    addresses: Vec<String>,
+}
+
+impl Hosts {
+    fn new(list: &str) -> Self {
+        let split = |host: &str| {
+            let (name, port) = host.rsplit_once(':').filter(|_| !host.ends_with(']')).unwrap_or((host, ""));
+            (name.trim_matches(['[', ']']).to_owned(), port.to_owned())
+        };
+        let (names, ports) = list.split(',').map(split).unzip();
+        Self { names, ports, addresses: Vec::new() }
+    }
+
+    /// The driver's parameters for each host alone.
+    fn parameters(mut self) -> Result<Vec<String>, &'static str> {
+        if self.names == [""] {
+            self.names.clone_from(&self.addresses);
+        }
+        let count = self.names.len();
+        if count == 0 || self.names.contains(&String::new()) {
+            return Err("it names no host; for a Unix socket, add ?host=/var/run/postgresql");
+        }
+        if ![1, count].contains(&self.ports.len()) || ![0, count].contains(&self.addresses.len()) {
+            return Err("its lists of hosts, ports and addresses differ in length");
+        }
+        let one = |(at, (name, port)): (usize, (&String, &String))| match self.addresses.get(at) {
+            Some(address) => format!("host={name}&port={port}&hostaddr={address}"),
+            None => format!("host={name}&port={port}"),
+        };
+        Ok(self.names.iter().zip(self.ports.iter().cycle()).enumerate().map(one).collect())
+    }
+}
+
+fn listed(value: &str) -> Vec<String> {
+    value.split(',').map(|item| encode(item.as_bytes())).collect()
 }
 
 fn encode(bytes: &[u8]) -> String {
@@ -107,24 +159,24 @@ fn encode(bytes: &[u8]) -> String {
     percent_encode(bytes, RESERVED).to_string()
 }
 
-/// Whether connections stay on this machine.
+/// Whether the connection goes to a loopback address.
 fn is_local(config: &Config) -> bool {
-    let is_local = |host: &Host| match host {
-        Host::Tcp(name) => name == "localhost" || name.parse().is_ok_and(|address: IpAddr| address.is_loopback()),
-        Host::Unix(_) => true,
-    };
-    match config.get_hostaddrs() {
-        [] => config.get_hosts().iter().all(is_local),
-        addresses => addresses.iter().all(IpAddr::is_loopback),
+    match (config.get_hostaddrs(), config.get_hosts()) {
+        ([address], _) => address.is_loopback(),
+        (_, [Host::Tcp(name)]) => {
+            name == "localhost" || name.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+        }
+        _ => false,
     }
 }
 
-fn addresses(config: &Config) -> impl Iterator<Item = String> {
-    let ports = config.get_ports().iter().cycle().chain([&5432].into_iter().cycle());
-    config.get_hosts().iter().zip(ports).map(|(host, port)| match host {
-        Host::Tcp(name) => format!("{name}:{port}"),
-        Host::Unix(dir) => format!("{}:{port}", dir.display()),
-    })
+fn host_and_port(config: &Config) -> String {
+    let port = config.get_ports().first().unwrap_or(&5432);
+    match config.get_hosts().first() {
+        Some(Host::Tcp(name)) => format!("{name}:{port}"),
+        Some(Host::Unix(dir)) => format!("{}:{port}", dir.display()),
+        None => String::new(),
+    }
 }
 
 #[cfg(test)]
@@ -147,7 +199,7 @@ mod tests {
             ("postgres://db.example/audit?sslmode=disable", false),
             ("postgresql://localhost/audit", false),
             ("postgres://[::1]:5433/audit", false),
-            ("postgres:///audit?host=/var/run/postgresql", false),
+            ("postgres:///audit?host=/var/run/postgresql&sslmode=require", false),
             ("postgres://127.0.0.1/audit?sslmode=require", true),
             ("postgres://127.0.0.1/audit?sslrootcert=ca.pem", true),
             ("postgres://127.0.0.1/audit?sslrootcert=system", true),
@@ -166,6 +218,21 @@ mod tests {
             assert_eq!(server.get_target_session_attrs(), TargetSessionAttrs::ReadWrite);
             assert_eq!(server.get_connect_timeout(), Some(&Duration::from_secs(9)));
         }
+    }
+
+    #[test]
+    fn parameters_replace_hosts_and_ports() {
+        for (url, place) in [
+            ("postgres://me@:5433/audit?host=/var/run/postgresql", "/var/run/postgresql:5433/audit"),
+            ("postgres://me@%2Ftmp", "/tmp:5432/me"),
+            ("postgres://a/audit?port=5433", "a:5433/audit"),
+            ("postgres:///audit?host=a,b&port=1,2", "a:1,b:2/audit"),
+            ("postgres://[::1],[::2]:7/audit", "::1:5432,::2:7/audit"),
+            ("postgres:///audit?hostaddr=192.0.2.1", "192.0.2.1:5432/audit"),
+        ] {
+            assert_eq!(parse(url).place, place);
+        }
+        assert!(Url::parse("postgres://a,b,c/audit?port=1,2").is_err());
     }
 
     #[test]

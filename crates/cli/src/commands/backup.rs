@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use hopseal::store::LogId;
-use hopseal::{Backend, BackendChoice, DataFolder};
+use hopseal::{Backend, BackendChoice, DataFolder, FolderError};
 use serde_json::json;
 
 use crate::Exit;
@@ -26,13 +26,8 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
-    copy(context, &arguments.destination, chosen(context), out).await?;
+    copy(context, &arguments.destination, context.backend.clone(), out).await?;
     Ok(Exit::Done)
-}
-
-#[allow(clippy::clone_on_copy, clippy::useless_conversion)]
-pub(super) fn chosen(context: &Context) -> Option<BackendChoice> {
-    context.backend.clone()
 }
 
 /// Copies to `choice`, or to a local folder like the source. No instance is opened, since that could add records.
@@ -46,6 +41,8 @@ pub(super) async fn copy(
     let due = heads(&source).await?;
     let is_shared = source.storage().store.is_shared();
     let choice = choice.unwrap_or_else(|| if is_shared { Backend::default() } else { source.backend() }.into());
+    // The caller's URL would have come with the arguments, and the server's own isn't meant.
+    ensure!(context.served.is_none() || choice != Backend::Postgres.into(), FolderError::NoDatabaseUrl);
     let (backend, bar) = (choice.backend(), out::progress("copying", Some(0)));
     source
         .copy_to(destination, choice, |done| bar.update(|bar| (bar.set_len(done.total), bar.set_pos(done.records)).1))

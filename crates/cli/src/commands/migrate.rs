@@ -21,7 +21,9 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
-    let backend = super::backup::chosen(context)
+    let backend = context
+        .backend
+        .clone()
         .context("name the new folder's database with --backend: redb, rocksdb, sled or postgres")?;
     super::backup::copy(context, &arguments.destination, Some(backend), out).await?;
     out.flush()?;

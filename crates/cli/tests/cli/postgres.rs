@@ -44,6 +44,10 @@ fn cluster_migrating_there_and_back_changes_no_answer() {
     assert!(expect_with(&shell, (DATABASE, ""), 2, "migrate --backend postgres there").stderr.contains(DATABASE));
     expect_with(&shell, database, 0, "migrate --backend postgres there");
     assert!(expect_with(&shell, database, 2, "migrate --backend postgres again").stderr.contains("empty database"));
+    let by_url =
+        format!("reconcile --data fresh --backend {} --trust four.json in.jsonl", server.new_database().unwrap());
+    expect_with(&shell, database, 1, &by_url);
+    assert!(shell.read("fresh/store.postgres").contains("/db0\n"));
     assert_eq!(answers(&shell, "there"), before);
 
     shell.write_lines("more.jsonl", troubled_lines(&tenants(), 5, 3));

@@ -8,6 +8,9 @@ DECLARE
     retention name := 'hopseal_retention_' || current_database();
     role name;
 BEGIN
+    IF current_setting('server_version_num')::integer < 140000 THEN
+        RAISE EXCEPTION USING ERRCODE = 'HS000', MESSAGE = 'Hopseal needs PostgreSQL 14 or later';
+    END IF;
     IF NOT has_database_privilege(current_database(), 'CREATE') THEN
         RAISE EXCEPTION USING ERRCODE = 'HS000', MESSAGE = format(
             'it has no schema "hopseal" yet, and the role %I may not create one; '

@@ -62,3 +62,18 @@ async fn cluster_reclaiming_takes_removed_bytes_out_of_the_files() {
     assert_eq!(files_with_it(), 0);
     assert_eq!(writer.blocks(&store).await, [block(0, b""), block(1, b""), block(2, b"kept")]);
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn cluster_a_running_backup_neither_stops_a_removal_nor_sees_it() {
+    let database = Database::new();
+    let store = database.open();
+    let writer = Writer::claim(&store, "a").await;
+    store.append(writer.append(0, b"old")).await.unwrap();
+    let backup = store.snapshot().await.unwrap();
+    store.repack(&writer.0, writer.1, vec![block(0, b"")]).await.unwrap();
+    promptly(store.reclaim()).await;
+    assert_eq!(writer.blocks(&backup).await, [block(0, b"old")]);
+    assert!(backup.append(writer.append(1, b"")).await.is_err());
+    assert_eq!(writer.blocks(&store).await, [block(0, b"")]);
+}

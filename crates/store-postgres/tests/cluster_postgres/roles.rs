@@ -103,6 +103,7 @@ fn cluster_the_wrong_database_is_refused_with_its_cause() {
     let database = Database::new();
     let open = PostgresStore::open_or_create;
     misconfigured(open(&database.server.url_as("postgres", "hunter2", "postgres")), "authentication failed");
+    misconfigured(open(&database.url.replace(&format!(":{PASSWORD}"), "")), "password missing");
     misconfigured(open(&format!("{}_absent", database.url)), "does not exist");
     database.sql("CREATE SCHEMA hopseal");
     misconfigured(open(&database.url), "isn't a Hopseal store");

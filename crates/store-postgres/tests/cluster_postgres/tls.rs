@@ -45,7 +45,7 @@ async fn cluster_certificates_are_always_checked() {
     let stranger = authority(named("127.0.0.1", "stranger"));
     let other_roots = format!("sslrootcert={}", server.file("other.pem", &stranger.pem()).display());
     let signed = |params: CertificateParams| params.signed_by(&key, &ca).unwrap().pem();
-    assert!(server.open(&roots).unwrap_err().to_string().contains("does not support TLS"));
+    misconfigured(server.open(&roots), "doesn't offer TLS");
 
     server.present(&signed(named("127.0.0.1", "db")), &key, "scram-sha-256");
     let store = server.open(&format!("sslmode=verify-full&channel_binding=require&{roots}")).unwrap();
