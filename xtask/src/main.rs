@@ -20,7 +20,7 @@ enum Task {
         /// The folder that holds them
         folder: std::path::PathBuf,
     },
-    /// Check hops against PyJWT and jose, and checkpoints and proofs against Go's sumdb
+    /// Check hops against PyJWT, jose and NATS's clients, and checkpoints and proofs against Go's sumdb
     TestInterop,
     /// Run the tests that start PostgreSQL and NATS on loopback. They need `postgresql` and `nats-server` installed
     TestCluster,

@@ -53,12 +53,6 @@ fn cargo_test(shell: &Shell) -> Cmd<'_> {
 fn packages(shell: &Shell) -> &'static [&'static str] {
     match has_rocksdb(shell) {
         true => &["--workspace", "--all-features"],
-        false => &[
-            "--workspace",
-            "--exclude",
-            "hopseal-store-rocksdb",
-            "--features",
-            "hopseal-cli/sled,hopseal-cli/nats,hopseal-cli/postgres,hopseal-tests/sled",
-        ],
+        false => &["--workspace", "--exclude", "hopseal-store-rocksdb", "--features", "sled,nats,postgres"],
     }
 }

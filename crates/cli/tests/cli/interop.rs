@@ -40,6 +40,62 @@ fn interop_with_jose() {
     answers_and_is_accepted("node", "examples/typescript/dist/answer.js");
 }
 
+/// The script, which gets the broker's URL and a file of deliveries, publishes each with the docs' function.
+#[cfg(feature = "nats")]
+fn publishes_and_is_accepted(program: &str, option: &str, script: &str, folder: &str) {
+    use hopseal::Event;
+    use hopseal_tests::{START, agent};
+
+    // Deep enough for the last branches not to fit in a subject.
+    let (a, name) = (agent("a"), "n".repeat(64));
+    let mut hops = vec![a.start(&acme(), Event::new("request")).open(&name, [a.id()]).sign(START).unwrap()];
+    for depth in 0..50 {
+        hops.push(a.enter(&hops[depth], &name, Event::new("request")).open(&name, [a.id()]).sign(START).unwrap());
+    }
+    let (shell, nats) = (Shell::new(), hopseal_servers::nats::Nats::start().unwrap());
+    shell.write_lines("in.jsonl", &hops);
+    let consume = format!("consume --nats {} --trust trust.json --drain --json", nats.url());
+    shell.expect(0, &consume);
+
+    let mut publisher = Command::new(program);
+    publisher.args([option, script, &nats.url()]).arg(shell.path("in.jsonl")).current_dir(in_repository(folder));
+    let run = Run::of(&mut publisher);
+    assert_eq!(run.code, 0, "{}", run.stderr);
+    let decisions = shell.expect(0, &consume).json();
+    assert_eq!(decisions.iter().filter(|decision| decision["verdict"] == "accept").count(), hops.len());
+}
+
+#[test]
+#[cfg(feature = "nats")]
+#[ignore = "needs nats-py and nats-server"]
+fn interop_with_nats_py() {
+    let script = r#"
+import asyncio, json, sys, nats, publish
+async def main():
+    connection = await nats.connect(sys.argv[1])
+    for line in open(sys.argv[2]):
+        await publish.publish(connection.jetstream(), **json.loads(line))
+    await connection.close()
+asyncio.run(main())"#;
+    publishes_and_is_accepted("python3", "-c", script, "examples/python");
+}
+
+#[test]
+#[cfg(feature = "nats")]
+#[ignore = "needs @nats-io/jetstream and nats-server"]
+fn interop_with_nats_js() {
+    let script = r#"(async () => {
+        const { publish } = await import("./dist/publish.js");
+        const connection = await require("@nats-io/transport-node").connect({ servers: process.argv[1] });
+        for (const line of fs.readFileSync(process.argv[2], "utf8").trim().split("\n")) {
+            const { branch, hop } = JSON.parse(line);
+            await publish(require("@nats-io/jetstream").jetstream(connection), branch, hop);
+        }
+        await connection.close();
+    })()"#;
+    publishes_and_is_accepted("node", "-e", script, "examples/typescript");
+}
+
 #[test]
 #[ignore = "needs Go and golang.org/x/mod"]
 fn interop_with_gos_sumdb() {

@@ -7,6 +7,8 @@ finds=()            # commands that the page expects to exit 1
 not_run=()          # text that marks a block which builds or installs, and so can't run inside a test
 before() { :; }     # called with each block
 
+# Nothing may reach a database or a broker of whoever runs the tests.
+unset "${!HOPSEAL_@}"
 export HOPSEAL_SERVE_LISTEN=127.0.0.1:0
 scenarios=$REPOSITORY/tests/scenarios
 running=()
@@ -50,6 +52,12 @@ with_a_trail() {
     local decisions
     decisions=$(hopseal reconcile --json --trust trust.json "$scenarios/honest-diamond.jsonl")
     trail=$(member trail <<<"$decisions") hop=$(member hash <<<"$decisions")
+}
+
+# Makes an empty database, and names it in HOPSEAL_DATABASE_URL.
+with_a_database() {
+    psql -Xq "$POSTGRES" -c "CREATE DATABASE $1"
+    export HOPSEAL_DATABASE_URL=${POSTGRES%/*}/$1
 }
 
 eval "$1"

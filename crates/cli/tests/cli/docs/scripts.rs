@@ -1,7 +1,8 @@
-//! Runs each page's `sh` and `console` blocks from top to bottom, in an empty folder.
+//! Runs each page's `sh`, `console` and `sql` blocks from top to bottom, in an empty folder.
 //!
 //! `stages/PAGE.sh` first makes what the page takes for granted, with the tools of `play.sh`. Each of its lines
-//! `# prints: TEXT` names something that the page must then print.
+//! `# prints: TEXT` names something that the page must then print. With the line `# needs: servers`, it
+//! gets a PostgreSQL and a NATS server of its own, as `$POSTGRES` and `$NATS`.
 
 use std::collections::BTreeMap;
 use std::net::TcpListener;
@@ -26,6 +27,7 @@ fn typed(Block { language, code }: &Block) -> Option<String> {
             let (prompt, joined) = (Regex::new(r"(?m)^(\w*)\$ (.*)$").unwrap(), code.replace("\\\n", " "));
             Some(prompt.captures_iter(&joined).map(|line| format!("cd ~/{}; {}\n", &line[1], &line[2])).collect())
         }
+        "sql" => Some(format!("psql -Xq -v ON_ERROR_STOP=1 \"$HOPSEAL_DATABASE_URL\" <<'END'\n{code}END\n")),
         _ => None,
     }
 }
@@ -40,10 +42,13 @@ fn confine(script: &str, ports: &mut BTreeMap<String, TcpListener>) -> String {
     replace(&script, r"(?m) &( +#.*)?$", "")
 }
 
+fn stage(page: &Page) -> String {
+    std::fs::read_to_string(in_repository(&format!("{HERE}/stages/{}.sh", page.name()))).unwrap_or_default()
+}
+
 fn play(page: &Page, environment: &[(&str, String)]) -> Result<(), String> {
     let (shell, mut ports) = (Shell::new(), BTreeMap::new());
-    let stage =
-        std::fs::read_to_string(in_repository(&format!("{HERE}/stages/{}.sh", page.name()))).unwrap_or_default();
+    let stage = stage(page);
     let scripts = [stage.clone()].into_iter().chain(page.blocks.iter().filter_map(typed));
     let scripts: Vec<_> = scripts.map(|script| confine(&script, &mut ports)).collect();
     drop(ports);
@@ -67,11 +72,28 @@ fn play(page: &Page, environment: &[(&str, String)]) -> Result<(), String> {
     }
 }
 
+fn play_all(needs_servers: bool, play: impl Fn(&Page) -> Result<(), String>) {
+    let pages = Page::all().into_iter().filter(|page| stage(page).contains("# needs: servers") == needs_servers);
+    let results: Vec<_> = pages.map(|page| play(&page)).collect();
+    let failures: Vec<_> = results.iter().filter_map(|result| result.clone().err()).collect();
+    assert!(!results.is_empty() && failures.is_empty(), "{}", failures.join("\n"));
+}
+
 #[test]
 fn the_pages_run_from_top_to_bottom() {
-    let environment = [("HAS_ROCKSDB", cfg!(feature = "rocksdb").to_string())];
-    let failures: Vec<_> = Page::all().iter().filter_map(|page| play(page, &environment).err()).collect();
-    assert!(failures.is_empty(), "{}", failures.join("\n"));
+    play_all(false, |page| play(page, &[("HAS_ROCKSDB", cfg!(feature = "rocksdb").to_string())]));
+}
+
+#[test]
+#[cfg(all(feature = "nats", feature = "postgres"))]
+#[ignore = "needs PostgreSQL and nats-server"]
+fn cluster_pages_run_from_top_to_bottom() {
+    use hopseal_servers::{nats::Nats, postgres::Postgres};
+
+    play_all(true, |page| {
+        let (postgres, nats) = (Postgres::start().unwrap(), Nats::start().unwrap());
+        play(page, &[("POSTGRES", postgres.url()), ("NATS", nats.url())])
+    });
 }
 
 #[test]

@@ -31,7 +31,7 @@ fn is_checked(page: &Page, Block { language, code }: &Block) -> bool {
         "python" => is_quoted(code, "py"),
         "ts" | "typescript" => is_quoted(code, "ts"),
         // `scripts` runs these.
-        "sh" | "console" => true,
+        "sh" | "console" | "sql" => true,
         data => ["json", "text", "toml"].contains(&data),
     }
 }
