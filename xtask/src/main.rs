@@ -22,6 +22,8 @@ enum Task {
     },
     /// Check hops against PyJWT, jose and NATS's clients, and checkpoints and proofs against Go's sumdb
     TestInterop,
+    /// Check signed Agent Cards against the official A2A SDKs in HOPSEAL_A2A_SDKS, which `.ci/sidecar` installs
+    TestSdks,
     /// Run the tests that start PostgreSQL and NATS on loopback. They need `postgresql` and `nats-server` installed
     TestCluster,
     /// Check with strace that each backend syncs before each acknowledgement
@@ -64,9 +66,10 @@ fn main() -> Result<()> {
     match task {
         Task::Test => test::all(&shell),
         Task::TestShared { folder } => test::shared(&shell, &folder),
-        Task::TestInterop => test::interop(&shell),
-        Task::TestCluster => test::cluster(&shell),
-        Task::TestSyncs => test::syncs(&shell),
+        Task::TestInterop => test::ignored(&shell, "interop_"),
+        Task::TestSdks => test::ignored(&shell, "sdks_"),
+        Task::TestCluster => test::ignored(&shell, "cluster_"),
+        Task::TestSyncs => test::ignored(&shell, "strace_"),
         Task::Crash { rounds, seed } => test::crash(&shell, rounds, seed),
         Task::Simulate { seeds, first } => test::simulate(&shell, first, seeds),
         Task::Layers => layers::check(&shell),

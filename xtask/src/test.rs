@@ -13,19 +13,13 @@ pub(crate) fn all(shell: &Shell) -> Result<()> {
 
 pub(crate) fn shared(shell: &Shell, folder: &Path) -> Result<()> {
     let folder = folder.canonicalize().with_context(|| format!("can't find {}", folder.display()))?;
-    Ok(ignored(shell, "shared_").env("HOPSEAL_SHARED", folder).run()?)
+    let _variable = shell.push_env("HOPSEAL_SHARED", folder);
+    ignored(shell, "shared_")
 }
 
-pub(crate) fn interop(shell: &Shell) -> Result<()> {
-    Ok(ignored(shell, "interop_").run()?)
-}
-
-pub(crate) fn cluster(shell: &Shell) -> Result<()> {
-    Ok(ignored(shell, "cluster_").run()?)
-}
-
-pub(crate) fn syncs(shell: &Shell) -> Result<()> {
-    Ok(ignored(shell, "strace_").run()?)
+/// The tests that need something installed, which is told by how their names start.
+pub(crate) fn ignored(shell: &Shell, prefix: &str) -> Result<()> {
+    Ok(cargo_test(shell).args(["--tests", "--", "--ignored", prefix]).run()?)
 }
 
 pub(crate) fn crash(shell: &Shell, rounds: u64, seed: u64) -> Result<()> {
@@ -39,10 +33,6 @@ pub(crate) fn simulate(shell: &Shell, first: u64, seeds: u64) -> Result<()> {
     Ok(cmd!(shell, "cargo test --locked --release -p hopseal-tests --test stack -- simulation::")
         .envs(settings)
         .run()?)
-}
-
-fn ignored<'a>(shell: &'a Shell, prefix: &str) -> Cmd<'a> {
-    cargo_test(shell).args(["--tests", "--", "--ignored", prefix])
 }
 
 fn cargo_test(shell: &Shell) -> Cmd<'_> {

@@ -67,6 +67,8 @@ impl Command {
             // An auditor's check mustn't be left to the server that is audited.
             Self::Verify(arguments) if arguments.bundle.is_some() => Home::Here,
             Self::Digest(arguments) if arguments.check.is_some() => Home::Here,
+            Self::Report(arguments) if arguments.bundle.is_some() => Home::Here,
+            Self::Prove(prove::Arguments { action: prove::Action::Check { .. } }) => Home::Here,
             _ => Home::Folder,
         }
     }

@@ -104,3 +104,23 @@ fn a_trail_with_no_log_of_its_own_is_reported_as_not_verified() {
     let html = shell.expect(0, &format!("report {root} --out -")).stdout;
     assert!(html.contains(">not verified<") && html.contains("Claimed signer") && html.contains(">not checked<"));
 }
+
+#[test]
+fn an_auditors_checks_are_not_left_to_the_server_that_holds_the_folder() {
+    let shell = Shell::after("honest-diamond");
+    let trail = shell.expect(0, "show --json").json()[0]["trail"].as_str().unwrap().to_owned();
+    shell.save("operator.vkey", "key");
+    shell.save("proof.jsonl", "prove inclusion --tenant acme --index 0");
+    shell.expect(0, "export --tenant acme --out acme.jsonl");
+
+    // A command that was handed to it would never end.
+    let server = shell.serve("");
+    server.signal(rustix::process::Signal::STOP);
+    for check in
+        ["verify acme.jsonl", "prove check proof.jsonl", &format!("report {trail} --bundle acme.jsonl --out -")]
+    {
+        let mut command = shell.command(&format!("{check} --key operator.vkey"));
+        let mut child = command.stdout(std::process::Stdio::null()).spawn().unwrap();
+        assert!(crate::serving::eventually(|| child.try_wait().unwrap()).success(), "{check}");
+    }
+}

@@ -1,6 +1,5 @@
 data=$REPOSITORY/crates/a2a/tests/data
 finds=(findings)
-not_run=('pip install')
 
 cp "$data/traffic/py1-to-py1-rest-tenant.har" monday.har
 task=$(sed 's/": "/":"/g' "$data/traffic/py1-to-py1-rest-tenant.expected.json" | member taskId)
