@@ -3,21 +3,18 @@
 //! sled rewrites a value each time it rewrites the page, and on opening reads all that it wrote since it last opened.
 //! So a large value is appended to the file `values`, and sled holds only its offset and length.
 
-use std::collections::HashSet;
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, ErrorKind};
+use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::thread;
-use std::time::Duration;
 
 use hopseal_store::StoreError;
 use hopseal_store::kv::{Change, View, Visitor};
-use parking_lot::Mutex;
 use sled::{Batch, Config, Db};
 
+use crate::files::SledFiles;
 use crate::{damage, journal, sync, translate};
 
 /// sled counts a page at its size on disk, which is a fraction of its size in memory.
@@ -47,10 +44,9 @@ pub(crate) enum Prepared {
 pub(crate) struct Generation {
     db: Db,
     /// After `db`, to be dropped after it.
-    log: Log,
+    files: SledFiles,
     values: File,
     end: AtomicU64,
-    synced_blobs: Mutex<HashSet<PathBuf>>,
     retired: bool,
     path: PathBuf,
 }
@@ -74,7 +70,7 @@ impl Generation {
 
     fn start(path: &Path) -> sled::Result<Self> {
         let values = OpenOptions::new().read(true).write(true).open(path.join(VALUES))?;
-        let log = Log(OpenOptions::new().append(true).create(true).open(path.join("db"))?);
+        let files = SledFiles::open(path)?;
         // With no flusher thread, sled moves pages only during our writes, each of which we sync.
         let db = Config::new().path(path).cache_capacity(CACHE_BYTES).flush_every_ms(None).open()?;
         let end = db.get(END_KEY)?.and_then(|end| end.first_chunk().copied()).map_or(0, u64::from_be_bytes);
@@ -86,7 +82,7 @@ impl Generation {
         }
         sync(path)?;
         let (end, path) = (end.into(), path.into());
-        let generation = Self { db, log, values, end, synced_blobs: Mutex::default(), retired: false, path };
+        let generation = Self { db, files, values, end, retired: false, path };
         generation.finish_journal()?;
         Ok(generation)
     }
@@ -176,25 +172,9 @@ impl Generation {
         if self.retired { Err(io::Error::other("an earlier change failed part way")) } else { Ok(()) }
     }
 
-    /// On Linux, sled's flush ends with `sync_file_range`, which reaches neither metadata nor the disk's own cache.
     pub(crate) fn sync(&self) -> sled::Result<()> {
         self.db.flush()?;
-        self.sync_blobs()?;
-        Ok(self.log.0.sync_data()?)
-    }
-
-    /// sled puts an oversized page in a file of its own, and never syncs it.
-    fn sync_blobs(&self) -> io::Result<()> {
-        let folder = self.path.join("blobs");
-        let blobs = fs::read_dir(&folder)?.map(|blob| Ok(blob?.path())).collect::<io::Result<HashSet<_>>>()?;
-        let mut synced = self.synced_blobs.lock();
-        if blobs != *synced {
-            for blob in blobs.difference(&synced).chain([&folder]) {
-                sync(blob).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
-            }
-            *synced = blobs;
-        }
-        Ok(())
+        Ok(self.files.sync()?)
     }
 
     pub(crate) fn retire(&mut self) {
@@ -244,21 +224,5 @@ impl View for Generation {
             Ok(())
         };
         scan().map_err(translate(&self.path))
-    }
-}
-
-/// Our own handle on sled's file `db`.
-struct Log(File);
-
-impl Drop for Log {
-    /// Waits, for five seconds at most, until sled's threads have let go of the file, so that it can be opened again.
-    fn drop(&mut self) {
-        for _ in 0..5000 {
-            if !matches!(self.0.try_lock(), Err(fs::TryLockError::WouldBlock)) {
-                break;
-            }
-            thread::sleep(Duration::from_millis(1));
-        }
-        let _ = self.0.unlock();
     }
 }

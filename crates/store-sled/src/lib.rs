@@ -6,6 +6,7 @@
 //! sled can't be told to shrink, so reclaiming copies what is live into a new generation. Generations are numbered
 //! subdirectories, and the highest counts; one gets its number only when it is whole and on disk.
 
+mod files;
 mod generation;
 mod journal;
 
