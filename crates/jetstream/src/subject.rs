@@ -89,7 +89,8 @@ fn digest(branch: &Branch) -> Hash {
     Hash::of(&[branch.as_str().as_bytes()])
 }
 
-#[cfg(all(test, feature = "consumer"))]
+#[cfg(test)]
+#[cfg(feature = "consumer")]
 mod tests {
     use super::*;
 
