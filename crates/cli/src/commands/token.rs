@@ -42,6 +42,7 @@ enum Action {
     List,
     /// Revoke one token by its id, or all that have a name
     Revoke {
+        /// A token's id, or a name
         #[arg(value_name = "ID_OR_NAME")]
         token: String,
     },

@@ -164,9 +164,9 @@ impl Router {
                 Way::Here => Some(&me),
                 Way::To(seat) => roster.holder(seat).filter(|id| **id == me || roster.members[*id].offer.is_some()),
             };
-            member
-                .filter(|member| !self.busy.contains(*member))
-                .map(|member| ways.entry(member).or_default().push(way.clone()));
+            if let Some(member) = member.filter(|member| !self.busy.contains(*member)) {
+                ways.entry(member).or_default().push(way.clone());
+            }
         }
         for (member, ways) in ways {
             let (slots, load) = self.pack(ways);

@@ -25,6 +25,17 @@ fn differing<'a>(old: &'a Trust, new: &'a Trust) -> BTreeSet<&'a AgentId> {
     ids.filter(|id| old.agent(id) != new.agent(id)).collect()
 }
 
+/// A better trust file may withdraw a revocation, but so does an old copy that is given by mistake.
+fn warn_of_withdrawn_revocations(old: &Trust, new: &Trust) {
+    for agent in old.agents() {
+        for key in agent.keys().iter().filter(|key| key.revoked.is_some()) {
+            if new.agent(agent.id()).and_then(|agent| agent.key(&key.kid)).is_some_and(|key| key.revoked.is_none()) {
+                tracing::warn!(agent = ?agent.id().as_str(), kid = ?key.kid.as_str(), "the new trust withdraws a key's revocation");
+            }
+        }
+    }
+}
+
 impl Writer {
     /// Records a new trust. The instance itself stays a member.
     pub(crate) async fn change_trust(
@@ -33,7 +44,9 @@ impl Writer {
         trust: Trust,
         report: Report<'_>,
     ) -> Result<(), Error> {
-        if self.adopt(&submitter, self.with_instance(trust)?, report).await? {
+        let trust = self.with_instance(trust)?;
+        warn_of_withdrawn_revocations(&self.trust, &trust);
+        if self.adopt(&submitter, trust, report).await? {
             self.settle_if_alone(&submitter).await?;
         }
         Ok(())

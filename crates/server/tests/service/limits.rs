@@ -5,6 +5,7 @@ use std::time::Duration;
 use hopseal_server::Role;
 use hopseal_store::fault::{Disk, Failure};
 use hopseal_tests::{acme, diamond};
+use tokio::io::AsyncWriteExt;
 
 use crate::rig::{Reply, Rig, eventually, read_rest, read_until, send_chunk};
 
@@ -25,6 +26,14 @@ async fn a_body_that_is_too_long_or_compressed_is_refused() {
     let mut compressed = rig.begin_post(&rig.admin, "Content-Encoding: gzip\r\nContent-Length: 10").await;
     read_until(&mut compressed, "HTTP/1.1 415").await;
     assert_eq!(rig.call(Some(&rig.admin), "POST /v1/tokens", " ".repeat(70_000)).await.status, 413);
+}
+
+#[tokio::test]
+async fn a_client_that_sends_everything_first_still_gets_its_refusal() {
+    let (rig, body) = (Rig::new().await, vec![b'\n'; 16 << 20]);
+    let mut refused = rig.begin_post("wrong", &format!("Content-Length: {}", body.len())).await;
+    refused.write_all(&body).await.unwrap();
+    assert!(read_rest(&mut refused).await.starts_with("HTTP/1.1 401"));
 }
 
 #[tokio::test]
