@@ -26,8 +26,11 @@ libfuzzer_sys::fuzz_target!(|edits: Vec<Edit>| {
         assert_eq!(entry["keys"].as_array().unwrap().len(), agent.keys().len());
         for jwk in entry["keys"].as_array().unwrap().iter().filter(|jwk| jwk.is_object()) {
             let key = json!(agent.key(&jwk["kid"].as_str().unwrap().parse().unwrap()).unwrap());
-            for member in ["kty", "crv", "x", "d", "nbf", "exp", "revoked"] {
+            for member in ["kty", "crv", "x", "d"] {
                 assert_eq!(key[member], jwk[member], "{member}");
+            }
+            for time in ["nbf", "exp", "revoked"] {
+                assert_eq!((key[time].is_null(), key[time].as_f64()), (jwk[time].is_null(), jwk[time].as_f64()));
             }
         }
     }
