@@ -48,7 +48,10 @@ async fn a_slow_client_is_cut_off() {
     // It asks for more than the sockets' buffers hold, and reads none of it.
     let request = format!("GET /openapi.json HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {}\r\n\r\n", rig.admin);
     let mut deaf = rig.raw(&request.repeat(600)).await;
-    let has_connections = async |count| rig.get("/metrics").await.body.contains(&format!("http_connections {count}\n"));
+    // On a busy machine this client may be too slow as well, and then asks again.
+    let metrics = request.replace("/openapi.json", "/metrics").replace("Host: x", "Connection: close\r\nHost: x");
+    let has_connections =
+        async |count| read_rest(&mut rig.raw(&metrics).await).await.contains(&format!("http_connections {count}\n"));
     eventually(async || has_connections(2).await).await;
     eventually(async || has_connections(1).await).await;
     assert!(read_rest(&mut deaf).await.matches("HTTP/1.1 200").count() < 600);

@@ -56,7 +56,7 @@ impl Rig {
         let server = Server::bind(instance.clone(), settings).await.unwrap();
         let (url, tokens, (stop, stopped)) = (server.url(), server.tokens(), oneshot::channel());
         let running = tokio::spawn(server.run(async { _ = stopped.await }));
-        let http = reqwest::Client::builder().tls_certs_only([]).no_proxy().pool_max_idle_per_host(0).build().unwrap();
+        let http = reqwest::Client::builder().tls_certs_only([]).no_proxy().build().unwrap();
         let mut rig = Self { instance, clock, tokens, url, admin: String::new(), http, stop, running };
         rig.admin = rig.token(Role::Admin, "*").await;
         rig
