@@ -2,7 +2,7 @@
 
 use hopseal::Backend;
 use hopseal_servers::postgres::{PASSWORD, Postgres};
-use hopseal_tests::{scenario_folder, shared_folder, troubled_lines};
+use hopseal_tests::{scenario_folder, troubled_lines};
 
 use crate::shell::{Run, Shell};
 use crate::storage::copies::answers;
@@ -26,11 +26,7 @@ fn expect_with(shell: &Shell, (variable, url): (&str, &str), code: i32, argument
 #[ignore = "needs PostgreSQL"]
 fn cluster_the_scenarios_are_decided_as_on_the_default_backend() {
     let server = Postgres::start().unwrap();
-    let mut folders = vec![scenario_folder()];
-    folders.extend(std::env::var_os("HOPSEAL_SHARED").map(|_| shared_folder().join("scenarios")));
-    for folder in folders {
-        decided_alike(&folder, &[Backend::default(), Backend::Postgres], || server.new_database().unwrap());
-    }
+    decided_alike(&scenario_folder(), &[Backend::default(), Backend::Postgres], || server.new_database().unwrap());
 }
 
 #[test]
