@@ -38,6 +38,7 @@ impl Instance {
         erasure: Erasure<'_>,
         under_hold: UnderHold,
     ) -> Result<bool, Error> {
+        self.check_custody().await?;
         let holds = self.retention(tenant).await?.holds;
         let keys = TenantKeys::new(self.vault(), tenant.as_str());
         let (key, name) = match erasure {

@@ -75,6 +75,7 @@ impl Instance {
         capture: Capture<impl Read + Seek + Send + 'static>,
         import: Import,
     ) -> Result<Imported, Error> {
+        self.take_custody().await?;
         let tenant = import.tenant.clone();
         let mut imported = Imported {
             capture: capture.digest().to_owned(),

@@ -11,6 +11,7 @@
 //!
 //! All of `hopseal-a2a` is re-exported here.
 
+mod custody;
 mod erasure;
 mod import;
 mod proof;

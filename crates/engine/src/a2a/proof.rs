@@ -29,6 +29,7 @@ impl Instance {
     /// The records among those that meet `search` that hold a digest of `body`, or of a message, artifact, error text
     /// or piece of metadata in it. Digests aren't indexed, so name the task if you can.
     pub async fn match_body(&self, search: Search, body: &[u8]) -> Result<Vec<BodyMatch>, Error> {
+        self.check_custody().await?;
         let (parts, mut matches) = (digested_parts(body), Vec::new());
         for tenant in self.tenants_among(search.tenant.as_ref()) {
             let keys = TenantKeys::new(self.vault(), tenant.as_str());

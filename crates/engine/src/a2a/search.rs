@@ -46,6 +46,8 @@ type Condition = (Field, Vec<String>);
 /// The events that meet a [`Search`], a trail at a time.
 pub struct Found {
     search: Search,
+    /// The instance, while it has yet to show that it has the keys that the search needs.
+    needs_keys: Option<Instance>,
     /// The index takes one value at a time, so each form of the first condition's has a pass of its own.
     passes: VecDeque<(Trails, Vec<Condition>)>,
 }
@@ -66,7 +68,7 @@ impl Instance {
                 passes.push_back((self.trails(query.clone().with(*field, form)), conditions));
             }
         }
-        Found { search, passes }
+        Found { needs_keys: search.principal.is_some().then(|| self.clone()), search, passes }
     }
 
     /// Each field that `search` names, with each form that its value may have in this tenant's records.
@@ -84,6 +86,10 @@ impl Instance {
 impl Found {
     /// The events of the next trail that has any, in order; `None` after the last.
     pub async fn next(&mut self) -> Result<Option<Vec<Recorded>>, Error> {
+        if let Some(instance) = &self.needs_keys {
+            instance.check_custody().await?;
+            self.needs_keys = None;
+        }
         while let Some((trails, conditions)) = self.passes.front_mut() {
             let Some(history) = trails.next().await? else {
                 self.passes.pop_front();

@@ -11,7 +11,7 @@ use parking_lot::{Mutex, RwLock};
 use crate::pipeline::blocking;
 use crate::{Error, Instance};
 
-const PREFIX: &str = "a2a/";
+pub(super) const PREFIX: &str = "a2a/";
 const TAG_BYTES: usize = 16;
 
 /// Stands for a secret's real name.
@@ -102,6 +102,7 @@ impl Instance {
         if self.vault().filed.read().unsaved.is_empty() {
             return Ok(());
         }
+        self.take_custody().await?;
         let instance = self.clone();
         blocking(move || instance.vault().save()).await?
     }

@@ -175,6 +175,8 @@ impl Instance {
         if self.shared().own().log.size() == 0 {
             self.borrow(&Logs::Own).await?;
         }
+        #[cfg(feature = "a2a")]
+        self.keep_custody().await?;
         match self.config().trust.clone() {
             Some(trust) => self.set_trust(&Submitter::INSTANCE, trust).await.map(drop),
             None => Ok(()),

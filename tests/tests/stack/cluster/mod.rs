@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use hopseal::a2a::{Erasure, Principal, Report, Search, TaskState, Trigger, UnderHold};
 use hopseal::evidence::{BundleCheck, Scope, verify_bundle};
 use hopseal::{Error, FolderCheck, Input, Instance, Reason, Receipt, Rotation, Tenant, Tenants, Verdict};
-use hopseal_tests::{acme, diamond, queue, standing, troubled_lines, trusting};
+use hopseal_tests::{acme, agent, diamond, queue, standing, troubled_lines, trusting};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use serde_json::json;
@@ -212,4 +213,28 @@ async fn retention_reaches_the_copy_that_waited_for_its_tenants_log() {
         assert_eq!((report.findings, report.removed), (vec![], 4), "the copy, two deliveries and a new decision");
     }
     assert!(!single.stores("-early").await);
+}
+
+#[tokio::test]
+async fn one_folder_keeps_the_keys_of_pseudonyms_and_the_others_say_so() {
+    let mut site = Site::new(trusting(ALL));
+    let (other, keeper) = (site.server("one", false).await, site.guest().await);
+    let record = async |node: &Node, task| {
+        let report = Report::state(task, TaskState::Submitted, Trigger::Agent).by(Principal::person("zoe@example.com"));
+        node.recorder(&queue(), agent("a"), acme()).record(report).await.map(drop)
+    };
+    let find = async |node: &Node| {
+        let mut search = Search::default();
+        search.principal = Some("zoe@example.com".to_owned());
+        node.refresh(None).await?;
+        node.find(search).next().await.map(|found| found.is_some())
+    };
+    let forget = async |node: &Node| {
+        node.forget(&queue(), &acme(), Erasure::Principal("zoe@example.com"), UnderHold::Refuse).await
+    };
+    again(async || record(&keeper, "first").await).await;
+    for refusal in [record(&other, "second").await.err(), find(&other).await.err(), forget(&other).await.err()] {
+        assert!(refusal.unwrap().to_string().contains("another data folder"));
+    }
+    assert!(again(async || find(&keeper).await).await && again(async || forget(&keeper).await).await);
 }

@@ -6,7 +6,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use hopseal::store::{Append, Block, Entry, Epoch, Head, IndexWrite, LogId, NodeId, Repack, State, Store, StoreError};
+use hopseal::store::{
+    Append, Block, Entry, Epoch, Head, IndexWrite, Keyring, LogId, MemoryKeyring, NodeId, Repack, State, Store,
+    StoreError,
+};
 use hopseal::{Config, Error, Instance, LinkError, Member, MemberLink, Offer, Receipt, Storage, Trust};
 use hopseal_tests::{Clock, queue};
 use rand::rngs::StdRng;
@@ -69,8 +72,13 @@ impl Site {
         let (condition, seed) = (watch::Sender::new(Condition::Up), self.servers.0.lock().unwrap().len() as u64);
         let chance = StdRng::seed_from_u64(seed).into();
         let line = Arc::new(Line { storage: self.storage.clone(), condition, chance, may_repack });
-        let storage =
-            Storage { store: line.clone(), repack: line.clone(), state: line.clone(), ..self.storage.clone() };
+        // As a folder that is enrolled, each gets the instance's key and no other.
+        let (first, keyring) = (&self.storage.keyring, Arc::new(MemoryKeyring::default()));
+        let keys =
+            first.names(Instance::SECRET_PREFIX).into_iter().map(|name| (name.clone(), first.get(&name).unwrap()));
+        keyring.insert(&Vec::from_iter(keys)).unwrap();
+        let keyring = if self.config.trust.is_some() { first.clone() } else { keyring };
+        let storage = Storage { store: line.clone(), repack: line.clone(), state: line.clone(), keyring };
         let instance = Instance::open(storage, self.config.clone()).await.unwrap();
         self.config.trust = None;
         Node { instance, line }
