@@ -6,12 +6,17 @@ use crate::edit::spans;
 
 /// What every parser takes `text` for; `None` if it isn't JSON, or repeats a member.
 pub fn read_plainly(text: &[u8]) -> Option<Value> {
-    let text = str::from_utf8(text).ok()?;
-    // A `Value` gives some names a meaning of its own, which nobody else's parser does.
-    let value = serde_json::from_str(&text.replace("\"$serde_json::", "\"_serde_json::")).ok()?;
-    let spans = spans(text.as_bytes());
-    let names = spans.iter().filter(|span| text[span.end..].trim_start().starts_with(':')).count();
-    (names == members(&value)).then_some(value)
+    let mut text = str::from_utf8(text).ok()?.to_owned();
+    let mut names = spans(text.as_bytes());
+    names.retain(|span| text[span.end..].trim_start().starts_with(':'));
+    for name in &names {
+        // A `Value` gives some names a meaning of its own, which nobody else's parser does.
+        if text[name.clone()].starts_with("\"$serde_json::") {
+            text.replace_range(name.start + 1..name.start + 2, "_");
+        }
+    }
+    let value = serde_json::from_str(&text).ok()?;
+    (names.len() == members(&value)).then_some(value)
 }
 
 fn members(value: &Value) -> usize {
