@@ -3,8 +3,9 @@
 use base64_simd::URL_SAFE_NO_PAD as BASE64URL;
 use curve25519_dalek::edwards::CompressedEdwardsY;
 use p256::ecdsa;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::Number;
 use zeroize::Zeroizing;
 
 use crate::keys::{Public, Secret};
@@ -56,11 +57,11 @@ pub(crate) struct Jwk {
     #[serde(skip_serializing_if = "Option::is_none")]
     d: Option<Zeroizing<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    nbf: Option<Value>,
+    nbf: Option<Time>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    exp: Option<Value>,
+    exp: Option<Time>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    revoked: Option<Value>,
+    revoked: Option<Time>,
     #[serde(rename = "use", skip_serializing)]
     purpose: Option<String>,
     #[serde(skip_serializing)]
@@ -103,9 +104,21 @@ impl Jwk {
     }
 }
 
+/// Not a `serde_json::Value`, which takes one special object for the number in it.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum Time {
+    Number(Number),
+    #[serde(skip_serializing)]
+    Other(IgnoredAny),
+}
+
 /// Some languages write whole seconds as `1798761000.0`.
-fn seconds(time: Option<&Value>, name: &'static str) -> Result<Option<u64>, KeyError> {
-    let whole = |time: &Value| time.as_f64().filter(|time| *time >= 0.0 && time.fract() == 0.0).map(|time| time as u64);
+fn seconds(time: Option<&Time>, name: &'static str) -> Result<Option<u64>, KeyError> {
+    let whole = |time: &Time| match time {
+        Time::Number(time) => time.as_f64().filter(|time| *time >= 0.0 && time.fract() == 0.0).map(|time| time as u64),
+        Time::Other(_) => None,
+    };
     time.map(|time| whole(time).ok_or(KeyError::Time(name))).transpose()
 }
 
@@ -124,8 +137,8 @@ impl From<&TrustedKey> for Jwk {
                 ("EC", "P-256", point.x().and_then(|x| text(x)), point.y().and_then(|y| text(y)))
             }
         };
-        let [nbf, exp, revoked] =
-            [trusted.not_before, trusted.expires, trusted.revoked].map(|time| time.map(Value::from));
+        let [nbf, exp, revoked] = [trusted.not_before, trusted.expires, trusted.revoked]
+            .map(|time| time.map(|time| Time::Number(time.into())));
         let (kty, crv, kid) = (kty.into(), Some(crv.into()), trusted.kid.clone());
         Self { kty, crv, kid, x, y, d: None, nbf, exp, revoked, purpose: None, key_ops: None }
     }
@@ -181,7 +194,7 @@ mod tests {
     #[test]
     fn times_are_whole_seconds_however_the_number_is_spelled() {
         assert_eq!(read_with(r#""exp":1798761000.0"#).unwrap().expires, Some(1_798_761_000));
-        for time in ["1798761000.5", "-1", r#""1798761000""#, "true"] {
+        for time in ["1798761000.5", "-1", r#""1798761000""#, "true", r#"{"$serde_json::private::RawValue":"1"}"#] {
             assert!(matches!(read_with(&format!(r#""revoked":{time}"#)), Err(KeyError::Time("revoked"))), "{time}");
         }
     }

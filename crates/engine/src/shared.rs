@@ -35,7 +35,7 @@ impl Shared {
     pub(crate) async fn load(storage: Storage, config: Config) -> Result<Self, Error> {
         let (store, keyring) = (&storage.store, &*storage.keyring);
         let open = if store.is_shared() { Log::follow } else { Log::open };
-        let mut appender = Appender::new(store.clone())?;
+        let mut appender = Appender::new(store.clone());
         let shelf = Shelf::new(Book::of(open(store.clone(), shelf::unwritten(Book::log_id(None))))?);
         let heads: Vec<_> = store.logs().await?.into_iter().filter(shelf::is_written).collect();
         for head in &heads {

@@ -40,9 +40,9 @@ pub struct Appender {
 
 impl Appender {
     /// A writer that claims each log when it first writes to it.
-    pub fn new(store: Arc<dyn Store>) -> Result<Self, LogError> {
+    pub fn new(store: Arc<dyn Store>) -> Self {
         let (epochs, frontiers, lagging, recent) = Default::default();
-        Ok(Self { store, epochs, frontiers, lagging, recent, lag_records: 0, lag_bytes: 0 })
+        Self { store, epochs, frontiers, lagging, recent, lag_records: 0, lag_bytes: 0 }
     }
 
     /// Fences off these logs' other writers. Their heads are to be read after this.

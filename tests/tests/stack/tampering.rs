@@ -42,7 +42,7 @@ pub(crate) async fn rewritten(rig: &Rig, culprit: Culprit, edit: impl FnOnce(&mu
         copy.state.compare_and_swap(&key, None, Some(&value)).await.unwrap();
     }
     let signer = NoteSigner::new(rig.key().name(), &copy.keyring.get("instance/0").unwrap()).unwrap();
-    let (mut appender, mut edit) = (Appender::new(copy.store.clone()).unwrap(), Some(edit));
+    let (mut appender, mut edit) = (Appender::new(copy.store.clone()), Some(edit));
     for (name, stored) in rig.leaves().await {
         let tenant = (name == TENANT_LOG).then(acme);
         let record =
@@ -186,10 +186,6 @@ async fn a_record_that_is_gone_without_a_tombstone_is_not_taken_for_retention() 
     let store = &rig.storage.store;
     let head = store.logs().await.unwrap().into_iter().find(|head| head.log.as_str() == TENANT_LOG).unwrap();
     let trail: Vec<_> = rig.history(&diamond(&acme(), "7")[0]).await.records.iter().map(|(index, _)| *index).collect();
-    Appender::new(store.clone())
-        .unwrap()
-        .remove(&*rig.storage.repack, &Log::open(store.clone(), head), &trail)
-        .await
-        .unwrap();
+    Appender::new(store.clone()).remove(&*rig.storage.repack, &Log::open(store.clone(), head), &trail).await.unwrap();
     insta::assert_snapshot!(findings(&rig, rig.storage.clone(), &[]).await);
 }

@@ -77,7 +77,7 @@ impl Writer {
         // Everything that was decided before has to be answered with the failure.
         let _ = self.drain().await;
         let shared = self.shared.clone();
-        *shared.appender.lock().await = Appender::new(shared.storage.store.clone())?;
+        *shared.appender.lock().await = Appender::new(shared.storage.store.clone());
         shared.discover(true).await?;
         *self = Self::new(shared.clone(), self.commits.clone());
         shared.refresh_log(None).await?;
