@@ -24,6 +24,8 @@ const EXPIRY: Duration = Duration::from_secs(1);
 const DRAINING_EXPIRY: Duration = Duration::from_millis(50);
 /// How long a batch may take to fill while more is on its way.
 const LINGER: Duration = Duration::from_millis(50);
+/// A busy broker may drop a pull that has expired without saying so. This long after its expiry, another is sent.
+const SLACK: Duration = Duration::from_millis(200);
 
 /// What the broker says of one delivery, in the subject that takes its acknowledgement.
 pub(super) struct Ticket {
@@ -51,6 +53,8 @@ pub(super) struct Puller<'a> {
     expiry: Duration,
     pulls: u64,
     open: Option<Pull>,
+    /// Since when pulls have had no answer.
+    unanswered: Option<Instant>,
 }
 
 struct Pull {
@@ -86,6 +90,7 @@ impl<'a> Puller<'a> {
             expiry: if config.max_expires.is_zero() { expiry } else { expiry.min(config.max_expires) },
             pulls: 0,
             open: None,
+            unanswered: None,
             broker,
             connection,
             inbox,
@@ -104,14 +109,18 @@ impl<'a> Puller<'a> {
             let mut message = match self.answers.next().now_or_never() {
                 Some(message) => message,
                 None if batch.last().is_some_and(|last| last.ticket.behind == 0) => break,
-                None => match timeout_at(until.unwrap_or_else(|| Instant::now() + EXPIRY), self.answers.next()).await {
+                None => match timeout_at(until.unwrap_or(pull.deadline), self.answers.next()).await {
                     Ok(message) => message,
                     Err(_) if !batch.is_empty() => break,
-                    Err(_) if Instant::now() < pull.deadline => return Ok(batch),
+                    Err(_) if self.unanswered.get_or_insert_with(Instant::now).elapsed() < PATIENCE => {
+                        self.open = None;
+                        break;
+                    }
                     Err(_) => return Err(self.broker.unavailable("a pull wasn't answered")),
                 },
             }
             .ok_or_else(|| self.broker.unavailable("the connection is closed"))?;
+            self.unanswered = None;
 
             if let Some(ticket) = message.reply.take().and_then(Ticket::read) {
                 until.get_or_insert_with(|| Instant::now() + LINGER);
@@ -140,7 +149,7 @@ impl<'a> Puller<'a> {
             let sent =
                 self.broker.client.publish_with_reply(self.next.clone(), reply.clone(), request.to_string().into());
             sent.await.map_err(|error| self.broker.unavailable(error))?;
-            self.open = Some(Pull { reply, left: self.batch, deadline: Instant::now() + PATIENCE });
+            self.open = Some(Pull { reply, left: self.batch, deadline: Instant::now() + self.expiry + SLACK });
         }
         Ok(())
     }
