@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
-use hopseal::{BackendChoice, Config, DataFolder, Instance, Submitter, Tenant, TrailId, Trust};
+use anyhow::{Result, ensure};
+use hopseal::{BackendChoice, Config, DataFolder, Instance, Submitter, Trust};
 use hopseal_server::{MemberClient, Tokens};
 
 use crate::files;
@@ -111,26 +111,5 @@ impl Context {
             Some(served) => served.tokens.reload().await.map(|()| served.tokens.clone())?,
             None => Tokens::load(instance).await?,
         })
-    }
-}
-
-/// The trails whose id starts with `digits`: one, or the same root under several tenants.
-pub(crate) async fn find_trails(instance: &Instance, digits: &str, tenant: Option<&Tenant>) -> Result<Vec<TrailId>> {
-    let mut found = instance.trails_starting_with(digits).await?;
-    found.retain(|id| tenant.is_none_or(|tenant| id.tenant == *tenant));
-    let Some(first) = found.first() else {
-        let within = tenant.map(|tenant| format!(" of tenant {tenant}")).unwrap_or_default();
-        bail!("no trail{within} has an id that starts with {digits:?}; `hopseal show --all` lists them");
-    };
-    if found.iter().any(|id| id.root != first.root) {
-        bail!("{} trails have an id that starts with {digits:?}; give more of its digits", found.len());
-    }
-    Ok(found)
-}
-
-pub(crate) async fn find_trail(instance: &Instance, digits: &str, tenant: Option<&Tenant>) -> Result<TrailId> {
-    match <[_; 1]>::try_from(find_trails(instance, digits, tenant).await?) {
-        Ok([id]) => Ok(id),
-        Err(found) => bail!("{} tenants have a trail {digits}; choose one with --tenant", found.len()),
     }
 }

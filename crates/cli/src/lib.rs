@@ -5,6 +5,7 @@ mod caller;
 mod commands;
 mod context;
 mod files;
+mod lookup;
 pub mod manual;
 mod out;
 mod relay;

@@ -7,7 +7,8 @@ use indicatif::ProgressBar;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::context::{Context, find_trail};
+use crate::context::Context;
+use crate::lookup::find_trail;
 use crate::out::Out;
 use crate::{Exit, files};
 

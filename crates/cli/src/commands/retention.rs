@@ -6,8 +6,9 @@ use hopseal::{Expired, ExpiredTrail, Instance, Tenant};
 use serde_json::json;
 
 use crate::Exit;
-use crate::context::{Context, find_trail};
+use crate::context::Context;
 use crate::files::{self, NewFile};
+use crate::lookup::find_trail;
 use crate::out::{self, Out, count};
 
 /// Set how long a tenant's trails are kept, place legal holds, and remove what has expired

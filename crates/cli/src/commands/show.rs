@@ -2,7 +2,8 @@ use anyhow::{Context as _, Result, bail, ensure};
 use hopseal::{History, Instance, Query, Tenant};
 use hopseal_report::{Focus, Story};
 
-use crate::context::{Context, find_trail, find_trails};
+use crate::context::Context;
+use crate::lookup::{find_trail, find_trails};
 use crate::out::{self, Out};
 use crate::{Exit, tree};
 

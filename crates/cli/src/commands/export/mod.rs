@@ -7,8 +7,9 @@ use hopseal::{Demands, Instance, Query, Tenant, Timestamp, TrailId};
 
 use self::row::Row;
 use crate::Exit;
-use crate::context::{Context, find_trail};
+use crate::context::Context;
 use crate::files::{self, NewFile};
+use crate::lookup::find_trail;
 use crate::out::{self, ClosedPipe, Out, count};
 
 mod csv;
