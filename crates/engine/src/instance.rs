@@ -140,7 +140,7 @@ impl Instance {
     /// Every act of administration in a tenant's log, such as holds and erasures, oldest first.
     pub async fn notes(&self, tenant: &Tenant) -> Result<Vec<Record>, Error> {
         let _reading = self.reading(Some(tenant)).await?;
-        self.read_notes(tenant).await
+        Ok(self.shared().book(tenant)?.listed(index::NOTES).await?.into_iter().map(|(_, record)| record).collect())
     }
 
     /// The tenants that have a log, in order.
@@ -225,10 +225,6 @@ impl Instance {
             })
         })
         .await
-    }
-
-    pub(crate) async fn read_notes(&self, tenant: &Tenant) -> Result<Vec<Record>, Error> {
-        Ok(self.shared().book(tenant)?.listed(index::NOTES).await?.into_iter().map(|(_, record)| record).collect())
     }
 
     /// As [`Pipeline::with_writer`], for a task that records nothing.

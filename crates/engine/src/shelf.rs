@@ -120,22 +120,33 @@ impl Shared {
         Ok(())
     }
 
-    /// Shelves every log that is new to us. With `is_anew`, gives up writing the others, and follows them.
-    pub(crate) async fn discover(&self, is_anew: bool) -> Result<(), Error> {
-        let (store, _turn) = (&self.storage.store, self.shelf.turn.lock().await);
-        let heads = store.logs().await?;
-        for head in heads.into_iter().filter(|head| is_anew || is_written(head)) {
-            if is_anew || self.shelf.get(Book::tenant_of(&head.log).as_ref()).is_none() {
-                self.check_extends(&head)?;
-                self.shelf.put(Book::of(Log::follow(store.clone(), head))?);
+    /// Shelves every log that is new to us.
+    pub(crate) async fn discover(&self) -> Result<(), Error> {
+        let _turn = self.shelf.turn.lock().await;
+        for head in self.storage.store.logs().await? {
+            if is_written(&head) && self.shelf.get(Book::tenant_of(&head.log).as_ref()).is_none() {
+                self.follow_from(head)?;
             }
         }
-        // What is left was never claimed.
-        for book in self.shelf.all().into_iter().filter(|book| is_anew && book.is_held()) {
-            let head = unwritten(book.log.id().clone());
-            self.check_extends(&head)?;
-            self.shelf.put(Book::of(Log::follow(store.clone(), head))?);
+        Ok(())
+    }
+
+    /// Gives up writing any log, and follows each from where the store has it.
+    pub(crate) async fn follow_all(&self) -> Result<(), Error> {
+        let _turn = self.shelf.turn.lock().await;
+        for head in self.storage.store.logs().await? {
+            self.follow_from(head)?;
         }
+        // What is left was never claimed.
+        for book in self.shelf.all().into_iter().filter(|book| book.is_held()) {
+            self.follow_from(unwritten(book.log.id().clone()))?;
+        }
+        Ok(())
+    }
+
+    fn follow_from(&self, head: Head) -> Result<(), Error> {
+        self.check_extends(&head)?;
+        self.shelf.put(Book::of(Log::follow(self.storage.store.clone(), head))?);
         Ok(())
     }
 

@@ -40,11 +40,13 @@ impl Instance {
 
     /// A folder that was migrated with keys in it is their keeper from the start.
     pub(crate) async fn keep_custody(&self) -> Result<(), Error> {
-        match self.shared().storage.keyring.names(vault::PREFIX).is_empty() {
-            true => Ok(()),
-            false => {
-                self.take_custody().await.or_else(|error| matches!(error, Error::Request(_)).then_some(()).ok_or(error))
-            }
+        if self.shared().storage.keyring.names(vault::PREFIX).is_empty() {
+            return Ok(());
+        }
+        match self.take_custody().await {
+            // Another folder is the keeper, which matters only to the calls that need the keys.
+            Err(Error::Request(_)) => Ok(()),
+            taken => taken,
         }
     }
 }

@@ -33,7 +33,7 @@ impl Instance {
             let books = match logs {
                 Logs::Own => vec![shared.own()],
                 Logs::HomeOf(tenant) => shared.refresh(Some(tenant)).await.map(|()| vec![shared.home(tenant)])?,
-                Logs::All => shared.discover(false).await.map(|()| shared.books())?,
+                Logs::All => shared.discover().await.map(|()| shared.books())?,
             };
             let seats: Vec<_> = books.iter().map(|book| book.tenant.clone()).collect();
             if loan.lock().as_ref().is_none_or(|loan| loan.seats != seats) {

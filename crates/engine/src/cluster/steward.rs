@@ -181,7 +181,7 @@ impl Steward {
             return Ok(false);
         }
         if roster.seats.tenants.keys().any(|tenant| shared.book(tenant).is_err()) {
-            shared.discover(false).await?;
+            shared.discover().await?;
         }
         let logs: BTreeSet<_> = shared.books().iter().map(|book| book.tenant.clone()).collect();
         if self.move_seats(&roster, &mut stored, &logs, &id).await? {

@@ -38,7 +38,7 @@ impl Writer {
         shared.appender.lock().await.take(&ids).await?;
         confirm.await?;
         self.follow_trust().await?;
-        shared.discover(false).await?;
+        shared.discover().await?;
 
         let mut taken = Vec::new();
         for head in shared.storage.store.logs().await?.into_iter().filter(|head| ids.binary_search(&head.log).is_ok()) {
@@ -67,6 +67,8 @@ impl Writer {
             let (len, checkpoint) = book.log.head();
             let head = Head { len, checkpoint: checkpoint.into(), indexed: len, ..shelf::unwritten(log) };
             self.set_tail(shared.shelf.put(Book::of(Log::follow(shared.storage.store.clone(), head))?));
+        }
+        if !books.is_empty() {
             self.cache = Cache::new(shared.config.cache_bytes);
         }
         Ok(())
@@ -78,7 +80,7 @@ impl Writer {
         let _ = self.drain().await;
         let shared = self.shared.clone();
         *shared.appender.lock().await = Appender::new(shared.storage.store.clone());
-        shared.discover(true).await?;
+        shared.follow_all().await?;
         *self = Self::new(shared.clone(), self.commits.clone());
         shared.refresh_log(None).await?;
         shared.resume();

@@ -31,6 +31,12 @@ struct Spent {
     reported: Option<Instant>,
 }
 
+impl Spent {
+    fn is_report_due(&self) -> bool {
+        self.unreported >= REPORT_COUNT || self.reported.is_none_or(|at| at.elapsed() >= REPORT_PAUSE)
+    }
+}
+
 impl Writer {
     pub(super) async fn read_quota(&mut self, submitter: &Submitter) -> Result<(), Error> {
         let day = index::day_of(self.now);
@@ -51,7 +57,10 @@ impl Writer {
             }
             self.quota.spent.insert(submitter.clone(), spent);
         }
-        if self.shared.is_shared() { self.report_quota(submitter).await } else { Ok(()) }
+        if self.shared.is_shared() && self.quota.spent[submitter].is_report_due() {
+            self.report_quota(submitter).await?;
+        }
+        Ok(())
     }
 
     /// Whether today's records have this refusal of this submitter's.
@@ -76,9 +85,8 @@ impl Writer {
 
     /// Reports all that the others haven't been told of, as a process does before it leaves.
     pub(crate) async fn report_quotas(&mut self) -> Result<(), Error> {
-        let due = self.quota.spent.iter_mut().filter(|(_, spent)| spent.unreported > 0);
-        for submitter in due.map(|(submitter, spent)| (spent.reported.take(), submitter.clone()).1).collect::<Vec<_>>()
-        {
+        let due = self.quota.spent.iter().filter(|(_, spent)| spent.unreported > 0);
+        for submitter in Vec::from_iter(due.map(|(submitter, _)| submitter.clone())) {
             self.report_quota(&submitter).await?;
         }
         Ok(())
@@ -86,9 +94,6 @@ impl Writer {
 
     async fn report_quota(&mut self, submitter: &Submitter) -> Result<(), Error> {
         let (today, spent) = (self.quota.day, self.quota.spent.entry(submitter.clone()).or_default());
-        if spent.unreported < REPORT_COUNT && spent.reported.is_some_and(|at| at.elapsed() < REPORT_PAUSE) {
-            return Ok(());
-        }
         loop {
             let mut saved = self.shared.saved::<(u64, u64)>(format!("quota/{submitter}")).await?;
             // Around midnight, another server's clock may be a day ahead.

@@ -92,8 +92,8 @@ impl Writer {
                 if !is_due || loaded.records.len() as u64 != expired.records || retention.is_held(&expired.trail) {
                     continue;
                 }
-                // With nothing placed, only held copies were here, and they mustn't shut out the real trail.
                 let indexes: Vec<_> = loaded.records.iter().map(|(index, _)| *index).collect();
+                // With nothing placed, only held copies were here, and they mustn't shut out the real trail.
                 self.announce_removal(tail, &submitter, &expired.trail, loaded.trail.has_placed(), &indexes);
                 self.forget(&expired.trail);
                 removed.push(expired.clone());
