@@ -4,17 +4,26 @@ use reqwest::Url;
 
 use crate::SetupError;
 
-/// For calls to an issuer or a webhook. It follows no redirect, so a request goes only where the settings say.
+/// For calls to an issuer or a webhook.
 pub fn http_client() -> Result<reqwest::Client, SetupError> {
+    http_builder().timeout(std::time::Duration::from_secs(10)).build().map_err(unusable_client)
+}
+
+/// What a client of a [`protected_url`] starts from. It follows no redirect, so a request goes only where the settings say.
+pub fn http_builder() -> reqwest::ClientBuilder {
     // Plain HTTP is allowed because it stays on this machine, so only HTTPS may take a proxy.
-    let mut builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).no_proxy();
+    let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).no_proxy();
     let named =
         ["HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"].iter().find_map(|name| std::env::var(name).ok());
-    if let Some(proxy) = named.and_then(|url| reqwest::Proxy::https(url).ok()) {
-        builder = builder.proxy(proxy.no_proxy(reqwest::NoProxy::from_env()));
+    match named.and_then(|url| reqwest::Proxy::https(url).ok()) {
+        Some(proxy) => builder.proxy(proxy.no_proxy(reqwest::NoProxy::from_env())),
+        None => builder,
     }
-    let client = builder.timeout(std::time::Duration::from_secs(10)).build();
-    client.map_err(|error| SetupError::Settings(format!("outgoing HTTPS can't be set up: {}", with_causes(&error))))
+}
+
+/// Why a client couldn't be built.
+pub fn unusable_client(error: reqwest::Error) -> SetupError {
+    SetupError::Settings(format!("outgoing HTTPS can't be set up: {}", with_causes(&error)))
 }
 
 /// A URL that we send to or take keys from: HTTPS, or HTTP on loopback.

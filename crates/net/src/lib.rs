@@ -6,7 +6,7 @@ mod nats;
 mod settings;
 pub mod tls;
 
-pub use client::{http_client, is_loopback, protected_url, with_causes};
+pub use client::{http_builder, http_client, is_loopback, protected_url, unusable_client, with_causes};
 pub use issuer::{Issuer, Unverified};
 pub use nats::Nats;
 pub use settings::{SetupError, load_settings, read_text};

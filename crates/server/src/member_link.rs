@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use async_trait::async_trait;
 use hopseal_engine::{LinkError, MemberLink, Offer};
-use hopseal_net::{SetupError, protected_url};
+use hopseal_net::{SetupError, http_builder, protected_url};
 use reqwest::{Client, StatusCode, Url};
 
 use crate::{Settings, outgoing};
@@ -31,7 +31,7 @@ impl MemberClient {
 #[async_trait]
 impl MemberLink for MemberClient {
     async fn forward(&self, address: &str, token: &str, request: Vec<u8>) -> Result<Vec<u8>, LinkError> {
-        let http = self.http.get_or_init(|| outgoing::client(Client::builder().no_proxy(), self.roots.as_deref()));
+        let http = self.http.get_or_init(|| outgoing::client(http_builder().no_proxy(), self.roots.as_deref()));
         let url = outgoing::route(address.parse()?, ["v1", "cluster", "deliveries"])?;
         let request = http.as_ref().map_err(ToString::to_string)?.post(url).bearer_auth(token).body(request);
         match outgoing::send(request, ANSWER_BYTES).await? {
@@ -47,7 +47,7 @@ impl MemberLink for MemberClient {
 /// What a server that listens at `address`, as `url`, tells the others.
 pub(crate) fn offer(settings: &Settings, address: SocketAddr, url: &str) -> Result<Offer, SetupError> {
     const SETTING: &str = "`cluster.advertise`";
-    outgoing::client(Client::builder(), settings.cluster.roots.as_deref())?;
+    outgoing::client(http_builder(), settings.cluster.roots.as_deref())?;
     let address = match &settings.cluster.advertise {
         Some(url) if settings.plaintext && Url::parse(url).is_ok_and(|url| url.scheme() == "http") => url.clone(),
         Some(url) => protected_url(SETTING, url).map(|_| url.clone())?,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use axum::body::Bytes;
 use hopseal_engine::LinkError;
-use hopseal_net::{SetupError, read_text, with_causes};
+use hopseal_net::{SetupError, read_text, unusable_client, with_causes};
 use http_body_util::{BodyExt, Limited};
 use reqwest::{Certificate, Client, ClientBuilder, RequestBuilder, StatusCode, Url};
 
@@ -13,16 +13,13 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// For a whole answer, so that the other side can't hold a call open by trickling.
 const TIMEOUT: Duration = Duration::from_secs(120);
 
-/// It trusts the authorities in the PEM file `roots`, or else the system's, and follows no redirect.
+/// Finishes a [`hopseal_net::http_builder`]. It trusts the authorities in the PEM file `roots`, or else the system's.
 pub(crate) fn client(mut http: ClientBuilder, roots: Option<&Path>) -> Result<Client, SetupError> {
-    let unusable = |error: reqwest::Error| {
-        SetupError::Settings(format!("outgoing HTTPS can't be set up: {}", with_causes(&error)))
-    };
     if let Some(path) = roots {
-        http = http.tls_certs_only(Certificate::from_pem_bundle(read_text(path)?.as_bytes()).map_err(unusable)?);
+        http = http.tls_certs_only(Certificate::from_pem_bundle(read_text(path)?.as_bytes()).map_err(unusable_client)?);
     }
-    let http = http.redirect(reqwest::redirect::Policy::none()).connect_timeout(CONNECT_TIMEOUT).timeout(TIMEOUT);
-    http.pool_idle_timeout(Duration::from_secs(20)).build().map_err(unusable)
+    let http = http.connect_timeout(CONNECT_TIMEOUT).timeout(TIMEOUT);
+    http.pool_idle_timeout(Duration::from_secs(20)).build().map_err(unusable_client)
 }
 
 pub(crate) fn route(mut server: Url, path: [&str; 3]) -> Result<Url, LinkError> {

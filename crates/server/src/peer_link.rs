@@ -7,7 +7,7 @@ use axum::body::Bytes;
 use hopseal_engine::{Instance, LinkError, Peer, PeerLink, Pulled};
 use hopseal_evidence::exchange::{Heads, Page, PageRequest};
 use hopseal_evidence::witness::{AddCheckpoint, Answer};
-use hopseal_net::protected_url;
+use hopseal_net::{http_builder, protected_url};
 use reqwest::{Method, StatusCode, Url};
 
 use crate::{ServeError, outgoing};
@@ -29,7 +29,7 @@ struct Link<'a> {
 impl PeerClient {
     /// A client for `instance`. It trusts the authorities in the PEM file `roots`, or else the system's.
     pub fn new(instance: Instance, roots: Option<&Path>) -> Result<Self, ServeError> {
-        Ok(Self { http: outgoing::client(reqwest::Client::builder(), roots)?, instance })
+        Ok(Self { http: outgoing::client(http_builder(), roots)?, instance })
     }
 
     /// Refuses a URL over which trails would travel in the clear.
