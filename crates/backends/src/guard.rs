@@ -2,15 +2,19 @@
 //!
 //! A database that finds its tail cut off takes that for a crash, and opens at an earlier commit. So each batch carries
 //! a count of commits, which is repeated in a file beside the database once the batch is on disk.
+//!
+//! After a failed write, as on a full disk, the database is closed and opened again.
 
 use std::fs::{self, File};
+use std::io::{self, Read};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use hopseal_store::StoreError;
 use hopseal_store::kv::{Change, Kv, Reader};
+use parking_lot::RwLock;
 
 use crate::backend::{Driver, Opener};
 use crate::files::{self, failed};
@@ -19,10 +23,15 @@ use crate::{mark, panics};
 
 pub(crate) const FILE: &str = "commits";
 const COUNT_KEY: &[u8] = &[0];
+/// After a failure, writes go on once the disk takes this much.
+const ROOM_BYTES: u64 = 2 << 20;
 
 pub(crate) struct Guarded {
-    /// `None` only while it is dropped.
-    kv: Option<Box<dyn Kv>>,
+    /// `None` while it is closed.
+    kv: RwLock<Option<Box<dyn Kv>>>,
+    reopen: Opener,
+    /// Whether a write has failed since it was opened.
+    has_failed: AtomicBool,
     path: PathBuf,
     place: String,
     commits: AtomicU64,
@@ -34,7 +43,8 @@ impl Guarded {
     pub(crate) fn create(driver: &Driver, path: &Path, lock: Arc<Lock>) -> Result<Self, StoreError> {
         let mark_path = path.with_file_name(FILE);
         let mark = files::private().create_new(true).open(&mark_path).map_err(failed(&mark_path))?;
-        let guarded = Self::new(driver.create, path, mark, lock)?;
+        let guarded = Self::new(driver, path, mark, lock);
+        *guarded.kv.write() = Some(guarded.start(driver.create)?);
         guarded.write(Vec::new())?;
         guarded.sync()?;
         guarded.mark.sync_all().map_err(failed(&mark_path))?;
@@ -45,37 +55,82 @@ impl Guarded {
         let mark_path = path.with_file_name(FILE);
         files::require(path)?;
         files::require(&mark_path)?;
-        let promised = mark::decode(&fs::read(&mark_path).map_err(failed(&mark_path))?)
-            .ok_or_else(|| StoreError::damaged(mark_path.display(), "it doesn't hold a count of commits"))?;
         let mark = files::private().open(&mark_path).map_err(failed(&mark_path))?;
-        let guarded = Self::new(driver.open, path, mark, lock)?;
-        let mut found = 0;
-        guarded.view(&mut |view| {
-            view.scan(COUNT_KEY..&[0, 0], &mut |_, count| {
-                found = mark::decode(count).unwrap_or(0);
-                ControlFlow::Break(())
-            })
-        })?;
-        if found < promised {
-            let cause = format!("only {found} of its {promised} commits can be found");
-            return Err(StoreError::damaged(&guarded.place, cause));
-        }
-        guarded.commits.store(found, Relaxed);
+        let guarded = Self::new(driver, path, mark, lock);
+        guarded.load()?;
         Ok(guarded)
     }
 
-    fn new(open: Opener, path: &Path, mark: File, lock: Arc<Lock>) -> Result<Self, StoreError> {
-        let place = path.display().to_string();
-        let kv = Some(panics::as_damage(&place, || open(path))?);
-        let guarded = Self { kv, path: path.into(), place, commits: AtomicU64::new(0), mark, _lock: lock };
-        files::make_private(path).map_err(failed(path))?;
-        Ok(guarded)
+    fn new(driver: &Driver, path: &Path, mark: File, lock: Arc<Lock>) -> Self {
+        Self {
+            kv: RwLock::default(),
+            reopen: driver.open,
+            has_failed: AtomicBool::new(false),
+            path: path.into(),
+            place: path.display().to_string(),
+            commits: AtomicU64::new(0),
+            mark,
+            _lock: lock,
+        }
+    }
+
+    fn start(&self, open: Opener) -> Result<Box<dyn Kv>, StoreError> {
+        let kv = panics::as_damage(&self.place, || open(&self.path))?;
+        files::make_private(&self.path).map_err(failed(&self.path))?;
+        Ok(kv)
+    }
+
+    /// Opens the database, after closing it if it is open, and checks that it has every commit.
+    fn load(&self) -> Result<(), StoreError> {
+        let mark_path = self.path.with_file_name(FILE);
+        let promised = mark::decode(&fs::read(&mark_path).map_err(failed(&mark_path))?)
+            .ok_or_else(|| StoreError::damaged(mark_path.display(), "it doesn't hold a count of commits"))?;
+        let mut slot = self.kv.write();
+        panics::as_damage(&self.place, || {
+            *slot = None;
+            let kv = self.start(self.reopen)?;
+            let found = commits_in(&*kv)?;
+            if found < promised {
+                let cause = format!("only {found} of its {promised} commits can be found");
+                return Err(StoreError::damaged(&self.place, cause));
+            }
+            self.commits.store(found, Relaxed);
+            self.has_failed.store(false, Relaxed);
+            *slot = Some(kv);
+            Ok(())
+        })
+    }
+
+    /// It writes for real, since a quota or a read-only mount doesn't show in the count of free bytes.
+    fn check_room(&self) -> io::Result<()> {
+        let mut probe = tempfile::tempfile_in(self.path.parent().unwrap_or(&self.path))?;
+        io::copy(&mut io::repeat(1).take(ROOM_BYTES), &mut probe)?;
+        probe.sync_data()
     }
 
     fn call(&self, job: impl FnOnce(&dyn Kv) -> Result<(), StoreError>) -> Result<(), StoreError> {
-        let kv = self.kv.as_deref().ok_or_else(|| StoreError::io(&self.place, "it is closed"))?;
-        panics::as_damage(&self.place, || job(kv))
+        let outcome = match self.kv.read().as_deref() {
+            Some(kv) => panics::as_damage(&self.place, || job(kv)),
+            None => Err(StoreError::io(&self.place, "it couldn't be opened again after a failed write")),
+        };
+        outcome.map_err(StoreError::recoverable)
     }
+
+    /// As [`Guarded::call`], for a job after whose failure nobody knows what the database holds.
+    fn change(&self, job: impl FnOnce(&dyn Kv) -> Result<(), StoreError>) -> Result<(), StoreError> {
+        self.call(job).inspect_err(|_| self.has_failed.store(true, Relaxed))
+    }
+}
+
+fn commits_in(kv: &dyn Kv) -> Result<u64, StoreError> {
+    let mut found = 0;
+    kv.view(&mut |view| {
+        view.scan(COUNT_KEY..&[0, 0], &mut |_, count| {
+            found = mark::decode(count).unwrap_or(0);
+            ControlFlow::Break(())
+        })
+    })?;
+    Ok(found)
 }
 
 impl Kv for Guarded {
@@ -90,17 +145,27 @@ impl Kv for Guarded {
     fn write(&self, mut batch: Vec<Change>) -> Result<(), StoreError> {
         let count = self.commits.fetch_add(1, Relaxed) + 1;
         batch.push(Change::Put(COUNT_KEY.to_vec(), mark::encode(count)));
-        self.call(|kv| kv.write(batch))
+        self.change(|kv| kv.write(batch))
     }
 
     fn sync(&self) -> Result<(), StoreError> {
-        self.call(|kv| kv.sync())?;
-        mark::write(&self.mark, self.commits.load(Relaxed))
-            .map_err(|error| failed(&self.path.with_file_name(FILE))(error))
+        self.change(|kv| {
+            kv.sync()?;
+            mark::write(&self.mark, self.commits.load(Relaxed)).map_err(failed(&self.path.with_file_name(FILE)))
+        })
     }
 
     fn reclaim(&self) -> Result<(), StoreError> {
         self.call(|kv| kv.reclaim())
+    }
+
+    /// It reopens before it looks for room, so that reads work while the disk is still full.
+    fn recover(&self) -> Result<bool, StoreError> {
+        if self.has_failed.load(Relaxed) {
+            self.load().map_err(StoreError::recoverable)?;
+        }
+        self.check_room().map_err(|error| StoreError::io(&self.place, error).recoverable())?;
+        Ok(true)
     }
 }
 
@@ -108,7 +173,7 @@ impl Drop for Guarded {
     fn drop(&mut self) {
         // All that was acknowledged is on disk already, and the next opener reports what is wrong.
         let _ = panics::as_damage(&self.place, || {
-            self.kv = None;
+            *self.kv.write() = None;
             files::make_private(&self.path).map_err(failed(&self.path))
         });
     }

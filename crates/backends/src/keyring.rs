@@ -38,7 +38,8 @@ struct Disk {
     len: usize,
     /// Where each secret is.
     slots: HashMap<String, usize>,
-    failure: Option<String>,
+    /// Whether a failed insert may have left bytes past `len`.
+    has_torn_end: bool,
 }
 
 impl FileKeyring {
@@ -67,7 +68,7 @@ impl FileKeyring {
             return Err(damaged(len));
         }
         let file = files::private().open(&path).map_err(failed(&path))?;
-        let mut disk = Disk { file, path, len, slots, failure: None };
+        let mut disk = Disk { file, path, len, slots, has_torn_end: false };
         if bytes.len() as u64 > synced {
             // An insert was interrupted: keep its whole entries, and drop the torn rest.
             disk.durably(len, |file| file.set_len(len as u64))?;
@@ -79,13 +80,22 @@ impl FileKeyring {
 impl Disk {
     /// Makes a change that leaves the file `len` bytes long.
     fn durably(&mut self, len: usize, change: impl FnOnce(&File) -> io::Result<()>) -> Result<(), StoreError> {
-        if let Some(cause) = &self.failure {
-            return Err(StoreError::Stopped(cause.clone()));
-        }
-        let outcome =
-            change(&self.file).and_then(|()| self.file.sync_data()).and_then(|()| mark::write(&self.file, len as u64));
+        let attempt = || {
+            if self.has_torn_end {
+                // The mark first, since it may already count those bytes.
+                mark::write(&self.file, self.len as u64)?;
+                self.file.sync_data()?;
+                self.file.set_len(self.len as u64)?;
+            }
+            change(&self.file)?;
+            self.file.sync_data()?;
+            mark::write(&self.file, len as u64)
+        };
+        let outcome = attempt();
+        self.has_torn_end = outcome.is_err();
+        outcome.map_err(|error| failed(&self.path)(error).recoverable())?;
         self.len = len;
-        outcome.map_err(failed(&self.path)).inspect_err(|error| self.failure = Some(error.to_string()))
+        Ok(())
     }
 }
 

@@ -44,6 +44,14 @@ pub enum StoreError {
         /// What the system said.
         cause: String,
     },
+    /// The disk is full or failing. The store reopens itself at a later write, which may succeed.
+    #[error("the store at {place} failed: {cause}; check the disk's space and permissions")]
+    Disk {
+        /// The file or folder.
+        place: String,
+        /// What the system said.
+        cause: String,
+    },
     /// A database server can't be reached, or didn't finish the call. A later call may succeed.
     #[error("the database at {place} is unavailable: {cause}; check the server, then try again")]
     Unavailable {
@@ -71,6 +79,20 @@ impl StoreError {
     /// The disk or the database at `place` failed.
     pub fn io(place: impl Display, cause: impl Display) -> Self {
         Self::Io { place: place.to_string(), cause: cause.to_string() }
+    }
+
+    /// Whether a retry may succeed without the store being opened anew.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Disk { .. } | Self::Unavailable { .. })
+    }
+
+    /// The same failure, for a store that recovers from it by itself.
+    #[must_use]
+    pub fn recoverable(self) -> Self {
+        match self {
+            Self::Io { place, cause } => Self::Disk { place, cause },
+            other => other,
+        }
     }
 
     /// Sorts a failure on a file that should be there: if it is absent, short or unreadable as data, that is damage.

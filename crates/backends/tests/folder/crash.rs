@@ -61,7 +61,7 @@ async fn a_file_that_cant_grow_fails_the_write_and_loses_nothing() {
         for _ in 0..1000 {
             match append_blocks(&storage, 8).await {
                 Ok(()) => eprintln!("done"),
-                Err(error) => return assert!(matches!(error, StoreError::Io { .. }), "{error}"),
+                Err(error) => return assert!(matches!(error, StoreError::Disk { .. }), "{error}"),
             }
         }
         panic!("the limit was never met");

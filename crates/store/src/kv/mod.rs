@@ -16,7 +16,8 @@ use crate::StoreError;
 
 /// An ordered map of bytes with atomic batches, which one process owns.
 ///
-/// Calls may block. [`KvStore`] never runs two of `write`, `sync` and `reclaim` at once, but views run beside them.
+/// Calls may block. [`KvStore`] never runs two of `write`, `sync`, `reclaim` and `recover` at once, but views run
+/// beside them.
 /// Its keys start with a byte from 1 to 254; the others are free for wrappers and backends.
 pub trait Kv: Send + Sync + 'static {
     /// Where the data is, for messages.
@@ -33,6 +34,13 @@ pub trait Kv: Send + Sync + 'static {
 
     /// Gives the space of removed and replaced values back to the file system.
     fn reclaim(&self) -> Result<(), StoreError>;
+
+    /// Gets ready for writes again after one has failed, as a new process would find the data.
+    ///
+    /// Returns `false` if this database can't, which is the default. An error means that it can't yet.
+    fn recover(&self) -> Result<bool, StoreError> {
+        Ok(false)
+    }
 }
 
 /// The contents of a [`Kv`] at one moment.

@@ -16,7 +16,8 @@ use crate::{Append, Block, Entry, Epoch, Head, IndexWrite, LogId, NodeId, Repack
 
 /// [`Store`], [`Repack`] and [`State`] over a [`Kv`]. Calls need a tokio runtime. Clones share the database.
 ///
-/// Once the database has failed a write, nobody knows what it holds, so every write is refused until it is reopened.
+/// Once the database has failed a write, nobody knows what it holds, so every write is refused until it has
+/// [recovered](Kv::recover) or is reopened.
 #[derive(Clone)]
 pub struct KvStore {
     shared: Arc<Shared>,
@@ -30,14 +31,21 @@ struct Shared {
     logs: RwLock<BTreeMap<LogId, Log>>,
 }
 
+impl Shared {
+    fn read_heads(&self) -> Result<(), StoreError> {
+        // An earlier writer may have stopped between a write and its sync.
+        self.kv.sync()?;
+        let logs = read::with(&*self.kv, |stored| stored.logs())?;
+        *self.logs.write() = logs;
+        Ok(())
+    }
+}
+
 impl KvStore {
     /// Reads the heads of the logs in `kv`, which may be empty. Blocks.
     pub fn open(kv: impl Kv) -> Result<Self, StoreError> {
-        // An earlier process may have died between a write and its sync.
-        kv.sync()?;
-        let logs = read::with(&kv, |stored| stored.logs())?;
         let store = Self::empty(kv);
-        *store.shared.logs.write() = logs;
+        store.shared.read_heads()?;
         Ok(store)
     }
 
@@ -72,10 +80,17 @@ impl KvStore {
         job: impl FnOnce(&Shared, &mut Option<String>) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
         let mut failure = self.turn.clone().lock_owned().await;
-        if let Some(cause) = &*failure {
-            return Err(StoreError::Stopped(cause.clone()));
-        }
-        self.blocking(move |shared| job(shared, &mut failure)).await
+        self.blocking(move |shared| {
+            if let Some(cause) = &*failure {
+                if !shared.kv.recover()? {
+                    return Err(StoreError::Stopped(cause.clone()));
+                }
+                shared.read_heads()?;
+                *failure = None;
+            }
+            job(shared, &mut failure)
+        })
+        .await
     }
 
     async fn commit<T: Send + 'static>(
