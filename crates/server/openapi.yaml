@@ -12,7 +12,7 @@ paths:
   /healthz:
     get:
       operationId: health
-      summary: Whether the process is sound. It fails after a failed write, which takes a restart
+      summary: Whether the process is sound. It fails exactly when a restart is needed
       security: []
       responses: &health
         "200": {description: It is., content: {application/json: {schema: {type: object, properties: {status: {const: ok}}}}}}
@@ -320,12 +320,68 @@ paths:
         default: *problem
     put:
       operationId: setTrust
-      summary: Replace the trust; 409 if the server takes it from a file. Needs `admin` in every tenant
+      summary: Replace the trust. Revoked keys stay revoked. A server with a trust file takes only revocations, and answers 409 to the rest. Needs `admin` in every tenant
       requestBody: {required: true, content: *trust}
       responses:
         "200":
           description: It is recorded, and held deliveries are decided again.
           content: {application/json: {schema: {type: object, properties: {agents: *count, redecided: *count}}}}
+        default: *problem
+  /v1/trust/revocations:
+    post:
+      operationId: revokeKey
+      summary: Revoke an agent's key, also if the trust comes from a file. Needs `admin` in every tenant
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [agent, kid, since]
+              additionalProperties: false
+              properties:
+                agent: *string
+                kid: *string
+                since: {type: string, description: "Since when the key may have been in other hands: RFC 3339, or a date."}
+      responses: &redecided
+        "200":
+          description: It is recorded, and held deliveries are decided again.
+          content: {application/json: {schema: {type: object, properties: {redecided: *count}}}}
+        default: *problem
+  /v1/trust/reinstatements:
+    post:
+      operationId: reinstateKey
+      summary: Withdraw a revocation. A trust file that still has it revokes the key again. Needs `admin` in every tenant
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [agent, kid]
+              additionalProperties: false
+              properties: {agent: *string, kid: *string, reason: *string}
+      responses: *redecided
+  /v1/audit:
+    get:
+      operationId: audit
+      summary: Who changed a token, a key or a peer, signed in or exported, oldest first. Needs `admin` in every tenant
+      parameters:
+        - {name: after, in: query, description: The `next` of the page before., schema: {type: integer, minimum: 0}}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
+      responses:
+        "200":
+          description: One page.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Listing"
+                properties:
+                  items:
+                    items:
+                      type: object
+                      required: [index, observed, submitter, event]
+                      properties: {index: *count, observed: *count, submitter: *string, event: {type: object}}
         default: *problem
   /v1/tokens:
     get:

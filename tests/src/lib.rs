@@ -77,6 +77,11 @@ impl Clock {
         self.0.fetch_add(by.as_millis() as u64, Ordering::SeqCst);
     }
 
+    /// Sets it back, but not past its start.
+    pub fn set_back(&self, by: Duration) {
+        self.0.fetch_sub(by.as_millis() as u64, Ordering::SeqCst);
+    }
+
     /// Settings that read it, with this trust file or the recorded one.
     pub fn config(&self, trust: impl Into<Option<Trust>>) -> Config {
         let (mut config, clock) = (Config::default(), self.clone());

@@ -99,7 +99,7 @@ impl Context {
             "a server holds this data folder, so its own window and quota apply; leave out --window and --quota"
         );
         if let Some(trust) = config.trust {
-            instance.set_trust(&self.submitter, trust).await?;
+            instance.load_trust(&self.submitter, trust, None).await?;
         }
         instance.refresh(None).await?;
         Ok(instance.clone())
@@ -107,9 +107,10 @@ impl Context {
 
     /// The service's tokens. If a server runs, they are its own, so that a change holds at once.
     pub(crate) async fn tokens(&self, instance: &Instance) -> Result<Tokens> {
-        Ok(match &self.served {
+        let tokens = match &self.served {
             Some(served) => served.tokens.reload().await.map(|()| served.tokens.clone())?,
             None => Tokens::load(instance).await?,
-        })
+        };
+        Ok(tokens.acting_as(&self.submitter))
     }
 }

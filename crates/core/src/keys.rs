@@ -22,6 +22,15 @@ pub enum Algorithm {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PublicKey(pub(crate) Public);
 
+impl std::hash::Hash for PublicKey {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        match &self.0 {
+            Public::Ed25519(key) => state.write(key.as_ref()),
+            Public::P256(key) => state.write(key.to_sec1_point(false).as_bytes()),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Public {
     Ed25519(ed25519_zebra::VerificationKey),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hopseal_evidence::{Checkpoint, Record};
 use hopseal_log::{Batch, IndexChanges, Leaves};
@@ -33,11 +33,13 @@ pub(crate) async fn run(shared: Arc<Shared>, mut commits: mpsc::UnboundedReceive
             waiting.drain(..).map(|commit| (commit.records, commit.acknowledge)).unzip();
         // The lock is held past the answers, so that a writer that drained finds the appender at rest.
         let mut appender = shared.appender.lock().await;
+        *shared.health.committing_since.lock() = Some(Instant::now());
         if shared.running().is_ok()
             && let Err(error) = append(&shared, &mut appender, records.into_iter().flatten()).await
         {
             shared.stop(error);
         }
+        *shared.health.committing_since.lock() = None;
         acknowledge.into_iter().flatten().for_each(|acknowledge| acknowledge(shared.running()));
         shared.committed.notify_waiters();
 

@@ -11,7 +11,8 @@ use crate::MemberLink;
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Config {
-    /// Replaces the trust on record when the instance opens. `None` keeps it.
+    /// Is loaded when the instance opens, as by [`Instance::load_trust`](crate::Instance::load_trust). `None` keeps the
+    /// trust on record.
     pub trust: Option<Trust>,
     /// How long a delivery stays on the quarantine list. Default: 7 days.
     pub observation_window: Duration,
@@ -19,7 +20,7 @@ pub struct Config {
     pub quota: u64,
     /// Roughly how much memory hot trails may take. Default: 224 MiB.
     pub cache_bytes: usize,
-    /// The instance's clock. Default: the system's.
+    /// The instance's clock. Observation times follow it, but never go backwards. Default: the system's.
     pub clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
     /// On a shared store, the way to the servers that write other logs. Without one, deliveries for those fail.
     pub link: Option<Arc<dyn MemberLink>>,

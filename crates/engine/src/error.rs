@@ -14,15 +14,21 @@ pub enum Error {
     /// The store failed, or a log is damaged.
     #[error(transparent)]
     Log(#[from] LogError),
-    /// A write failed, so the instance can't know what is stored. Nothing more is acknowledged.
+    /// The instance has met a failure from which it can't recover. Nothing more is acknowledged.
     #[error("{0}. Nothing more is acknowledged until the instance is reopened")]
     Stopped(Arc<Error>),
-    /// On a shared store, the database or another member is out of reach for now. The instance recovers by itself.
+    /// The disk is full, or the database or another member is out of reach. The instance recovers by itself.
     #[error("{0}; try again shortly")]
     Unavailable(String),
     /// The instance was closed.
     #[error("the instance is closed; open it again")]
     Closed,
+    /// One of the instance's threads panicked.
+    #[error("the thread {0} panicked, which is a bug; report it with the panic's message")]
+    Panicked(&'static str),
+    /// The database no longer has a change that this process saw in it.
+    #[error("the database has lost {0}; find its latest commits, or follow the steps for a restore")]
+    Lost(String),
     /// The keyring isn't the one that belongs to these logs.
     #[error(
         "the keyring and the logs don't belong together; restore both from the same backup, or, to share a \
@@ -71,17 +77,29 @@ impl Error {
                 )
             }
             Self::Stopped(cause) => cause.is_damage(),
-            Self::WrongKeyring => true,
+            Self::WrongKeyring | Self::Lost(_) => true,
             _ => false,
         }
     }
 
-    /// Whether it comes of the moment, as when logs change hands, so that the same call may work shortly.
+    /// Whether a retry may succeed, as after a full disk or while logs change hands.
     pub fn is_passing(&self) -> bool {
-        matches!(
-            self,
-            Self::Unavailable(_) | Self::Log(LogError::Reindexing(_) | LogError::Store(StoreError::Unavailable { .. }))
-        )
+        match self {
+            Self::Unavailable(_) | Self::Log(LogError::Reindexing(_)) => true,
+            Self::Log(LogError::Store(error)) => error.is_transient(),
+            _ => false,
+        }
+    }
+
+    /// What went wrong, without the advice to try again.
+    pub(crate) fn cause(&self) -> String {
+        match self {
+            Self::Unavailable(cause) => cause.clone(),
+            Self::Log(LogError::Store(StoreError::Unavailable { place, cause })) => {
+                format!("the database at {place} is unavailable: {cause}")
+            }
+            _ => self.to_string(),
+        }
     }
 }
 

@@ -3,16 +3,17 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use hopseal_core::{Event, Submitter, Tenant, Timestamp, TrailId, Trust};
+use hopseal_core::{Event, Submitter, Tenant, Timestamp, TrailId};
 use hopseal_evidence::{Body, Record};
-use hopseal_federation::Outcome;
 use hopseal_store::{State, Storage};
+use parking_lot::Mutex;
 use tokio::sync::OwnedRwLockReadGuard;
 
 use crate::cluster::{self, Logs, Membership};
 use crate::intake::Answer;
 use crate::pipeline::{self, Awaited, Pipeline, blocking};
 use crate::shared::Shared;
+use crate::supervisor::Supervisor;
 use crate::writer::Writer;
 use crate::{Config, Error, Input, Receipt, index};
 
@@ -20,20 +21,26 @@ const MAX_REMARK_BYTES: usize = 512;
 
 /// A running instance. Clones share it, and any number of tasks may submit at once.
 ///
-/// Its calls need a tokio runtime. After a failed write it answers [`Error::Stopped`] until it is reopened,
-/// except on a [shared](Instance::is_shared) store, where it recovers by itself.
+/// Its calls need a tokio runtime. While the disk is full or the database is away it answers [`Error::Unavailable`],
+/// and it recovers by itself. After damage, or a failure of a store that can't recover, it answers [`Error::Stopped`]
+/// until it is reopened.
 #[derive(Clone)]
-pub struct Instance(Arc<Running>, Tenure);
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Tenure {
-    Owned,
-    Lent,
+pub struct Instance {
+    running: Arc<Running>,
+    /// `None` in the supervisor's handle, which mustn't keep the instance open.
+    owner: Option<Arc<Owner>>,
+    is_lent: bool,
 }
 
 struct Running {
     pipeline: Arc<Pipeline>,
     membership: Option<Membership>,
+}
+
+/// Shuts the instance down when the last handle is dropped.
+struct Owner {
+    running: Arc<Running>,
+    supervisor: Mutex<Option<Supervisor>>,
 }
 
 /// Deliveries that are queued, and will be decided whether or not anyone waits.
@@ -46,11 +53,14 @@ impl Instance {
         let shared = Arc::new(Shared::load(storage.into(), config).await?);
         let pipeline = Arc::new(Pipeline::start(shared.clone())?);
         let membership = shared.is_shared().then(|| Membership::start(&pipeline)).transpose()?;
-        let instance = Self(Arc::new(Running { pipeline, membership }), Tenure::Owned);
+        let running = Arc::new(Running { pipeline, membership });
+        let owner = Arc::new(Owner { running: running.clone(), supervisor: Mutex::default() });
+        let instance = Self { running, owner: Some(owner.clone()), is_lent: false };
         match instance.membership() {
             Some(membership) => instance.join(membership).await?,
             None => instance.with_writer(|writer| Box::pin(writer.start())).await?,
         }
+        *owner.supervisor.lock() = Some(Supervisor::start(Self { owner: None, ..instance.clone() })?);
         Ok(instance)
     }
 
@@ -95,33 +105,10 @@ impl Instance {
         for items in pipeline::chunks(deliveries.into_iter().map(Into::into).collect()) {
             pending.push(match self.membership() {
                 Some(membership) => membership.route(submitter, items).await?,
-                None => self.0.pipeline.pass(submitter, items).await?,
+                None => self.pipeline().pass(submitter, items).await?,
             });
         }
         Ok(Pending(pending))
-    }
-
-    /// The trust in force. The instance lists itself in it; see [`Instance::own_signer`].
-    pub fn trust(&self) -> Arc<Trust> {
-        self.shared().trust()
-    }
-
-    /// Records a new trust file in place of the old, and returns the new decisions on held deliveries.
-    ///
-    /// On a shared store it returns once every member goes by it, and lists only this process's decisions.
-    pub async fn set_trust(&self, submitter: &Submitter, trust: Trust) -> Result<Vec<Outcome>, Error> {
-        let (submitter, mut redecided) = (submitter.clone(), Vec::new());
-        if !self.is_shared() || !self.has_trust(&trust).await? {
-            redecided = self
-                .writing(Logs::Own, move |writer| {
-                    Box::pin(async move {
-                        writer.change_trust(submitter, trust, &mut |outcome| redecided.push(outcome)).await?;
-                        Ok(redecided)
-                    })
-                })
-                .await?;
-        }
-        self.trust_settled().await.map(|()| redecided)
     }
 
     /// Takes a held delivery off the quarantine list, and records why. If its signature was checked, its doubt stays.
@@ -151,24 +138,20 @@ impl Instance {
     /// Finishes what is queued and stores the index, so that the next opening is quick. Dropping the last clone
     /// does the same, but blocks and can't report a failure. The store stays locked until then.
     pub async fn close(self) -> Result<(), Error> {
-        if self.1 == Tenure::Owned {
-            let running = self.0.clone();
-            blocking(move || running.shut_down()).await?;
+        if let Some(owner) = self.owner.clone().filter(|_| !self.is_lent) {
+            blocking(move || owner.shut_down()).await?;
         }
-        // A member that was out of touch just then has acknowledged nothing that isn't stored.
-        self.shared().running().or_else(|error| if error.is_passing() { Ok(()) } else { Err(error) })
+        match self.shared().running() {
+            // An instance whose store was away just then has acknowledged nothing that isn't stored.
+            Err(error) if error.is_passing() || matches!(error, Error::Closed) => Ok(()),
+            outcome => outcome,
+        }
     }
 
     /// A clone whose [`Instance::close`] leaves the instance open.
     #[must_use]
     pub fn lend(&self) -> Self {
-        Self(self.0.clone(), Tenure::Lent)
-    }
-
-    /// Fails while nothing can be acknowledged, as after a failed write.
-    pub fn health(&self) -> Result<(), Error> {
-        self.shared().running()?;
-        self.shared().lease.iter().try_for_each(cluster::Lease::check)
+        Self { is_lent: true, ..self.clone() }
     }
 
     /// The settings that it was opened with.
@@ -196,11 +179,15 @@ impl Instance {
     }
 
     pub(crate) fn shared(&self) -> &Arc<Shared> {
-        &self.0.pipeline.shared
+        &self.pipeline().shared
+    }
+
+    pub(crate) fn pipeline(&self) -> &Pipeline {
+        &self.running.pipeline
     }
 
     pub(crate) fn membership(&self) -> Option<&Membership> {
-        self.0.membership.as_ref()
+        self.running.membership.as_ref()
     }
 
     /// What a query of one tenant, or of all, starts with. It keeps maintenance out until it is dropped.
@@ -209,7 +196,7 @@ impl Instance {
         self.shared().refresh(tenant).await.map(|()| reading)
     }
 
-    /// The instance's clock.
+    /// What the instance's clock reads. If that was set back, new records get a later time.
     pub fn now(&self) -> Timestamp {
         self.shared().now()
     }
@@ -232,7 +219,7 @@ impl Instance {
         &self,
         task: impl for<'w> FnOnce(&'w mut Writer) -> BoxFuture<'w, Result<T, Error>> + Send + 'static,
     ) -> Result<T, Error> {
-        self.0.pipeline.with_writer(task).await
+        self.pipeline().with_writer(task).await
     }
 
     /// As [`Pipeline::with_writer`], for a task that writes these logs. They are borrowed if another process has them.
@@ -280,14 +267,29 @@ impl Pending {
     }
 }
 
-impl Running {
+impl Owner {
     fn shut_down(&self) {
-        self.membership.iter().for_each(Membership::leave);
-        self.pipeline.shut_down();
+        // Held to the end, so that a second caller waits for the first.
+        let mut supervisor = self.supervisor.lock();
+        if let Some(supervisor) = supervisor.take() {
+            supervisor.stop();
+        }
+        let Running { pipeline, membership } = &*self.running;
+        if let Some(membership) = membership {
+            membership.leave();
+        }
+        pipeline.shut_down();
+        pipeline.shared.pending_trust.abandon();
+        pipeline.shared.pending_notes.abandon();
+        // A lasting failure says more than that the instance is closed.
+        match pipeline.shared.running() {
+            Err(Error::Stopped(_)) => pipeline.shared.committed.notify_waiters(),
+            _ => drop(pipeline.shared.halt(Error::Closed)),
+        }
     }
 }
 
-impl Drop for Running {
+impl Drop for Owner {
     fn drop(&mut self) {
         self.shut_down();
     }

@@ -1,5 +1,6 @@
 //! The three stages' threads, and the ways into them.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
@@ -36,13 +37,13 @@ impl Pipeline {
         let (work, worklist) = mpsc::unbounded_channel();
         let (commits, decided) = mpsc::unbounded_channel();
         let mut threads = vec![
-            spawn_async("hopseal-writer", Writer::new(shared.clone(), commits).run(worklist))?,
-            spawn_async("hopseal-commit", committer::run(shared.clone(), decided))?,
+            spawn_async("hopseal-writer", &shared, Writer::new(shared.clone(), commits).run(worklist))?,
+            spawn_async("hopseal-commit", &shared, committer::run(shared.clone(), decided))?,
         ];
         let intake = Arc::new(Intake::new(shared.clone(), queued, work));
         for _ in 0..cores() {
             let intake = intake.clone();
-            threads.push(spawn("hopseal-intake", move || intake.run())?);
+            threads.push(spawn("hopseal-intake", &shared, move || intake.run())?);
         }
         Ok(Self { shared, room: Room::new(), jobs: Some(jobs).into(), threads: threads.into() })
     }
@@ -52,6 +53,8 @@ impl Pipeline {
         let (answer, awaited) = oneshot::channel();
         let reply = Reply { answer, _room: self.room.take(&items).await? };
         self.shared.running()?;
+        // Nothing may be accepted under a trust that the operator has already withdrawn.
+        self.shared.pending_trust.check()?;
         self.queue(Job::Submit(Submission { submitter: submitter.clone(), items, reply }))?;
         Ok(awaited)
     }
@@ -67,7 +70,7 @@ impl Pipeline {
             Box::pin(async move {
                 let run = async {
                     writer.drain().await?;
-                    writer.now = writer.shared.now();
+                    writer.now = writer.shared.clock.observation_time();
                     let value = task(writer).await?;
                     writer.drain().await.map(|()| value)
                 };
@@ -94,9 +97,8 @@ impl Pipeline {
     pub(crate) fn shut_down(&self) {
         self.jobs.write().take();
         for thread in self.threads.lock().drain(..) {
-            if thread.join().is_err() {
-                self.shared.stop(Error::Closed);
-            }
+            // A panic has already halted the instance.
+            let _ = thread.join();
         }
     }
 
@@ -148,12 +150,27 @@ pub(crate) async fn off_runtime<T: Send + 'static>(
 }
 
 /// A stage has a runtime of its own, so that it neither holds up the caller's nor ends with it.
-pub(crate) fn spawn_async(name: &str, run: impl Future<Output = ()> + Send + 'static) -> Result<JoinHandle<()>, Error> {
+pub(crate) fn spawn_async(
+    name: &'static str,
+    shared: &Arc<Shared>,
+    run: impl Future<Output = ()> + Send + 'static,
+) -> Result<JoinHandle<()>, Error> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::Threads)?;
-    spawn(name, move || runtime.block_on(run))
+    spawn(name, shared, move || runtime.block_on(run))
 }
 
-fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>, Error> {
+/// If the thread panics, the instance halts.
+fn spawn(
+    name: &'static str,
+    shared: &Arc<Shared>,
+    run: impl FnOnce() + Send + 'static,
+) -> Result<JoinHandle<()>, Error> {
+    let shared = shared.clone();
+    let run = move || {
+        if catch_unwind(AssertUnwindSafe(run)).is_err() {
+            shared.halt(Error::Panicked(name));
+        }
+    };
     std::thread::Builder::new().name(name.to_owned()).spawn(run).map_err(Error::Threads)
 }
 

@@ -3,14 +3,19 @@
 use std::sync::Arc;
 
 use hopseal_core::{Tenant, Timestamp, Trust};
-use hopseal_log::{Appender, Log, LogError};
-use hopseal_store::{Storage, StoreError};
+use hopseal_log::{Appender, Log};
+use hopseal_store::Storage;
 use parking_lot::RwLock;
 
 use crate::book::Book;
+use crate::clock::Clock;
 use crate::cluster::Lease;
+use crate::health::Health;
 use crate::identity::Identity;
+use crate::notes::PendingNotes;
+use crate::peers::Cosigned;
 use crate::shelf::{self, Shelf};
+use crate::trust::PendingTrust;
 use crate::{Config, Error, index};
 
 pub(crate) struct Shared {
@@ -26,29 +31,40 @@ pub(crate) struct Shared {
     pub(crate) lease: Option<Lease>,
     #[cfg(feature = "a2a")]
     pub(crate) vault: std::sync::OnceLock<crate::a2a::Vault>,
+    pub(crate) clock: Clock,
+    pub(crate) health: Health,
+    pub(crate) pending_trust: PendingTrust,
+    pub(crate) pending_notes: PendingNotes,
+    pub(crate) cosigned: Cosigned,
     trust: RwLock<Arc<Trust>>,
     identity: RwLock<Arc<Identity>>,
-    failure: RwLock<Option<Arc<Error>>>,
 }
 
-impl Shared {
-    pub(crate) async fn load(storage: Storage, config: Config) -> Result<Self, Error> {
-        let (store, keyring) = (&storage.store, &*storage.keyring);
+/// What a store holds, opened and checked.
+struct Contents {
+    shelf: Shelf,
+    identity: Identity,
+    trust: Trust,
+}
+
+impl Contents {
+    async fn read(storage: &Storage, appender: &mut Appender, now: Timestamp) -> Result<Self, Error> {
+        let store = &storage.store;
+        let keyring = &*storage.keyring;
         let open = if store.is_shared() { Log::follow } else { Log::open };
-        let mut appender = Appender::new(store.clone());
         let shelf = Shelf::new(Book::of(open(store.clone(), shelf::unwritten(Book::log_id(None))))?);
         let heads: Vec<_> = store.logs().await?.into_iter().filter(shelf::is_written).collect();
         for head in &heads {
             let book = shelf.put(Book::of(open(store.clone(), head.clone()))?);
             match (book.is_held(), &book.tenant) {
-                (true, _) => book.catch_up(&mut appender).await?,
+                (true, _) => book.catch_up(appender).await?,
                 (false, None) => book.follow_to(head).await?,
                 (false, Some(_)) => {}
             }
         }
         let own = shelf.own();
         let identity = match &heads[..] {
-            [] => Identity::next(keyring, None, (config.clock)())?,
+            [] => Identity::next(keyring, None, now)?,
             _ if heads.iter().all(|head| head.log != *own.log.id()) => {
                 return Err(own.damaged("it is missing, though tenants' logs exist"));
             }
@@ -56,10 +72,19 @@ impl Shared {
         };
         heads.iter().try_for_each(|head| shelf::check_head(head, &identity))?;
         identity.erase_old_secrets(keyring)?;
+        Ok(Self { trust: own.trust_at(own.log.size()).await?, shelf, identity })
+    }
+}
+
+impl Shared {
+    pub(crate) async fn load(storage: Storage, config: Config) -> Result<Self, Error> {
+        let mut appender = Appender::new(storage.store.clone());
+        let Contents { shelf, identity, trust } = Contents::read(&storage, &mut appender, (config.clock)()).await?;
         Ok(Self {
-            trust: Arc::new(own.trust_at(own.log.size()).await?).into(),
-            lease: store.is_shared().then(Lease::default),
+            trust: Arc::new(trust).into(),
+            lease: storage.store.is_shared().then(Lease::default),
             storage,
+            clock: Clock::new(&config),
             config,
             shelf,
             appender: appender.into(),
@@ -68,10 +93,32 @@ impl Shared {
             #[cfg(feature = "a2a")]
             vault: std::sync::OnceLock::new(),
             identity: Arc::new(identity).into(),
-            failure: RwLock::default(),
+            health: Health::default(),
+            pending_trust: PendingTrust::default(),
+            pending_notes: PendingNotes::default(),
+            cosigned: Cosigned::default(),
         })
     }
 
+    /// After a failed write to a store that is this process's alone, forgets all that may not be stored.
+    pub(crate) async fn reload(&self) -> Result<(), Error> {
+        let mut appender = self.appender.lock().await;
+        *appender = Appender::new(self.storage.store.clone());
+        // A write comes first, since that has the store recover, and shows that it has.
+        appender.take(&[Book::log_id(None)]).await?;
+        let Contents { shelf, identity, trust } = Contents::read(&self.storage, &mut appender, self.now()).await?;
+        for book in self.books() {
+            book.check_not_cut_back(shelf.get(book.tenant.as_ref()).map_or(0, |found| found.log.size()))?;
+        }
+        for book in shelf.all() {
+            self.shelf.put(book);
+        }
+        self.set_identity(identity.into());
+        self.set_trust(trust.into());
+        Ok(())
+    }
+
+    /// What the configured clock reads. Records take their time from [`Clock::observation_time`].
     pub(crate) fn now(&self) -> Timestamp {
         (self.config.clock)()
     }
@@ -117,46 +164,5 @@ impl Shared {
         let mut books = self.shelf.all();
         books.retain(|book| book.tenant.is_none() || book.log.size() > 0);
         books
-    }
-
-    /// Stops the instance, and returns what everyone is told from now on. Only on a shared store does it resume.
-    pub(crate) fn stop(&self, cause: Error) -> Error {
-        self.stopped(self.failure.write().get_or_insert_with(|| {
-            tracing::debug!(%cause, "the instance stops acknowledging");
-            Arc::new(cause)
-        }))
-    }
-
-    /// As [`Shared::stop`], but `cause` replaces any earlier one.
-    pub(crate) fn keep_stopped(&self, cause: Error) {
-        let cause = match cause {
-            Error::Stopped(cause) => cause,
-            cause => cause.into(),
-        };
-        *self.failure.write() = Some(cause);
-    }
-
-    pub(crate) fn resume(&self) {
-        *self.failure.write() = None;
-    }
-
-    pub(crate) fn running(&self) -> Result<(), Error> {
-        self.failure.read().as_ref().map_or(Ok(()), |cause| Err(self.stopped(cause)))
-    }
-
-    fn stopped(&self, cause: &Arc<Error>) -> Error {
-        match &**cause {
-            Error::Unavailable(cause) => Error::Unavailable(cause.clone()),
-            Error::Log(LogError::Store(StoreError::Unavailable { place, cause })) => {
-                Error::Unavailable(format!("the database at {place} is unavailable: {cause}"))
-            }
-            Error::Log(LogError::Store(StoreError::Fenced(log) | StoreError::Length { log, .. }))
-                if self.is_shared() =>
-            {
-                Error::Unavailable(format!("another process has taken log {log}"))
-            }
-            _ if cause.is_passing() => Error::Unavailable(cause.to_string()),
-            _ => Error::Stopped(cause.clone()),
-        }
     }
 }

@@ -153,9 +153,8 @@ impl Shared {
     /// Refuses a head that isn't ours, or that takes back what we have seen: to build on it would fork the log.
     pub(crate) fn check_extends(&self, head: &Head) -> Result<(), Error> {
         let tenant = Book::tenant_of(&head.log);
-        if let Some(book) = self.shelf.get(tenant.as_ref()).filter(|book| book.log.size() > head.len) {
-            let (seen, len) = (book.log.size(), head.len);
-            return Err(book.damaged(format!("the database went back from {seen} records to {len}")));
+        if let Some(book) = self.shelf.get(tenant.as_ref()) {
+            book.check_not_cut_back(head.len)?;
         }
         // The instance's key was rotated elsewhere, or another folder was first to use the database.
         check_head(head, &self.identity()).map_err(|error| if tenant.is_none() { Error::WrongKeyring } else { error })
@@ -168,6 +167,17 @@ impl Shared {
             }
             None => is_written(head),
         }
+    }
+}
+
+impl Book {
+    /// Fails if the store now has fewer records of this log than we have seen.
+    pub(crate) fn check_not_cut_back(&self, stored: u64) -> Result<(), Error> {
+        let seen = self.log.size();
+        if stored < seen {
+            return Err(self.damaged(format!("the database went back from {seen} records to {stored}")));
+        }
+        Ok(())
     }
 }
 

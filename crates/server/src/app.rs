@@ -11,6 +11,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use crate::auth::{Issuer, Turns};
+use crate::health::Checks;
 use crate::metrics::Metrics;
 use crate::pages::Reviews;
 use crate::problem::Problem;
@@ -26,6 +27,7 @@ pub(crate) struct App {
     pub(crate) issuer: Option<Issuer>,
     pub(crate) tls: RwLock<Option<TlsAcceptor>>,
     pub(crate) metrics: Metrics,
+    pub(crate) checks: Checks,
     pub(crate) turns: Turns,
     pub(crate) session_reads: Semaphore,
     pub(crate) reviews: Reviews,
@@ -48,6 +50,7 @@ impl App {
             issuer: settings.oidc.as_ref().map(Issuer::new).transpose()?,
             tls: settings.tls.as_ref().map(|files| tls::acceptor(files, None)).transpose()?.into(),
             metrics: Metrics::new(),
+            checks: Checks::default(),
             turns: Turns::new(settings.limits.requests_per_caller),
             session_reads: Semaphore::new(2),
             reviews: Reviews::default(),

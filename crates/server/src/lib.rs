@@ -32,6 +32,7 @@ mod auth;
 mod background;
 mod connections;
 mod error;
+mod health;
 mod member_link;
 mod metrics;
 mod outgoing;
@@ -45,6 +46,7 @@ mod settings;
 
 pub use auth::{Grant, Role, Token, TokenError, Tokens};
 pub use error::ServeError;
+pub use health::HealthCheck;
 pub use hopseal_net::SetupError;
 pub use hopseal_net::tls::Tls;
 pub use member_link::MemberClient;

@@ -78,13 +78,11 @@ impl From<Error> for Problem {
             Error::Request(_) => Self::bad_request(error),
             Error::ForeignCheckpoint(_) => Self::new(StatusCode::CONFLICT, error),
             Error::Closed => Self::unavailable("the server is shutting down; send the request again"),
-            Error::Stopped(_) => {
-                Self::unavailable("a write failed, so nothing is acknowledged until the server restarts")
-            }
+            Error::Stopped(_) => Self::unavailable("the server has failed, and acknowledges nothing until it restarts"),
             // Its cause may name another tenant or a host.
             _ if error.is_passing() => {
                 tracing::debug!(%error, "a request has to be sent again");
-                Self::unavailable("the database or another server is out of reach or busy; send the request again")
+                Self::unavailable("the store or another server is out of reach, full or busy; send the request again")
             }
             _ => Self::failed(&error),
         }
@@ -103,6 +101,7 @@ impl From<TokenError> for Problem {
             TokenError::Invalid(_) => Self::bad_request(error),
             TokenError::NotFound(_) => Self::not_found(),
             TokenError::Store(error) => error.into(),
+            TokenError::Instance(error) => error.into(),
             _ => Self::failed(&error),
         }
     }

@@ -56,6 +56,11 @@ impl Server {
         self.app.tokens.clone()
     }
 
+    /// Adds a check to `/healthz`, `/readyz` and the metrics. It passes until it is told otherwise.
+    pub fn health_check(&self, name: &'static str) -> crate::HealthCheck {
+        self.app.checks.add(name)
+    }
+
     /// A handle that outlives [`Server::run`].
     pub fn reloader(&self) -> Reloader {
         Reloader(self.app.reload.clone())

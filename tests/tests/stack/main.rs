@@ -2,9 +2,11 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod bundles;
+mod clock;
 mod cluster;
 mod faults;
 mod format;
+mod health;
 mod ingest;
 mod keys;
 mod link;
@@ -21,4 +23,5 @@ mod scenarios;
 mod signatures;
 mod simulation;
 mod tampering;
+mod trust;
 mod world;

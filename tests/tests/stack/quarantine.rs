@@ -27,6 +27,7 @@ async fn an_expired_delivery_that_was_checked_keeps_its_doubt_and_can_still_be_a
     assert_eq!(rig.history(&root).await.view.branch("main/b/d").unwrap().held.len(), 1, "it expired within the window");
 
     rig.clock.advance(Duration::from_secs(61));
+    rig.restart().await;
     assert_eq!(rig.send(&from_d).await.reason(), Some(Reason::MissingJoin));
     let branch = rig.history(&root).await.view.branch("main/b/d").unwrap().clone();
     assert_eq!(

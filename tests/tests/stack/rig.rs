@@ -44,6 +44,13 @@ impl Rig {
         self.instance = Instance::open(self.storage.clone(), self.config.clone()).await.unwrap();
     }
 
+    /// Restarts as a process does whose settings name this trust file.
+    pub(crate) async fn restart_trusting(&mut self, file: Trust) {
+        self.config.trust = Some(file);
+        self.restart().await;
+        self.config.trust = None;
+    }
+
     /// Goes on with another store.
     pub(crate) async fn replace_storage(&mut self, storage: Storage) {
         self.storage = storage;

@@ -60,7 +60,11 @@ pub(crate) async fn run(
     };
     let mut tally = Tally::new(out, vec![files::name(&path)], verbose);
     if let Some(trust) = trust {
-        instance.set_trust(&context.submitter, trust).await?.iter().try_for_each(|outcome| tally.redecided(outcome))?;
+        instance
+            .load_trust(&context.submitter, trust, None)
+            .await?
+            .iter()
+            .try_for_each(|outcome| tally.redecided(outcome))?;
     }
     let (mut deliveries, mut in_flight) = (deliveries_in(files::open(&path, &progress)?, header.tenant.clone()), None);
     loop {

@@ -1,5 +1,6 @@
 //! One module for each command.
 
+mod audit;
 mod backup;
 mod card;
 mod checkpoint;
@@ -123,6 +124,7 @@ commands! {
 
     Serve => serve,
     Token => token,
+    Audit => audit,
     Peer => peer,
     Merge => merge,
     Cluster => cluster,

@@ -1,5 +1,7 @@
 //! Several servers on one real database, fed over HTTP and by a real broker.
 
+mod outages;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 use std::time::Duration;
@@ -95,9 +97,26 @@ fn tenants() -> Vec<Tenant> {
 #[test]
 #[ignore = "needs PostgreSQL and nats-server"]
 fn cluster_loses_forks_and_repeats_nothing_while_every_part_fails() {
+    fail_every_part("5s", |postgres| postgres.restart().unwrap());
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and nats-server"]
+fn cluster_loses_forks_and_repeats_nothing_in_an_outage_longer_than_its_retries() {
+    // Deliveries are retried for six leases.
+    fail_every_part("1s", |postgres| {
+        postgres.crash().unwrap();
+        std::thread::sleep(Duration::from_secs(9));
+        postgres.resume().unwrap();
+    });
+}
+
+fn fail_every_part(lease: &str, outage: impl Fn(&Postgres)) {
     let (site, mut nats) = (Site::new(), Nats::start().unwrap());
     let broker = format!("--nats {}", nats.url());
-    let serve = |data: &str| site.shell.serve(&format!("--data {data} {broker} --nats-ack-wait 2s"));
+    site.shell.write("serve.toml", format!("cluster.lease = {lease:?}"));
+    let serve =
+        |data: &str| site.shell.serve(&format!("--data {data} --config serve.toml {broker} --nats-ack-wait 2s"));
     let (mut one, two) = (serve("one"), serve("two"));
     site.await_shares(&[(&one, 3), (&two, 3)]);
 
@@ -147,7 +166,7 @@ fn cluster_loses_forks_and_repeats_nothing_while_every_part_fails() {
         two.signal(Signal::CONT);
     });
     site.await_shares(&[(&one, 3), (&two, 3)]);
-    under_load(&mut || site.postgres.restart().unwrap());
+    under_load(&mut || outage(&site.postgres));
     under_load(&mut || nats.restart().unwrap());
     eventually(|| {
         let consumer: Value =

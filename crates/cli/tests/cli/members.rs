@@ -92,3 +92,39 @@ fn a_rotated_key_passes_late_and_a_revoked_one_is_traced() {
     shell.expect(0, &format!("trust exposed {key} --since 2999-01-01"));
     assert_eq!(shell.expect(0, "verify --json").json()[0]["status"], "provenance_unconfirmed");
 }
+
+#[test]
+fn a_revocation_outlasts_every_file_until_it_is_reinstated() {
+    let shell = two_members("ed25519");
+    let key = "--agent https://a.example --kid a-1";
+    shell.write("old.json", shell.read("members.json"));
+    shell.expect(0, "trust apply --trust members.json");
+    shell.expect(0, &format!("trust revoke --data hopseal-data --trust members.json {key} --since 2020-01-01"));
+    assert!(shell.read("members.json").contains("revoked"));
+
+    for (code, command) in [(0, "trust apply --trust old.json"), (3, "reconcile --trust old.json a.jsonl")] {
+        let stderr = shell.expect(code, command).stderr;
+        assert!(stderr.contains("a-1 of https://a.example") && stderr.contains("hopseal trust reinstate"), "{stderr}");
+    }
+
+    shell.expect(2, "trust reinstate --trust members.json --agent https://b.example --kid b-1");
+    let released = shell.expect(0, &format!("trust reinstate --json --submitter security --trust members.json {key}"));
+    assert_eq!(released.json()[0]["verdict"], "accept");
+    assert!(!shell.read("members.json").contains("revoked"));
+    let acts = shell.expect(0, "audit --json").json();
+    let acts: Vec<_> = acts.iter().map(|act| format!("{} {}", act["submitter"], act["event"]["type"])).collect();
+    assert_eq!(acts, [r#""local" "key.revoke""#, r#""security" "key.reinstate""#]);
+    shell.expect(0, "verify");
+}
+
+#[test]
+fn an_old_file_brings_a_removed_agent_back_only_through_apply() {
+    let shell = two_members("ed25519");
+    shell.write("old.json", shell.read("members.json"));
+    shell.expect(0, "trust apply --trust members.json");
+    shell.expect(0, "trust remove --trust members.json --agent https://a.example");
+    shell.expect(0, "trust apply --trust members.json");
+
+    assert!(shell.expect(3, "reconcile --trust old.json a.jsonl").stderr.contains("has been superseded"));
+    assert_eq!(shell.expect(0, "trust apply --json --trust old.json").json()[0]["verdict"], "accept");
+}

@@ -40,7 +40,25 @@ impl Serving {
     }
 
     pub(crate) fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        kill_process(self.pid(), signal).unwrap();
+    }
+
+    pub(crate) fn pid(&self) -> Pid {
+        Pid::from_child(&self.child)
+    }
+
+    /// The status of a `GET` with no token.
+    pub(crate) async fn probe(&self, path: &str) -> u16 {
+        let http = reqwest::Client::builder().tls_certs_only([]).no_proxy().build().unwrap();
+        http.get(format!("{}{path}", self.url)).send().await.unwrap().status().as_u16()
+    }
+
+    pub(crate) async fn await_probe(&self, path: &str, status: u16) {
+        let deadline = Instant::now() + Duration::from_secs(60);
+        while self.probe(path).await != status {
+            assert!(Instant::now() < deadline, "{path} never gave {status}");
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
     }
 
     /// Returns the exit code, if it had one.

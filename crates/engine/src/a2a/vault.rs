@@ -104,6 +104,10 @@ impl Instance {
         }
         self.take_custody().await?;
         let instance = self.clone();
-        blocking(move || instance.vault().save()).await?
+        match blocking(move || instance.vault().save()).await? {
+            // The disk has failed, which the instance's health has to show.
+            Err(error) if error.is_passing() && !self.is_shared() => Err(self.shared().stop(error)),
+            saved => saved,
+        }
     }
 }

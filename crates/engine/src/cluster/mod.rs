@@ -3,6 +3,7 @@
 //! Safety rests on the store alone: a claim fences the earlier writer, and an append names the length that it expects.
 //! The roster only keeps processes from fencing each other for nothing, so it needs no consensus and no common clock.
 
+mod link;
 mod loan;
 mod roster;
 mod router;
@@ -14,7 +15,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use hopseal_core::{Submitter, Tenant, Trust};
+use hopseal_core::{Event, Submitter, Tenant};
 use hopseal_evidence::exchange::Credential;
 use hopseal_store::Storage;
 use parking_lot::{Mutex, RwLock};
@@ -25,6 +26,7 @@ pub(crate) use self::loan::Logs;
 use self::roster::Roster;
 use self::router::{Parcel, Router};
 use self::steward::Steward;
+use self::wire::Request;
 use crate::intake::{Answer, Reply};
 use crate::pipeline::{Awaited, Pipeline, Room, spawn_async};
 use crate::shared::Shared;
@@ -89,9 +91,9 @@ pub(crate) struct Membership {
 impl Lease {
     pub(crate) fn check(&self) -> Result<(), Error> {
         let is_current = self.0.lock().is_some_and(|until| Instant::now() < until);
-        is_current
-            .then_some(())
-            .ok_or_else(|| Error::Unavailable("this server has lost touch with the database".into()))
+        is_current.then_some(()).ok_or_else(|| {
+            Error::Unavailable("the database hasn't answered this process's heartbeat for a whole lease".into())
+        })
     }
 }
 
@@ -99,13 +101,21 @@ impl Membership {
     pub(crate) fn start(pipeline: &Arc<Pipeline>) -> Result<Self, Error> {
         let (steward, (parcels, incoming)) = (Arc::new(Steward::new(pipeline.clone())), mpsc::unbounded_channel());
         let member = steward.clone();
-        let run = async move { member.serve_until(Router::new(member.clone()).run(incoming)).await };
-        let thread = Some(spawn_async("hopseal-member", run)?).into();
+        let work = async move {
+            tokio::select! {
+                () = Router::new(member.clone()).run(incoming) => {}
+                never = link::probe(&member) => match never {},
+            }
+        };
+        let member = steward.clone();
+        let run = async move { member.serve_until(work).await };
+        let thread = Some(spawn_async("hopseal-member", &pipeline.shared, run)?).into();
         Ok(Self { steward, room: Room::new(), parcels: Some(parcels).into(), thread })
     }
 
     /// Tries a chunk here at once, and leaves to the router whatever that doesn't decide.
     pub(crate) async fn route(&self, submitter: &Submitter, inputs: Vec<Input>) -> Result<Awaited<Answer>, Error> {
+        self.steward.pipeline.shared.not_halted()?;
         let (answer, awaited) = oneshot::channel();
         let reply = Reply { answer, _room: self.room.take(&inputs).await? };
         let first_try = self.steward.pipeline.pass(submitter, inputs.clone()).await.ok();
@@ -114,11 +124,21 @@ impl Membership {
         Ok(awaited)
     }
 
+    /// Has the lead record a note, which spares it from lending its log. Says whether that worked.
+    pub(crate) async fn pass_note(&self, submitter: &Submitter, note: &Event) -> bool {
+        let roster = self.steward.roster.borrow().clone();
+        let lead = roster.holder(&None).filter(|lead| **lead != self.steward.id());
+        let Some(address) = lead.and_then(|lead| roster.address_of(lead)) else { return false };
+        let Ok(request) = wire::write_note(submitter, note) else { return false };
+        link::call_briefly(&self.steward.pipeline.shared, address, request).await.is_ok()
+    }
+
     /// Blocks until what is queued is answered, and the logs are handed over.
     pub(crate) fn leave(&self) {
         self.parcels.write().take();
-        if self.thread.lock().take().is_some_and(|thread| thread.join().is_err()) {
-            self.steward.pipeline.shared.stop(Error::Closed);
+        if let Some(thread) = self.thread.lock().take() {
+            // A panic has already halted the instance.
+            let _ = thread.join();
         }
     }
 }
@@ -134,7 +154,7 @@ impl Instance {
 
     /// Whether this process writes the instance's own log. Work that only one member should do goes by this.
     pub fn leads(&self) -> bool {
-        self.shared().own().is_held() && self.health().is_ok()
+        self.shared().own().is_held() && self.shared().store_answers().is_ok()
     }
 
     /// Offers to write a share of the logs, or with `None` hands them to other servers.
@@ -163,7 +183,10 @@ impl Instance {
     /// Decides what a member forwarded, as far as this process writes its logs, and returns the answer for it.
     pub async fn decide_forwarded(&self, request: &[u8]) -> Result<Vec<u8>, Error> {
         let membership = self.membership().ok_or_else(|| Error::Request("this store isn't shared".to_owned()))?;
-        wire::write_answer(router::attempt(&membership.steward.pipeline, wire::read_request(request)?).await?)
+        match wire::read_request(request)? {
+            Request::Deliveries(load) => wire::write_answer(router::attempt(&membership.steward.pipeline, load).await?),
+            Request::Note(submitter, note) => self.note_own(submitter, note).await.map(|()| Vec::new()),
+        }
     }
 
     /// Waits until this process has its share of the logs, and applies the configured trust.
@@ -178,14 +201,9 @@ impl Instance {
         #[cfg(feature = "a2a")]
         self.keep_custody().await?;
         match self.config().trust.clone() {
-            Some(trust) => self.set_trust(&Submitter::INSTANCE, trust).await.map(drop),
+            Some(file) => self.load_trust(&Submitter::INSTANCE, file, None).await.map(drop),
             None => Ok(()),
         }
-    }
-
-    pub(crate) async fn has_trust(&self, trust: &Trust) -> Result<bool, Error> {
-        let trust = trust.clone();
-        self.with_writer(|writer| Box::pin(async { writer.follow_trust().await.and(writer.has_trust(trust)) })).await
     }
 
     /// Waits until every member goes by the trust on record.

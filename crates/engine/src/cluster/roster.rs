@@ -95,6 +95,11 @@ impl Roster {
         seated.filter(|id| self.members.contains_key(*id))
     }
 
+    /// Where a member takes deliveries, if it is a server.
+    pub(super) fn address_of(&self, member: &Id) -> Option<&str> {
+        Some(&self.members.get(member)?.offer.as_ref()?.address)
+    }
+
     /// What [`Seats::places`] should be.
     pub(super) fn places(&self) -> usize {
         let offers = || self.members.values().filter_map(|entry| entry.offer.as_ref());

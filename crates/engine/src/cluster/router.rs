@@ -9,13 +9,12 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::{FuturesOrdered, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
 use hopseal_core::{Submitter, Tenants};
-use hopseal_evidence::exchange::Credential;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
 use super::roster::Id;
 use super::steward::Steward;
-use super::{PATIENCE, Seat, wire};
+use super::{PATIENCE, Seat, link, wire};
 use crate::intake::{Answer, Reply};
 use crate::pipeline::{Awaited, CHUNK_BYTES, Pipeline};
 use crate::{Error, Input, Receipt};
@@ -94,6 +93,10 @@ impl Router {
                 () = sleep(PAUSE), if !self.open.is_empty() => {}
                 else => return,
             }
+            if incoming.is_closed() && self.steward.pipeline.shared.store_answers().is_err() {
+                // The instance is closing, and won't wait for the database. Dropping the replies tells the callers.
+                return;
+            }
             self.give_up_on_old();
             self.dispatch();
         }
@@ -116,7 +119,7 @@ impl Router {
 
     fn settle(&mut self, Call { member, slots, attempts }: Call) {
         self.busy.remove(&member);
-        let attempts = attempts.inspect_err(|error| self.last_failure = Some((Instant::now(), cause_of(error))));
+        let attempts = attempts.inspect_err(|error| self.last_failure = Some((Instant::now(), error.cause())));
         let mut attempts = attempts.unwrap_or_default();
         // Backwards, so that what is left goes back to the front in order.
         for (way, slot) in slots.into_iter().rev() {
@@ -170,9 +173,8 @@ impl Router {
         }
         for (member, ways) in ways {
             let (slots, load) = self.pack(ways);
-            let address = roster.members.get(member).and_then(|entry| entry.offer.as_ref()).filter(|_| *member != me);
+            let address = roster.address_of(member).filter(|_| *member != me).map(str::to_owned);
             self.busy.insert(member.clone());
-            let address = address.map(|offer| offer.address.clone());
             self.calls.push(call(self.steward.clone(), (member.clone(), address), slots, load).boxed());
         }
     }
@@ -253,20 +255,7 @@ async fn call(
 }
 
 async fn forward(pipeline: &Pipeline, address: &str, load: Load) -> Result<Vec<Attempt>, Error> {
-    let (shared, identity) = (&pipeline.shared, pipeline.shared.identity());
-    let failed = |cause: &dyn std::fmt::Display| {
-        Error::Unavailable(format!("the server at {address} writes the log, and {cause}"))
-    };
-    let link = shared.config.link.as_ref().ok_or_else(|| failed(&"this instance's `Config` has no link to it"))?;
-    let token = Credential::issue(&identity.notes, Vec::new(), identity.notes.verifier().name(), shared.now());
-    let answer = link.forward(address, &token, wire::write_request(&load)?).await.map_err(|cause| failed(&cause))?;
+    let answer = link::call(&pipeline.shared, address, wire::write_request(&load)?).await?;
     wire::read_answer(&answer, &load)
-        .ok_or_else(|| failed(&"its answer can't be read; run one release on every server"))
-}
-
-fn cause_of(error: &Error) -> String {
-    match error {
-        Error::Unavailable(cause) => cause.clone(),
-        _ => error.to_string(),
-    }
+        .ok_or_else(|| link::failed(address, "its answer can't be read; run one release on every server"))
 }

@@ -11,7 +11,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
 use super::roster::{Applied, Entry, Id, MEMBERS, Roster, Stored};
-use super::{Offer, Seat};
+use super::{Lease, Offer, Seat};
 use crate::Error;
 use crate::pipeline::Pipeline;
 use crate::saved::Saved;
@@ -86,13 +86,19 @@ impl Steward {
                 () = work => {}
                 never = self.steer() => match never {},
             }
+            // A database that doesn't answer would only delay the shutdown.
+            self.shared().store_answers()?;
             self.hand_over().await
         };
         let handed_over = tokio::select! {
             result = serve => result,
             never = self.live() => match never {},
         };
-        if let Err(cause) = handed_over.and(self.sign_off().await) {
+        let signed_off = match self.shared().lease.as_ref().map(Lease::check) {
+            Some(Err(error)) => Err(error),
+            _ => self.sign_off().await,
+        };
+        if let Err(cause) = handed_over.and(signed_off) {
             tracing::warn!(%cause, "this process leaves without a handover; its logs are taken when its lease ends");
         }
     }
@@ -118,7 +124,10 @@ impl Steward {
     async fn live(&self) -> Infallible {
         let mut saved = Saved::absent(self.shared(), self.key());
         loop {
-            if let Err(error) = self.beat(&mut saved).await {
+            // A member that has halted falls silent, so that the others take its logs.
+            if self.shared().not_halted().is_ok()
+                && let Err(error) = self.beat(&mut saved).await
+            {
                 self.shared().stop(error);
             }
             let _ = timeout(self.lease() / BEATS_A_LEASE, self.has_news.notified()).await;
@@ -144,27 +153,27 @@ impl Steward {
     }
 
     async fn steer(self: &Arc<Self>) -> Infallible {
-        let (mut heard, mut trouble) = (Heard::new(), None);
+        let mut heard = Heard::new();
+        let mut last_check: Option<Instant> = None;
         loop {
             let round = async {
-                if let Err(cause) = self.shared().running() {
-                    if trouble.replace(cause.to_string()) != trouble {
-                        tracing::warn!(%cause, "this process gives up its logs, and starts again from the store");
-                    }
+                self.shared().not_halted()?;
+                if self.shared().running().is_err() {
                     self.me.lock().applied = None;
                     self.pipeline.with_writer_as_it_is(|writer| Box::pin(writer.reset())).await?;
                 }
                 while !self.look(&mut heard).await? {}
+                if last_check.is_none_or(|at| at.elapsed() >= self.lease()) {
+                    self.shared().check_cosigned().await?;
+                    last_check = Some(Instant::now());
+                }
                 Ok(())
             };
-            match round.await {
-                Ok(()) => drop(trouble.take().inspect(|_| tracing::info!("this process is a member again"))),
-                Err(error) => {
-                    // While the store was out of reach, nobody could be heard.
-                    heard.clear();
-                    // What keeps it from recovering says more than what first went wrong.
-                    self.shared().keep_stopped(error);
-                }
+            if let Err(error) = round.await {
+                // While the store was out of reach, nobody could be heard.
+                heard.clear();
+                // What keeps it from recovering says more than what first went wrong.
+                self.shared().keep_stopped(error);
             }
             let _ = timeout(self.lease() / LOOKS_A_LEASE, self.has_work.notified()).await;
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hopseal_core::{Hash, Line, Reason, Submitter, Tenants};
+use hopseal_core::{Event, Hash, Line, Reason, Submitter, Tenants};
 use hopseal_federation::Outcome;
 use serde::{Deserialize, Serialize};
 
@@ -11,9 +11,21 @@ use super::router::{Attempt, Load};
 use crate::{Error, Input, Receipt, Refusal};
 
 /// Changes whenever the types below do.
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 
-type Request = (u8, Vec<(Submitter, Vec<Sent>)>);
+/// What one member asks of another.
+pub(super) enum Request {
+    Deliveries(Load),
+    /// A note for the instance's own log.
+    Note(Submitter, Event),
+}
+
+#[derive(Serialize, Deserialize)]
+enum SentRequest {
+    Deliveries(Vec<(Submitter, Vec<Sent>)>),
+    /// The event is JSON.
+    Note(Submitter, String),
+}
 
 #[derive(Serialize, Deserialize)]
 enum Sent {
@@ -42,12 +54,22 @@ pub(super) fn write_request(load: &Load) -> Result<Vec<u8>, Error> {
         Line::TooLong { bytes, digest } => Sent::TooLong(bytes, digest),
     };
     let runs = load.iter().map(|(submitter, inputs)| (submitter.clone(), inputs.iter().map(send).collect()));
-    encode::<Request>(&(VERSION, runs.collect()))
+    encode(&(VERSION, SentRequest::Deliveries(runs.collect())))
 }
 
-pub(super) fn read_request(bytes: &[u8]) -> Result<Load, Error> {
-    let Ok((VERSION, runs)) = postcard::from_bytes::<Request>(bytes) else {
-        return Err(Error::Request("what was forwarded can't be read; run one release on every server".to_owned()));
+pub(super) fn write_note(submitter: &Submitter, note: &Event) -> Result<Vec<u8>, Error> {
+    let note = serde_json::to_string(note).map_err(|error| Error::Request(error.to_string()))?;
+    encode(&(VERSION, SentRequest::Note(submitter.clone(), note)))
+}
+
+pub(super) fn read_request(bytes: &[u8]) -> Result<Request, Error> {
+    let unreadable = || Error::Request("what was forwarded can't be read; run one release on every server".to_owned());
+    let runs = match postcard::from_bytes::<(u8, SentRequest)>(bytes) {
+        Ok((VERSION, SentRequest::Deliveries(runs))) => runs,
+        Ok((VERSION, SentRequest::Note(submitter, note))) => {
+            return Ok(Request::Note(submitter, serde_json::from_str(&note).map_err(|_| unreadable())?));
+        }
+        _ => return Err(unreadable()),
     };
     let nowhere = Arc::new(Tenants::from_iter([]));
     let input = |sent| match sent {
@@ -55,7 +77,8 @@ pub(super) fn read_request(bytes: &[u8]) -> Result<Load, Error> {
         Sent::Forbidden(bytes) => Input::from(bytes).confined_to(&nowhere),
         Sent::TooLong(bytes, digest) => Line::TooLong { bytes, digest }.into(),
     };
-    Ok(runs.into_iter().map(|(submitter, sent)| (submitter, sent.into_iter().map(input).collect())).collect())
+    let load = runs.into_iter().map(|(submitter, sent)| (submitter, sent.into_iter().map(input).collect()));
+    Ok(Request::Deliveries(load.collect()))
 }
 
 pub(super) fn write_answer(attempts: Vec<Attempt>) -> Result<Vec<u8>, Error> {

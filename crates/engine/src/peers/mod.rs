@@ -16,6 +16,8 @@ use hopseal_evidence::witness::{AddCheckpoint, Answer};
 use hopseal_evidence::{Checkpoint, VerifierKey};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::witness::Cosigned;
+
 const SUBMITTER: &str = "peer:";
 
 /// Another instance, which we pull from and which may pull from us. Each also witnesses the other.

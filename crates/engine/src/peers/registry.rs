@@ -2,12 +2,12 @@
 
 use hopseal_core::{Event, Submitter, Tenant, Timestamp};
 use hopseal_evidence::exchange::{Credential, Cursor};
-use hopseal_evidence::{Body, Checkpoint, VerifierKey};
+use hopseal_evidence::{Checkpoint, VerifierKey};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
+use super::witness::WITNESSED;
 use super::{Caught, LogStatus, Peer, PeerStatus};
-use crate::cluster::Logs;
 use crate::saved::Saved;
 use crate::{Error, Instance};
 
@@ -41,7 +41,7 @@ impl Peer {
     }
 
     pub(super) fn witnessed_key(&self, origin: &str) -> String {
-        format!("peers/witnessed/{} {origin}", self.key.name())
+        format!("{WITNESSED}{} {origin}", self.key.name())
     }
 }
 
@@ -204,12 +204,6 @@ impl Instance {
         peer: &Peer,
         more: impl FnOnce(Event) -> Event,
     ) -> Result<(), Error> {
-        let (submitter, note) =
-            (submitter.clone(), more(Event::new(kind).with("name", &*peer.name).with("key", peer.key.to_string())));
-        self.writing(Logs::Own, move |writer| {
-            writer.record_own(&submitter, Body::Note(note));
-            Box::pin(async { Ok(()) })
-        })
-        .await
+        self.audit(submitter, more(Event::new(kind).with("name", &*peer.name).with("key", peer.key.to_string()))).await
     }
 }

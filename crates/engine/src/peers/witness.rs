@@ -1,11 +1,57 @@
 //! Cosigning a peer's checkpoints.
 
+use foldhash::HashMap;
 use hopseal_core::Hash;
 use hopseal_evidence::witness::{AddCheckpoint, Answer, cosign};
 use hopseal_evidence::{Checkpoint, merkle};
+use parking_lot::Mutex;
 
 use super::Peer;
+use crate::shared::Shared;
 use crate::{Error, Instance};
+
+pub(super) const WITNESSED: &str = "peers/witnessed/";
+
+/// The largest size that this process has seen cosigned for each log, by its key in the state.
+///
+/// A witness whose database forgot a checkpoint would vouch for two histories.
+#[derive(Default)]
+pub(crate) struct Cosigned(Mutex<HashMap<String, u64>>);
+
+impl Cosigned {
+    fn learn(&self, key: &str, size: u64) {
+        let mut sizes = self.0.lock();
+        let known = sizes.entry(key.to_owned()).or_default();
+        *known = size.max(*known);
+    }
+}
+
+impl Shared {
+    /// Halts the instance if the state lacks a checkpoint that was cosigned.
+    pub(crate) async fn check_cosigned(&self) -> Result<(), Error> {
+        // Copied first, or a cosignature that is made during the scan would seem lost.
+        let seen = self.cosigned.0.lock().clone();
+        let mut stored = HashMap::default();
+        for saved in self.saved_under::<String>(WITNESSED).await? {
+            let size = size_of(saved.value.as_deref());
+            self.cosigned.learn(saved.key(), size);
+            stored.insert(saved.key().to_owned(), size);
+        }
+        seen.iter().try_for_each(|(key, seen)| self.check_size(key, *seen, stored.get(key).copied().unwrap_or(0)))
+    }
+
+    fn check_size(&self, key: &str, seen: u64, stored: u64) -> Result<(), Error> {
+        if stored < seen {
+            let origin = key.rsplit(' ').next().unwrap_or(key);
+            return Err(self.halt(Error::Lost(format!("the checkpoint of size {seen} that was cosigned for {origin}"))));
+        }
+        Ok(())
+    }
+}
+
+fn size_of(signed: Option<&str>) -> u64 {
+    signed.and_then(|signed| Checkpoint::claimed_by(signed).ok()).map_or(0, |checkpoint| checkpoint.size)
+}
 
 impl Instance {
     /// Cosigns a checkpoint of `peer`'s, if it extends the last one that we cosigned of that log.
@@ -20,8 +66,13 @@ impl Instance {
         if *old_size > new.size {
             return Ok(Answer::Malformed);
         }
+        let shared = self.shared();
+        let key = peer.witnessed_key(&new.origin);
         loop {
-            let mut saved = self.shared().saved::<String>(peer.witnessed_key(&new.origin)).await?;
+            shared.not_halted()?;
+            let seen = shared.cosigned.0.lock().get(&key).copied().unwrap_or(0);
+            let mut saved = shared.saved::<String>(key.clone()).await?;
+            shared.check_size(&key, seen, size_of(saved.value.as_deref()))?;
             let old = saved
                 .value
                 .as_deref()
@@ -41,6 +92,7 @@ impl Instance {
             }
             // On disk before we answer, and only if no other request got in between.
             if saved.swap(Some(signed.clone())).await? {
+                shared.cosigned.learn(&key, new.size);
                 return Ok(cosign(signed, &self.shared().identity().notes, self.now())
                     .map_or(Answer::Malformed, Answer::Cosigned));
             }

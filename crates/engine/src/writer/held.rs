@@ -16,12 +16,13 @@ const EXPIRY_PAUSE: Duration = Duration::from_secs(60);
 impl Writer {
     pub(super) async fn expire_if_due(&mut self) -> Result<(), Error> {
         let window = self.shared.config.observation_window;
-        let is_due = self.oldest_listed.is_some_and(|oldest| oldest.after(window) < self.now);
-        if !is_due || self.now < self.last_expiry.after(EXPIRY_PAUSE) {
+        let now = self.shared.clock.without_jumps(self.now);
+        let is_due = self.oldest_listed.is_some_and(|oldest| oldest.after(window) < now);
+        if !is_due || now < self.last_expiry.after(EXPIRY_PAUSE.min(window)) {
             return Ok(());
         }
         self.drain().await?;
-        let cutoff = Timestamp::from_millis(self.now.millis().saturating_sub(window.as_millis() as u64));
+        let cutoff = Timestamp::from_millis(now.millis().saturating_sub(window.as_millis() as u64));
         let mut oldest = None;
         for tail in self.tail_ids() {
             let is_expired = |held: &Held| match held.listed {
@@ -39,7 +40,8 @@ impl Writer {
                 self.drain().await?;
             }
         }
-        (self.oldest_listed, self.last_expiry) = (oldest, self.now);
+        self.oldest_listed = oldest;
+        self.last_expiry = now;
         Ok(())
     }
 

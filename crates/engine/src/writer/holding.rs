@@ -8,6 +8,7 @@ use super::cache::Cache;
 use super::{OWN, TailId, Writer};
 use crate::book::Book;
 use crate::cluster::{Logs, Seat};
+use crate::trust::TrustChange;
 use crate::{Error, shelf};
 
 impl Writer {
@@ -83,12 +84,39 @@ impl Writer {
         shared.follow_all().await?;
         *self = Self::new(shared.clone(), self.commits.clone());
         shared.refresh_log(None).await?;
+        shared.check_cosigned().await?;
         shared.resume();
+        Ok(())
+    }
+
+    /// As [`Writer::reset`], on a store that is this process's alone. It goes on with every log.
+    pub(crate) async fn recover(&mut self) -> Result<(), Error> {
+        let _ = self.drain().await;
+        let shared = self.shared.clone();
+        shared.reload().await?;
+        *self = Self::new(shared.clone(), self.commits.clone());
+        shared.resume();
+        let finish = async {
+            self.resume(&self.tail_ids(), None).await?;
+            self.drain().await
+        };
+        finish.await.map_err(|error| shared.stop(error))
+    }
+
+    /// Makes sure that no new record is dated before the last one of these logs, or of the instance's own.
+    async fn continue_time(&mut self, tails: &[TailId]) -> Result<(), Error> {
+        for book in tails.iter().map(|tail| self.book(*tail)).chain([self.shared.own()]) {
+            for (_, last) in book.records(book.log.size().checked_sub(1).as_slice()).await? {
+                self.shared.clock.note_recorded(last.observed);
+            }
+        }
+        self.now = self.shared.clock.observation_time();
         Ok(())
     }
 
     /// Starts a new store, or finishes what these logs' last writer left half done.
     async fn resume(&mut self, tails: &[TailId], trust: Option<Trust>) -> Result<(), Error> {
+        self.continue_time(tails).await?;
         if tails.contains(&OWN) && self.tails[OWN.0].size == 0 {
             self.record_own(&Submitter::INSTANCE, self.shared.identity().announcement());
         }
@@ -99,7 +127,10 @@ impl Writer {
             self.finish_trust_change(tails).await?;
         }
         if tails.contains(&OWN) {
-            let trust = trust.unwrap_or_else(|| (*self.trust).clone());
+            let trust = match trust {
+                Some(file) => self.plan(&TrustChange::Load { file: file.into(), previous: None }).await?.announce(),
+                None => (*self.trust).clone(),
+            };
             self.change_trust(Submitter::INSTANCE, trust, &mut |_| {}).await?;
         }
         self.expire_if_due().await

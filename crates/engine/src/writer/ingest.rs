@@ -13,7 +13,7 @@ use crate::{Error, Receipt, Refusal, peers};
 
 impl Writer {
     pub(super) async fn ingest(&mut self, mut batch: CheckedBatch) {
-        self.now = self.shared.now();
+        self.now = self.shared.clock.observation_time();
         if !Arc::ptr_eq(&batch.trust, &self.trust) {
             batch.submissions.iter_mut().for_each(|submission| self.check_again(&mut submission.items));
         }

@@ -82,7 +82,7 @@ impl Writer {
     pub(crate) fn new(shared: Arc<Shared>, commits: mpsc::UnboundedSender<Commit>) -> Self {
         let trust = shared.trust();
         let mut writer = Self {
-            now: shared.now(),
+            now: shared.clock.observation_time(),
             named: trust::named_tenants(&trust),
             trust,
             followed: None,
@@ -110,11 +110,13 @@ impl Writer {
                 Ok(Some(Work::Task(task))) => task(&mut self).await,
                 Ok(Some(Work::Batch(batch))) => match batch.await {
                     Ok(batch) => self.ingest(batch).await,
-                    Err(_) => drop(self.shared.stop(Error::Closed)),
+                    Err(_) => drop(self.shared.halt(Error::Panicked("hopseal-intake"))),
                 },
                 Err(_idle) => {
-                    self.now = self.shared.now();
-                    if let Err(error) = self.expire_if_due().await {
+                    self.now = self.shared.clock.observation_time();
+                    if self.shared.running().is_ok()
+                        && let Err(error) = self.expire_if_due().await
+                    {
                         self.shared.stop(error);
                     }
                 }
@@ -168,6 +170,9 @@ impl Writer {
     }
 
     fn hand_over(&mut self, acknowledge: Vec<Acknowledge>) {
+        if !self.touched.is_empty() {
+            self.shared.clock.note_recorded(self.now);
+        }
         let take = |tail: TailId| {
             let tail = &mut self.tails[tail.0];
             (tail.book.clone(), tail.pending.take().unwrap_or_default())

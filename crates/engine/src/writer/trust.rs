@@ -9,6 +9,7 @@ use hopseal_evidence::Body;
 
 use super::tenants::Report;
 use super::{OWN, SWEEP, TailId, Writer};
+use crate::trust::{Plan, TrustChange, differing};
 use crate::{Error, index};
 
 pub(super) fn named_tenants(trust: &Trust) -> HashSet<Tenant> {
@@ -17,23 +18,6 @@ pub(super) fn named_tenants(trust: &Trust) -> HashSet<Tenant> {
         Tenants::All => None,
     });
     named.flatten().cloned().collect()
-}
-
-/// The agents whose entries aren't the same in both.
-fn differing<'a>(old: &'a Trust, new: &'a Trust) -> BTreeSet<&'a AgentId> {
-    let ids = old.agents().into_iter().chain(new.agents()).map(|agent| agent.id());
-    ids.filter(|id| old.agent(id) != new.agent(id)).collect()
-}
-
-/// A better trust file may withdraw a revocation, but so does an old copy that is given by mistake.
-fn warn_of_withdrawn_revocations(old: &Trust, new: &Trust) {
-    for agent in old.agents() {
-        for key in agent.keys().iter().filter(|key| key.revoked.is_some()) {
-            if new.agent(agent.id()).and_then(|agent| agent.key(&key.kid)).is_some_and(|key| key.revoked.is_none()) {
-                tracing::warn!(agent = ?agent.id().as_str(), kid = ?key.kid.as_str(), "the new trust withdraws a key's revocation");
-            }
-        }
-    }
 }
 
 impl Writer {
@@ -45,16 +29,16 @@ impl Writer {
         report: Report<'_>,
     ) -> Result<(), Error> {
         let trust = self.with_instance(trust)?;
-        warn_of_withdrawn_revocations(&self.trust, &trust);
         if self.adopt(&submitter, trust, report).await? {
             self.settle_if_alone(&submitter).await?;
         }
         Ok(())
     }
 
-    /// Whether recording this trust would change nothing.
-    pub(crate) fn has_trust(&self, trust: Trust) -> Result<bool, Error> {
-        Ok(differing(&self.trust, &self.with_instance(trust)?).is_empty())
+    /// Works out what a change makes of the trust in force, and records nothing.
+    pub(crate) async fn plan(&mut self, change: &TrustChange) -> Result<Plan, Error> {
+        let instance = self.shared.identity().member(&self.trust)?;
+        change.plan(&self.trust, instance, &self.shared.own()).await
     }
 
     /// Takes up the trust that the instance's own log now has, whoever wrote it, and returns its revision.

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::http::{HeaderMap, StatusCode, header};
-use hopseal_core::{Hash, Submitter, Tenant, Tenants, Timestamp};
+use hopseal_core::{Event, Hash, Submitter, Tenant, Tenants, Timestamp};
 use hopseal_evidence::exchange::Credential;
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
@@ -90,6 +90,14 @@ impl App {
             _ => self.tokens.caller(Hash::of(&[secret.as_bytes()])).await?.ok_or_else(not_valid)?,
         };
         caller.is_current(self).map(|()| caller)
+    }
+
+    /// Records what a caller did in the instance's own log, with the id of its token. A full disk doesn't stop it.
+    pub(crate) async fn record_access(&self, caller: &Caller, mut event: Event) -> Result<(), Problem> {
+        if let Some(id) = caller.token.and_then(|hash| self.tokens.id_of(hash)) {
+            event = event.with("token", id);
+        }
+        Ok(self.instance.audit_or_defer(&caller.name, event).await?)
     }
 }
 

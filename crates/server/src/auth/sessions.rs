@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hopseal_core::{Hash, Submitter, Timestamp};
+use hopseal_core::{Event, Hash, Submitter, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{Caller, Grant};
@@ -57,6 +57,7 @@ impl App {
         let ends = caller.expires.map_or(now.after(LIFETIME), |expires| expires.min(now.after(LIFETIME)));
         let session =
             Session { name: caller.name.clone(), grant: caller.grant.clone(), token: caller.token, ends, form_key };
+        self.record_access(caller, Event::new("sign_in")).await?;
         state
             .compare_and_swap(&key(Hash::of(&[cookie.as_bytes()])), None, Some(&serde_json::to_vec(&session)?))
             .await?;

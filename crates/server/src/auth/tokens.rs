@@ -5,13 +5,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use foldhash::HashMap;
-use hopseal_core::{Hash, Submitter, Tenants, Timestamp};
+use hopseal_core::{Event, Hash, Submitter, Tenants, Timestamp};
 use hopseal_engine::Instance;
 use hopseal_store::StoreError;
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
-use super::{Caller, Grant, oidc};
+use super::{Caller, Grant, Role, oidc};
 
 /// Lets a secret scanner know one.
 pub(super) const PREFIX: &str = "hopseal_";
@@ -53,11 +53,20 @@ pub enum TokenError {
     /// The store failed.
     #[error(transparent)]
     Store(#[from] StoreError),
+    /// The change can't be recorded in the instance's log, or the database has lost a revocation.
+    #[error(transparent)]
+    Instance(#[from] hopseal_engine::Error),
 }
 
 /// An instance's tokens. Clones share them; while a server runs, use [its own](crate::Server::tokens).
+///
+/// Each creation and revocation is recorded in the instance's own log.
 #[derive(Clone)]
-pub struct Tokens(Arc<Inner>);
+pub struct Tokens {
+    inner: Arc<Inner>,
+    /// Whom changes are put down to.
+    actor: Submitter,
+}
 
 struct Inner {
     instance: Instance,
@@ -65,24 +74,55 @@ struct Inner {
     changing: tokio::sync::Mutex<()>,
 }
 
+impl Token {
+    fn event(&self, kind: &str) -> Event {
+        Event::new(kind).with("id", self.id.as_str()).with("name", self.name.as_str())
+    }
+
+    fn creation(&self) -> Event {
+        let roles = Vec::from_iter(self.grant.roles.iter().map(Role::to_string)).join(", ");
+        let event = self.event("token.create").with("roles", roles).with("tenants", self.grant.tenants.to_string());
+        match self.expires {
+            Some(expires) => event.with("expires", expires.to_string()),
+            None => event,
+        }
+    }
+}
+
 impl Tokens {
     /// Reads them from the instance's store.
     pub async fn load(instance: &Instance) -> Result<Self, TokenError> {
-        let tokens =
-            Self(Arc::new(Inner { instance: instance.clone(), by_hash: RwLock::default(), changing: ().into() }));
+        let inner = Arc::new(Inner { instance: instance.clone(), by_hash: RwLock::default(), changing: ().into() });
+        let tokens = Self { inner, actor: Submitter::INSTANCE };
         tokens.read().await.map(|()| tokens)
+    }
+
+    /// The same tokens, with changes put down to `actor` and not to the instance.
+    #[must_use]
+    pub fn acting_as(&self, actor: &Submitter) -> Self {
+        Self { inner: self.inner.clone(), actor: actor.clone() }
     }
 
     /// Takes in what other processes have changed, if the store is shared. A running server does so twice a second.
     pub async fn reload(&self) -> Result<(), TokenError> {
-        if self.0.instance.is_shared() { self.read().await } else { Ok(()) }
+        if self.inner.instance.is_shared() { self.read().await } else { Ok(()) }
     }
 
     async fn read(&self) -> Result<(), TokenError> {
-        let _alone = self.0.changing.lock().await;
-        for (key, value) in self.0.instance.state().scan(KEYS).await? {
+        let _alone = self.inner.changing.lock().await;
+        let mut stored = HashMap::default();
+        for (key, value) in self.inner.instance.state().scan(KEYS).await? {
             let hash = key[KEYS.len()..].try_into().map_err(|_| TokenError::Damaged)?;
-            self.remember(Hash(hash), decode(&value)?);
+            stored.insert(Hash(hash), decode(&value)?);
+        }
+        for (hash, (known, _)) in self.inner.by_hash.read().iter() {
+            if known.revoked.is_some() && stored.get(hash).is_some_and(|token| token.revoked.is_none()) {
+                let what = format!("the revocation of token {} of {}", known.id, known.name);
+                return Err(self.inner.instance.halt_for_lost_state(what).into());
+            }
+        }
+        for (hash, token) in stored {
+            self.remember(hash, token);
         }
         Ok(())
     }
@@ -106,21 +146,26 @@ impl Tokens {
         let secret = format!("{PREFIX}{}", const_hex::encode(rand::random::<[u8; 32]>()));
         let id = const_hex::encode(rand::random::<[u8; 6]>());
         let name = match name {
-            Some(name) if name == Submitter::INSTANCE || name.as_str().starts_with(oidc::PREFIX) => {
-                return Err(TokenError::Invalid("`instance` and names that start with `oidc:` are reserved"));
+            Some(name) if is_reserved(&name) => {
+                return Err(TokenError::Invalid(
+                    "the names `instance`, `local` and `sidecar`, and those that start with `oidc:`, `peer:` or \
+                     `nats:`, are Hopseal's own; choose another",
+                ));
             }
             Some(name) => name,
             None => format!("{role}-{id}").parse().map_err(|_| TokenError::Damaged)?,
         };
-        let created = self.0.instance.now();
+        let created = self.inner.instance.now();
         let token = Token { id, name, grant, created, expires: life.map(|life| created.after(life)), revoked: None };
+        // The record comes first, so that no token exists without one.
+        self.inner.instance.audit(&self.actor, token.creation()).await?;
         self.store(Hash::of(&[secret.as_bytes()]), token.clone()).await?;
         Ok((token, secret))
     }
 
     /// Every token, revoked ones too, oldest first.
     pub fn list(&self) -> Vec<Token> {
-        let mut tokens: Vec<_> = self.0.by_hash.read().values().map(|(token, _)| token.clone()).collect();
+        let mut tokens: Vec<_> = self.inner.by_hash.read().values().map(|(token, _)| token.clone()).collect();
         tokens.sort_by(|a, b| (a.created, &a.id).cmp(&(b.created, &b.id)));
         tokens
     }
@@ -128,25 +173,33 @@ impl Tokens {
     /// Revokes the token with this id, or all with this name. Their streams end too.
     pub async fn revoke(&self, id_or_name: &str) -> Result<Vec<Token>, TokenError> {
         self.reload().await?;
-        let mut found: Vec<_> = self.0.by_hash.read().iter().map(|(hash, (token, _))| (*hash, token.clone())).collect();
+        let mut found: Vec<_> =
+            self.inner.by_hash.read().iter().map(|(hash, (token, _))| (*hash, token.clone())).collect();
         found.retain(|(_, token)| token.id == id_or_name || token.name.as_str() == id_or_name);
         if found.is_empty() {
             return Err(TokenError::NotFound(id_or_name.to_owned()));
         }
         for (hash, token) in &mut found {
-            token.revoked.get_or_insert(self.0.instance.now());
+            token.revoked.get_or_insert(self.inner.instance.now());
+            // Here the record comes second, so that the token ends even while the log can't be written.
             self.store(*hash, token.clone()).await?;
+            self.inner.instance.audit_or_defer(&self.actor, token.event("token.revoke")).await?;
         }
         Ok(found.into_iter().map(|(_, token)| token).collect())
     }
 
+    /// The id of the token whose secret has this hash.
+    pub(super) fn id_of(&self, hash: Hash) -> Option<String> {
+        self.inner.by_hash.read().get(&hash).map(|(token, _)| token.id.clone())
+    }
+
     /// The holder of the secret with this hash.
     pub(crate) async fn caller(&self, hash: Hash) -> Result<Option<Arc<Caller>>, TokenError> {
-        let known = || self.0.by_hash.read().get(&hash).map(|(_, caller)| caller.clone());
-        if self.0.instance.is_shared() && known().is_none() {
+        let known = || self.inner.by_hash.read().get(&hash).map(|(_, caller)| caller.clone());
+        if self.inner.instance.is_shared() && known().is_none() {
             // Another server may have made it just now. One at a time, so that guesses can't crowd the database.
-            let _alone = self.0.changing.lock().await;
-            if let Some(value) = self.0.instance.state().get(&[KEYS, &hash.0].concat()).await? {
+            let _alone = self.inner.changing.lock().await;
+            if let Some(value) = self.inner.instance.state().get(&[KEYS, &hash.0].concat()).await? {
                 self.remember(hash, decode(&value)?);
             }
         }
@@ -157,8 +210,8 @@ impl Tokens {
     async fn store(&self, hash: Hash, token: Token) -> Result<(), TokenError> {
         let tokens = self.clone();
         let store = async move {
-            let _alone = tokens.0.changing.lock().await;
-            let (state, key) = (tokens.0.instance.state(), [KEYS, &hash.0].concat());
+            let _alone = tokens.inner.changing.lock().await;
+            let (state, key) = (tokens.inner.instance.state(), [KEYS, &hash.0].concat());
             let (old, new) = (state.get(&key).await?, serde_json::to_vec(&token).map_err(|_| TokenError::Damaged)?);
             if !state.compare_and_swap(&key, old.as_deref(), Some(&new)).await? {
                 return Err(TokenError::Damaged);
@@ -170,13 +223,20 @@ impl Tokens {
     }
 
     fn remember(&self, hash: Hash, token: Token) {
-        let mut by_hash = self.0.by_hash.write();
+        let mut by_hash = self.inner.by_hash.write();
         let revoked: Arc<AtomicBool> = by_hash.get(&hash).map(|(_, caller)| caller.revoked.clone()).unwrap_or_default();
         revoked.store(token.revoked.is_some(), Ordering::Relaxed);
         let caller = Caller::new(token.name.clone(), token.grant.clone(), token.expires);
         let caller = Caller { token: Some(hash), revoked, ..caller };
         by_hash.insert(hash, (token, Arc::new(caller)));
     }
+}
+
+/// Whether records under this name would read as those of the instance, an operator, a sidecar, a peer or a broker.
+fn is_reserved(name: &Submitter) -> bool {
+    let name = name.as_str().trim().to_ascii_lowercase();
+    [Submitter::INSTANCE.as_str(), "local", "sidecar"].contains(&name.as_str())
+        || [oidc::PREFIX, "peer:", "nats:"].iter().any(|prefix| name.starts_with(prefix))
 }
 
 fn decode(stored: &[u8]) -> Result<Token, TokenError> {

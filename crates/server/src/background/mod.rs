@@ -4,6 +4,7 @@ mod alerts;
 mod peers;
 mod reload;
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ const LOOK: Duration = Duration::from_millis(500);
 
 /// Sets every task up, so that a wrong setting stops the start. They run once the server does.
 pub(crate) async fn tasks(app: &Arc<App>) -> Result<Vec<BoxFuture<'static, ()>>, ServeError> {
-    let mut tasks = vec![reload::Watched::start(app).await?.run(app.clone()).boxed(), log_failure(app.clone()).boxed()];
+    let files = reload::Watched::start(app).await?;
     app.settings
         .peers
         .roots
@@ -28,8 +29,11 @@ pub(crate) async fn tasks(app: &Arc<App>) -> Result<Vec<BoxFuture<'static, ()>>,
     if let Some(settings) = &app.settings.alerts {
         alerts::Alerter::new(app, settings).await?;
     }
-    tasks.extend([lead(app.clone()).boxed(), reload_tokens(app.clone()).boxed()]);
-    Ok(tasks)
+    Ok(vec![
+        watched(app, "reloads files", files.run(app.clone())),
+        watched(app, "sends alerts and calls peers", lead(app.clone())),
+        watched(app, "reloads tokens", reload_tokens(app.clone())),
+    ])
 }
 
 /// Of the servers on one database, only the lead exchanges with peers and sends alerts.
@@ -66,14 +70,13 @@ async fn reload_tokens(app: Arc<App>) {
     }
 }
 
-/// Clients are told only that a write failed, so the operator gets the cause here.
-async fn log_failure(app: Arc<App>) {
-    loop {
-        if let Err(cause) = app.instance.health()
-            && !cause.is_passing()
-        {
-            return tracing::error!(%cause, "the store failed; restart the server once that is mended");
+/// A task that has panicked does its work no more, so the server has to be restarted.
+fn watched(app: &App, name: &'static str, task: impl Future<Output = ()> + Send + 'static) -> BoxFuture<'static, ()> {
+    let check = app.checks.add("tasks");
+    let run = async move {
+        if AssertUnwindSafe(task).catch_unwind().await.is_err() {
+            check.set_failed(format_args!("the task that {name} panicked, which is a bug; report it"));
         }
-        sleep(LOOK).await;
-    }
+    };
+    run.boxed()
 }

@@ -79,9 +79,9 @@ pub(super) async fn page(
     .await
 }
 
-pub(super) async fn bundle(app: Shared, InTrail(id): InTrail) -> Answer {
+pub(super) async fn bundle(app: Shared, viewer: Viewer, InTrail(id): InTrail) -> Answer {
     let disposition = HeaderValue::try_from(format!("attachment; filename=\"{}\"", file_name(&id)));
-    let mut response = send_bundle(&app, id.tenant, Scope::Trail(id.root)).await?;
+    let mut response = send_bundle(&app, &viewer.caller, id.tenant, Scope::Trail(id.root)).await?;
     if let Ok(disposition) = disposition {
         response.headers_mut().insert(header::CONTENT_DISPOSITION, disposition);
     }

@@ -1,23 +1,28 @@
-//! Discarding held deliveries, and managing trust and tokens.
+//! Discarding held deliveries, managing tokens, and reading who did what.
 
 use std::time::Duration;
 
 use axum::Json;
-use axum::body::Body;
 use axum::http::StatusCode;
-use axum::response::{IntoResponse, Response};
-use hopseal_core::{Submitter, Tenant, TrailId, Trust};
+use hopseal_core::{Submitter, Tenant, TrailId};
+use hopseal_engine::AuditEntry;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::Answer;
-use super::extract::{self, Calling, InTrail, JsonBody, Listing, Path, Shared};
+use super::extract::{Calling, InTrail, JsonBody, Limit, Listing, Params, Path, Shared};
 use crate::app::App;
 use crate::auth::Caller;
 use crate::problem::Problem;
 use crate::{Grant, Role, Token};
 
-const TRUST_BYTES: usize = 64 << 20;
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct AuditPage {
+    after: Option<u64>,
+    #[serde(default)]
+    limit: Limit,
+}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -49,19 +54,12 @@ pub(crate) async fn discard_from(app: &App, caller: &Caller, id: &TrailId, numbe
     Ok(app.instance.discard(&caller.name, id, number, reason).await?)
 }
 
-pub(super) async fn trust(app: Shared) -> Response {
-    Json(&*app.instance.trust()).into_response()
-}
-
-pub(super) async fn set_trust(app: Shared, caller: Calling, body: Body) -> Answer<Json<Value>> {
-    if app.settings.trust.is_some() {
-        let detail = "this server takes its trust from a file, which would undo the change; edit that file";
-        return Err(Problem::new(StatusCode::CONFLICT, detail));
-    }
-    let text = extract::text(&app, body, TRUST_BYTES).await?;
-    let trust = app.query(async move |_| Trust::from_json(&text).map_err(Problem::bad_request)).await?;
-    let agents = trust.agents().len();
-    Ok(Json(json!({"agents": agents, "redecided": app.instance.set_trust(&caller.name, trust).await?.len()})))
+pub(super) async fn audit(app: Shared, Params(page): Params<AuditPage>) -> Answer<Json<Listing<AuditEntry>>> {
+    let from = page.after.map_or(0, |after| after.saturating_add(1));
+    let Limit(limit) = page.limit;
+    let items = app.query(async move |instance| Ok(instance.audit_entries(from, limit).await?)).await?;
+    let next = items.last().filter(|_| items.len() == limit).map(|last| last.index.to_string());
+    Ok(Json(Listing { items, next }))
 }
 
 pub(super) async fn tokens(app: Shared) -> Answer<Json<Listing<Token>>> {
@@ -69,15 +67,19 @@ pub(super) async fn tokens(app: Shared) -> Answer<Json<Listing<Token>>> {
     Ok(Json(Listing { items: app.tokens.list(), next: None }))
 }
 
-pub(super) async fn create_token(app: Shared, JsonBody(new): JsonBody<NewToken>) -> Answer<(StatusCode, Json<Value>)> {
+pub(super) async fn create_token(
+    app: Shared,
+    caller: Calling,
+    JsonBody(new): JsonBody<NewToken>,
+) -> Answer<(StatusCode, Json<Value>)> {
     let (grant, life) = (Grant::new(new.roles, new.tenants), new.expires_in.map(Duration::from_secs));
-    let (token, secret) = app.tokens.create(new.name, grant, life).await?;
+    let (token, secret) = app.tokens.acting_as(&caller.name).create(new.name, grant, life).await?;
     let mut shown = serde_json::to_value(token)?;
     shown["token"] = secret.into();
     Ok((StatusCode::CREATED, Json(shown)))
 }
 
-pub(super) async fn revoke_token(app: Shared, Path(id): Path<String>) -> Answer<StatusCode> {
-    app.tokens.revoke(&id).await?;
+pub(super) async fn revoke_token(app: Shared, caller: Calling, Path(id): Path<String>) -> Answer<StatusCode> {
+    app.tokens.acting_as(&caller.name).revoke(&id).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -6,14 +6,16 @@ use axum::Json;
 use axum::body::Body;
 use axum::http::header;
 use axum::response::IntoResponse;
-use hopseal_core::{Hash, Tenant};
+use hopseal_core::{Event, Hash, Tenant};
 use hopseal_evidence::{Checkpoint, ConsistencyProof, InclusionProof, Scope};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio_util::io::ReaderStream;
 
 use super::Answer;
-use super::extract::{self, InTenant, Params, Path, Shared, Time};
+use super::extract::{self, Calling, InTenant, Params, Path, Shared, Time};
+use crate::app::App;
+use crate::auth::Caller;
 use crate::problem::Problem;
 
 const CHECKPOINT_BYTES: usize = 64 << 10;
@@ -64,18 +66,24 @@ pub(super) async fn consistency(app: Shared, InTenant(tenant): InTenant, body: B
     app.query(async move |instance| Ok(Json(instance.prove_consistency(&saved).await?))).await
 }
 
-pub(super) async fn bundle(app: Shared, InTenant(tenant): InTenant, Params(part): Params<Part>) -> Answer {
+pub(super) async fn bundle(
+    app: Shared,
+    caller: Calling,
+    InTenant(tenant): InTenant,
+    Params(part): Params<Part>,
+) -> Answer {
     let scope = match (part.trail, part.since.map(|time| time.0), part.until.map(|time| time.0)) {
         (None, None, None) => Scope::Tenant,
         (None, since, until) => Scope::Period { since, until },
         (Some(root), None, None) => Scope::Trail(root),
         _ => return Err(Problem::bad_request("ask for a trail or for a period, not both")),
     };
-    send_bundle(&app, tenant, scope).await
+    send_bundle(&app, &caller, tenant, scope).await
 }
 
 /// The bundle is written whole before it is sent, since an export keeps retention waiting and a client may be slow.
-pub(crate) async fn send_bundle(app: &crate::app::App, tenant: Tenant, scope: Scope) -> Answer {
+pub(crate) async fn send_bundle(app: &App, caller: &Caller, tenant: Tenant, scope: Scope) -> Answer {
+    let export = export_event(&tenant, &scope);
     let turn = app.queued(app.bundles.clone().acquire_owned()).await?;
     let scratch = BufWriter::with_capacity(BUFFER_BYTES, app.scratch_file()?);
     let (file, length, turn) = app
@@ -87,6 +95,7 @@ pub(crate) async fn send_bundle(app: &crate::app::App, tenant: Tenant, scope: Sc
             Ok((file, length, turn))
         })
         .await?;
+    app.record_access(caller, export).await?;
     let headers = [
         (header::CONTENT_TYPE, super::deliveries::JSON_LINES.to_owned()),
         (header::CONTENT_LENGTH, length.to_string()),
@@ -94,4 +103,20 @@ pub(crate) async fn send_bundle(app: &crate::app::App, tenant: Tenant, scope: Sc
     ];
     let body = Body::from_stream(ReaderStream::with_capacity(tokio::fs::File::from_std(file), BUFFER_BYTES));
     Ok((headers, super::keeping(body, turn)).into_response())
+}
+
+fn export_event(tenant: &Tenant, scope: &Scope) -> Event {
+    let mut event = Event::new("export").with("tenant", tenant.as_str());
+    match scope {
+        Scope::Trail(root) => event = event.with("trail", root.to_string()),
+        Scope::Period { since, until } => {
+            for (member, time) in [("since", since), ("until", until)] {
+                if let Some(time) = time {
+                    event = event.with(member, time.to_string());
+                }
+            }
+        }
+        _ => {}
+    }
+    event
 }

@@ -10,6 +10,7 @@ mod peering;
 mod status;
 mod tasks;
 mod trails;
+mod trust;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -64,8 +65,11 @@ fn table() -> Vec<(&'static str, Access, MethodRouter<Arc<App>>)> {
         ("/v1/cluster", Instance(Read), get(cluster::members)),
         ("/v1/cluster/deliveries", Member, post(cluster::deliveries)),
         ("/v1/checkpoint", Instance(Read), get(evidence::own_checkpoint)),
-        ("/v1/trust", Instance(Read), get(admin::trust)),
-        ("/v1/trust", Instance(Admin), put(admin::set_trust)),
+        ("/v1/trust", Instance(Read), get(trust::get)),
+        ("/v1/trust", Instance(Admin), put(trust::set)),
+        ("/v1/trust/revocations", Instance(Admin), post(trust::revoke)),
+        ("/v1/trust/reinstatements", Instance(Admin), post(trust::reinstate)),
+        ("/v1/audit", Instance(Admin), get(admin::audit)),
         ("/v1/tokens", Instance(Admin), get(admin::tokens).post(admin::create_token)),
         ("/v1/tokens/{id}", Instance(Admin), delete(admin::revoke_token)),
     ]

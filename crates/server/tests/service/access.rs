@@ -58,6 +58,9 @@ POST   /v1/cluster/deliveries                          401 401 | 403 403 403 403
 GET    /v1/checkpoint                                  401 401 | 403 403 403 403 | 403 403 403 403 | 403 200 403 200
 GET    /v1/trust                                       401 401 | 403 403 403 403 | 403 403 403 403 | 403 200 403 200
 PUT    /v1/trust                                       401 401 | 403 403 403 403 | 403 403 403 403 | 403 403 403 200
+POST   /v1/trust/revocations                           401 401 | 403 403 403 403 | 403 403 403 403 | 403 403 403 200
+POST   /v1/trust/reinstatements                        401 401 | 403 403 403 403 | 403 403 403 403 | 403 403 403 200
+GET    /v1/audit                                       401 401 | 403 403 403 403 | 403 403 403 403 | 403 403 403 200
 GET    /v1/tokens                                      401 401 | 403 403 403 403 | 403 403 403 403 | 403 403 403 200
 POST   /v1/tokens                                      401 401 | 403 403 403 403 | 403 403 403 403 | 403 403 403 201
 DELETE /v1/tokens/{id}                                 401 401 | 403 403 403 403 | 403 403 403 403 | 403 403 403 204
@@ -104,6 +107,10 @@ async fn request(rig: &Rig, route: &str, nonce: &str) -> (String, String) {
     let body = match route {
         "POST /v1/deliveries" => root.to_string(),
         "PUT /v1/trust" => serde_json::to_string(&trusting(&["a", "b", "c", "d"])).unwrap(),
+        "POST /v1/trust/revocations" => {
+            r#"{"agent": "https://c.example", "kid": "c-1", "since": "2027-01-01"}"#.to_owned()
+        }
+        "POST /v1/trust/reinstatements" => r#"{"agent": "https://c.example", "kid": "c-1"}"#.to_owned(),
         "POST /v1/tokens" => r#"{"name": "spare", "roles": ["read"], "tenants": ["acme"]}"#.to_owned(),
         "POST /v1/peering/pages" => r#"{"tenant": "acme", "cursor": {"next": 0}, "known_size": 0}"#.to_owned(),
         "POST /v1/peering/add-checkpoint" => format!("old 0\n\n{}", rig.instance.checkpoint(Some(&acme())).unwrap()),

@@ -3,9 +3,12 @@
 
 mod access;
 mod alerts;
+mod audit;
 mod deliveries;
+mod health;
 mod identity;
 mod limits;
 mod pages;
 mod reading;
 mod rig;
+mod trust;

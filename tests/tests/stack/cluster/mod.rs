@@ -1,5 +1,6 @@
 //! Several instances on one store behave as one.
 
+mod health;
 mod site;
 
 use std::sync::Arc;

@@ -72,7 +72,7 @@ pub(super) async fn add(context: &Context, addition: Addition) -> Result<()> {
     PeerClient::check_url(&url)?;
 
     let instance = context.open_or_create(context.config()).await?;
-    let mut trust = context.trust_file()?.unwrap_or_else(|| (*instance.trust()).clone());
+    let trust = context.trust_file()?.unwrap_or_else(|| (*instance.trust()).clone());
     let before = instance.peer(&addition.name).await?;
     let theirs = claimed_agents(&addition, &offered, &trust, before.as_ref(), &card.key)?;
     let tenants: Tenants = addition.tenant.iter().cloned().collect();
@@ -99,7 +99,14 @@ pub(super) async fn add(context: &Context, addition: Addition) -> Result<()> {
         file.save()?;
     }
     let has_newcomers = !newcomers.is_empty();
-    newcomers.into_iter().for_each(|agent| drop(trust.insert(agent)));
+    // The file may be an old copy, while the newcomers are added on purpose.
+    if context.trust.is_some() {
+        instance.load_trust(&context.submitter, trust, None).await?;
+    }
+    let mut trust = Trust::clone(&instance.trust());
+    for agent in newcomers {
+        trust.insert(agent);
+    }
     instance.set_trust(&context.submitter, trust).await?;
 
     out::notice(format_args!("Added peer {} with the key {}, and these agents:", addition.name, card.key));

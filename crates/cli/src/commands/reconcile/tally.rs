@@ -87,7 +87,7 @@ impl<'a> Tally<'a> {
     /// Records a trust file, if one is given, and reports what that releases.
     pub(crate) async fn set_trust(&mut self, instance: &Instance, by: &Submitter, trust: Option<Trust>) -> Result<()> {
         let Some(trust) = trust else { return Ok(()) };
-        instance.set_trust(by, trust).await?.iter().try_for_each(|outcome| self.redecided(outcome))
+        instance.load_trust(by, trust, None).await?.iter().try_for_each(|outcome| self.redecided(outcome))
     }
 
     pub(crate) fn receipt(&mut self, place: Place, receipt: &Receipt) -> Result<()> {

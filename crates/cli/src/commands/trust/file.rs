@@ -70,13 +70,22 @@ impl TrustFile {
         self.add(id, &[], std::slice::from_ref(new))
     }
 
+    pub(crate) fn listed_key(&self, id: &AgentId, kid: &KeyId) -> Option<&TrustedKey> {
+        self.trust.agent(id)?.key(kid)
+    }
+
     pub(crate) fn revoke(&mut self, id: &AgentId, kid: &KeyId, since: u64) -> Result<()> {
+        set_earlier(self.key(id, kid)?, "revoked", since)
+    }
+
+    pub(crate) fn reinstate(&mut self, id: &AgentId, kid: &KeyId) -> Result<()> {
+        self.key(id, kid)?.as_object_mut().context("a key in the trust file isn't an object")?.remove("revoked");
+        Ok(())
+    }
+
+    fn key(&mut self, id: &AgentId, kid: &KeyId) -> Result<&mut Value> {
         let key = list(&mut self.entry(id)?["keys"])?.iter_mut().find(|key| key["kid"] == kid.as_str());
-        set_earlier(
-            key.with_context(|| format!("{id} has no key {kid}; `hopseal trust list` shows its keys"))?,
-            "revoked",
-            since,
-        )
+        key.with_context(|| format!("{id} has no key {kid}; `hopseal trust list` shows its keys"))
     }
 
     pub(crate) fn remove(&mut self, id: &AgentId, tenants: &[Tenant]) -> Result<()> {

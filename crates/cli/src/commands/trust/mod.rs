@@ -1,8 +1,9 @@
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context as _, Result};
-use hopseal::{Agent, AgentId, Field, KeyError, KeyId, Query, Tenant, Timestamp, Trust, TrustedKey};
+use hopseal::{Agent, AgentId, Field, KeyError, KeyId, Outcome, Query, Tenant, Timestamp, Trust, TrustedKey};
 
 use self::file::TrustFile;
 use super::reconcile::tally::Tally;
@@ -11,15 +12,18 @@ use crate::out::{self, Out, count};
 use crate::{Exit, files};
 
 pub(super) mod file;
+mod revocation;
 
 /// Edit, list or apply the trust file
 #[derive(clap::Args)]
 #[command(after_help = "\
 The editing commands change the file named by --trust (default: trust.json). `apply` records it in a data folder.
+`revoke` records at once if you give --data or have no trust file, and `reinstate` always does.
 
 Examples:
   hopseal trust add --agent https://b.example --tenant acme --key b.pub
   hopseal trust revoke --agent https://b.example --kid b-1 --since 2027-01-30T12:00:00Z
+  hopseal trust reinstate --agent https://b.example --kid b-1 --reason 'the laptop was found'
   hopseal trust rotate --agent https://b.example --key b-2.pub
   hopseal trust remove --agent https://b.example --tenant acme
   hopseal trust list
@@ -63,6 +67,14 @@ enum Action {
         /// Since when it may have been. What was first seen since then is in doubt
         #[arg(long, value_name = "TIME")]
         since: Timestamp,
+    },
+    /// Withdraw a revocation, in the data folder and in the trust file. Nothing else does
+    Reinstate {
+        #[command(flatten)]
+        key: KeyName,
+        /// Why. It is recorded in the instance's log
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
     },
     /// Remove an agent, or with --tenant only its right to sign there. Its accepted hops and revoked keys stay
     Remove {
@@ -117,7 +129,11 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
                 (read_public_key(&key)?, at.unwrap_or_else(|| SystemTime::now().into()).millis().div_ceil(1000));
             edit(&|file| file.rotate(&agent, &key, at))
         }
+        Action::Revoke { key, since } if revocation::is_for_folder(path, context) => {
+            revocation::revoke(&key, since, path, context, out).await
+        }
         Action::Revoke { key, since } => edit(&|file| file.revoke(&key.agent, &key.kid, since.seconds())),
+        Action::Reinstate { key, reason } => revocation::reinstate(&key, reason.as_deref(), path, context, out).await,
         Action::Remove { agent, tenant } => edit(&|file| file.remove(&agent, &tenant)),
         Action::List => match context.trust_file()? {
             Some(trust) => list(&trust, out),
@@ -157,11 +173,16 @@ async fn apply(trust: Trust, context: &Context, out: &mut Out) -> Result<Exit> {
     let (instance, agents) = (context.open_or_create(context.config()).await?, trust.agents().len());
     let redecided = instance.set_trust(&context.submitter, trust).await?;
     instance.close().await?;
+    report(count(agents, "agent", "agents"), &redecided, out)
+}
+
+/// Says what was recorded, and what that moved.
+fn report(recorded: impl Display, redecided: &[Outcome], out: &mut Out) -> Result<Exit> {
     let mut tally = Tally::new(out, Vec::new(), true);
     redecided.iter().try_for_each(|outcome| tally.redecided(outcome))?;
     tally.flush()?;
     let decided = count(redecided.len(), "new decision", "new decisions");
-    out::notice(format_args!("Recorded {}; {decided} on held deliveries.", count(agents, "agent", "agents")));
+    out::notice(format_args!("Recorded {recorded}; {decided} on held deliveries."));
     Ok(Exit::Done)
 }
 

@@ -1,0 +1,68 @@
+//! Calling other servers, and noticing when one can't be reached.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::fmt::Display;
+use std::time::Instant;
+
+use futures_util::future::join_all;
+use hopseal_evidence::exchange::Credential;
+use tokio::time::{sleep, timeout};
+
+use super::router::Load;
+use super::steward::Steward;
+use super::wire;
+use crate::Error;
+use crate::shared::Shared;
+
+/// A server that has died is dropped after one lease. Only one that is out of reach for longer is our trouble.
+const UNREACHABLE_LEASES: u32 = 2;
+
+/// Sends a request to the server at `address`, and returns its answer.
+pub(super) async fn call(shared: &Shared, address: &str, request: Vec<u8>) -> Result<Vec<u8>, Error> {
+    let link = shared.config.link.as_ref().ok_or_else(|| failed(address, "this instance's `Config` has no link"))?;
+    let signer = &shared.identity().notes;
+    let token = Credential::issue(signer, Vec::new(), signer.verifier().name(), shared.now());
+    link.forward(address, &token, request).await.map_err(|cause| failed(address, cause))
+}
+
+/// As [`call`], for no longer than a lease.
+pub(super) async fn call_briefly(shared: &Shared, address: &str, request: Vec<u8>) -> Result<Vec<u8>, Error> {
+    let answer = timeout(shared.config.lease, call(shared, address, request)).await;
+    answer.unwrap_or_else(|_| Err(failed(address, "it doesn't answer")))
+}
+
+pub(super) fn failed(address: &str, cause: impl Display) -> Error {
+    Error::Unavailable(format!("deliveries can't be passed to the server at {address}: {cause}"))
+}
+
+/// Keeps calling every other server that writes a log.
+///
+/// Deliveries alone wouldn't do: a server that isn't ready gets none, and so would never learn that the way is clear.
+pub(super) async fn probe(steward: &Steward) -> Infallible {
+    let shared = &steward.pipeline.shared;
+    let lease = shared.config.lease;
+    let mut failing_since = BTreeMap::<String, Instant>::new();
+    loop {
+        sleep(lease / 2).await;
+        let roster = steward.roster.borrow().clone();
+        let me = steward.id();
+        let writers: BTreeSet<_> = roster.seats.tenants.values().chain(roster.holder(&None)).collect();
+        let addresses = writers.into_iter().filter(|id| **id != me).filter_map(|id| roster.address_of(id));
+        let attempts = addresses.filter(|_| shared.config.link.is_some()).map(|address| async move {
+            let answer = async { call_briefly(shared, address, wire::write_request(&Load::new())?).await };
+            answer.await.err().map(|error| (address, error))
+        });
+        let failures: BTreeMap<_, _> = join_all(attempts).await.into_iter().flatten().collect();
+
+        failing_since.retain(|address, _| failures.contains_key(address.as_str()));
+        let mut unreachable = None;
+        for (address, error) in failures {
+            let since = failing_since.entry(address.to_owned()).or_insert_with(Instant::now);
+            if since.elapsed() >= lease * UNREACHABLE_LEASES {
+                unreachable = Some(error.cause());
+            }
+        }
+        *shared.health.unreachable.write() = unreachable;
+    }
+}

@@ -1,0 +1,149 @@
+//! What is wrong with a running instance, and whether it takes a restart.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hopseal_log::LogError;
+use hopseal_store::StoreError;
+use parking_lot::{Mutex, RwLock};
+
+use crate::shared::Shared;
+use crate::{Error, Instance};
+
+/// A commit that takes this long counts as a store that doesn't answer.
+const STALLED_COMMIT: Duration = Duration::from_secs(10);
+
+/// One thing that an instance needs in order to work.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Check {
+    /// `instance`, `store`, `trust` or `forwarding`.
+    pub name: &'static str,
+    /// What is wrong, if anything. An error that isn't [passing](Error::is_passing) takes a restart.
+    pub result: Result<(), Error>,
+    pub(crate) remedy: &'static str,
+}
+
+/// What the stages report of themselves.
+#[derive(Default)]
+pub(crate) struct Health {
+    /// Stops the instance until it has started again from the store.
+    failure: RwLock<Option<Arc<Error>>>,
+    /// Stops it for good.
+    halt: RwLock<Option<Arc<Error>>>,
+    /// When the commit in progress began.
+    pub(crate) committing_since: Mutex<Option<Instant>>,
+    /// Why deliveries can't be passed to another server.
+    pub(crate) unreachable: RwLock<Option<String>>,
+}
+
+impl Instance {
+    /// Fails while deliveries can't be acknowledged. If the error isn't [passing](Error::is_passing), it takes a restart.
+    pub fn health(&self) -> Result<(), Error> {
+        self.checks().into_iter().try_for_each(|check| check.result)
+    }
+
+    /// Each part of [`Instance::health`], worst first. The instance logs each change in them.
+    pub fn checks(&self) -> [Check; 4] {
+        let shared = self.shared();
+        let (instance, store) = match shared.store_answers() {
+            Err(error) if !error.is_passing() => (Err(error), Ok(())),
+            store => (Ok(()), store),
+        };
+        let forwarding = match shared.health.unreachable.read().clone() {
+            Some(cause) => Err(Error::Unavailable(cause)),
+            None => Ok(()),
+        };
+        let store_remedy = match shared.is_shared() {
+            true => "check the database and the way to it; no restart is needed",
+            false => "free space on the disk, or repair it; no restart is needed",
+        };
+        [
+            Check { name: "instance", result: instance, remedy: "mend the cause, then restart this process" },
+            Check { name: "store", result: store, remedy: store_remedy },
+            Check {
+                name: "trust",
+                result: shared.pending_trust.check(),
+                remedy: "mend the store, and keep this process running; it retries the change",
+            },
+            Check {
+                name: "forwarding",
+                result: forwarding,
+                remedy: "check that server's `cluster.advertise`, the network between the two, and both clocks",
+            },
+        ]
+    }
+
+    /// Stops the instance for good, because [its state](Instance::state) lacks a change that this process saw there.
+    ///
+    /// `what` names the change, such as "the revocation of token 1a2b". Returns the error that callers get from now on.
+    pub fn halt_for_lost_state(&self, what: String) -> Error {
+        self.shared().halt(Error::Lost(what))
+    }
+}
+
+impl Shared {
+    /// Stops the instance until it recovers, and returns what everyone is told meanwhile.
+    pub(crate) fn stop(&self, cause: Error) -> Error {
+        let cause = self.health.failure.write().get_or_insert_with(|| Arc::new(cause)).clone();
+        self.not_halted().err().unwrap_or_else(|| self.told_as(&cause))
+    }
+
+    /// As [`Shared::stop`], but `cause` replaces any earlier one.
+    pub(crate) fn keep_stopped(&self, cause: Error) {
+        let cause = match cause {
+            Error::Stopped(cause) => cause,
+            cause => cause.into(),
+        };
+        *self.health.failure.write() = Some(cause);
+    }
+
+    /// Ends a [stop](Shared::stop).
+    pub(crate) fn resume(&self) {
+        *self.health.failure.write() = None;
+    }
+
+    /// Stops the instance for good, and returns what everyone is told from now on.
+    pub(crate) fn halt(&self, cause: Error) -> Error {
+        let cause = self.health.halt.write().get_or_insert_with(|| Arc::new(cause)).clone();
+        self.committed.notify_waiters();
+        self.told_as(&cause)
+    }
+
+    pub(crate) fn not_halted(&self) -> Result<(), Error> {
+        self.health.halt.read().as_ref().map_or(Ok(()), |cause| Err(self.told_as(cause)))
+    }
+
+    /// Fails if the instance is stopped or halted.
+    pub(crate) fn running(&self) -> Result<(), Error> {
+        self.not_halted()?;
+        self.health.failure.read().as_ref().map_or(Ok(()), |cause| Err(self.told_as(cause)))
+    }
+
+    /// As [`Shared::running`], but it also fails for a store that hangs without an error.
+    pub(crate) fn store_answers(&self) -> Result<(), Error> {
+        self.running()?;
+        if let Some(lease) = &self.lease {
+            lease.check()?;
+        }
+        match *self.health.committing_since.lock() {
+            Some(since) if since.elapsed() > STALLED_COMMIT => {
+                Err(Error::Unavailable(format!("a commit has waited over {STALLED_COMMIT:?} for the store")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn told_as(&self, cause: &Arc<Error>) -> Error {
+        match &**cause {
+            Error::Closed => Error::Closed,
+            Error::Log(LogError::Store(StoreError::Fenced(log) | StoreError::Length { log, .. }))
+                if self.is_shared() =>
+            {
+                Error::Unavailable(format!("another process has taken log {log}"))
+            }
+            _ if cause.is_passing() => Error::Unavailable(cause.cause()),
+            _ => Error::Stopped(cause.clone()),
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The kinds of change, and what each makes of the trust in force.
+
+use std::sync::Arc;
+
+use hopseal_core::{Agent, AgentId, Event, KeyId, Timestamp, Trust, TrustedKey};
+
+use super::history::History;
+use super::{differing, revocations, superseded};
+use crate::Error;
+use crate::book::Book;
+
+/// A warning names this many agents or keys at most.
+const NAMED: usize = 10;
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum TrustChange {
+    Replace(Arc<Trust>),
+    Load { file: Arc<Trust>, previous: Option<Arc<Trust>> },
+    Revoke { agent: AgentId, kid: KeyId, since: Timestamp },
+    RevokeAsIn(Arc<Trust>),
+    Reinstate { agent: AgentId, kid: KeyId, reason: Option<String> },
+}
+
+/// The trust that a change leads to, and where that isn't what was asked for.
+pub(crate) struct Plan {
+    pub(crate) trust: Trust,
+    /// The revoked keys that the new trust lists as valid.
+    still_revoked: Vec<String>,
+    /// The agents to which a superseded file would have given something back.
+    not_restored: Vec<String>,
+}
+
+impl TrustChange {
+    /// `instance` is the instance's own entry, which no change touches. `log` is its own log.
+    pub(crate) async fn plan(&self, recorded: &Trust, instance: Agent, log: &Book) -> Result<Plan, Error> {
+        let mut not_restored = Vec::new();
+        let mut trust = match self {
+            Self::Replace(trust) => Trust::clone(trust),
+            Self::Load { file, previous } => {
+                let mut agents = differing(recorded, file);
+                agents.remove(instance.id());
+                let history = match previous {
+                    Some(previous) => History::of_file(previous, &agents),
+                    None => History::read(log, &agents).await?,
+                };
+                superseded::load(file, recorded, &history, &mut not_restored)?
+            }
+            Self::Revoke { agent, .. } | Self::Reinstate { agent, .. } if agent == instance.id() => {
+                let cause = format!("{agent} is the instance itself; `hopseal key rotate --revoke` replaces its key");
+                return Err(Error::Request(cause));
+            }
+            Self::Revoke { agent, kid, since } => {
+                let key = TrustedKey { revoked: Some(since.seconds()), ..find_key(recorded, log, agent, kid).await? };
+                revocations::with_key(recorded, agent, key)?
+            }
+            Self::RevokeAsIn(file) => revocations::with_those_of(recorded, file)?,
+            Self::Reinstate { agent, kid, .. } => revocations::reinstate(recorded, agent, kid)?,
+        };
+        let still_revoked = match self {
+            Self::Reinstate { .. } => Vec::new(),
+            _ => revocations::keep(recorded, &mut trust)?,
+        };
+        trust.insert(instance);
+        Ok(Plan { trust, still_revoked, not_restored })
+    }
+
+    /// What the instance's log says of it, beside the new entries.
+    pub(super) fn note(&self) -> Option<Event> {
+        let about = |kind, agent: &AgentId, kid: &KeyId| {
+            crate::notes::with_text(Event::new(kind).with("agent", agent.as_str()), "kid", kid.as_str())
+        };
+        match self {
+            Self::Replace(_) | Self::Load { .. } | Self::RevokeAsIn(_) => None,
+            Self::Revoke { agent, kid, since } => {
+                Some(about("key.revoke", agent, kid).with("since", since.to_string()))
+            }
+            Self::Reinstate { agent, kid, reason: None } => Some(about("key.reinstate", agent, kid)),
+            Self::Reinstate { agent, kid, reason: Some(reason) } => {
+                Some(about("key.reinstate", agent, kid).with("reason", reason.as_str()))
+            }
+        }
+    }
+
+    /// What to try later, when the trust may have been changed elsewhere. A late change must give nothing back.
+    pub(super) fn for_retry(self) -> Option<Self> {
+        match self {
+            Self::Replace(file) => Some(Self::Load { file, previous: None }),
+            Self::Load { .. } | Self::Revoke { .. } | Self::RevokeAsIn(_) => Some(self),
+            Self::Reinstate { .. } => None,
+        }
+    }
+}
+
+impl Plan {
+    /// Warns of where it differs from what was asked for, and returns the trust.
+    pub(crate) fn announce(self) -> Trust {
+        if !self.still_revoked.is_empty() {
+            tracing::warn!(
+                keys = listed(&self.still_revoked),
+                "keys that the trust file lists as valid stay revoked; only `hopseal trust reinstate` withdraws a revocation"
+            );
+        }
+        if !self.not_restored.is_empty() {
+            tracing::warn!(
+                agents = listed(&self.not_restored),
+                "the trust file has been superseded, and doesn't bring back what was taken from these agents since; \
+                 use the current file, or record this one on purpose with `hopseal trust apply`"
+            );
+        }
+        self.trust
+    }
+}
+
+fn listed(names: &[String]) -> String {
+    match names.split_at_checked(NAMED) {
+        Some((first, rest)) if !rest.is_empty() => format!("{}, and {} more", first.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
+}
+
+/// The key as the trust in force has it, or else as it was last recorded.
+async fn find_key(recorded: &Trust, log: &Book, agent: &AgentId, kid: &KeyId) -> Result<TrustedKey, Error> {
+    if let Some(key) = recorded.agent(agent).and_then(|entry| entry.key(kid)) {
+        return Ok(key.clone());
+    }
+    let history = History::read(log, &[agent].into()).await?;
+    let key = history.entries_of(agent).rev().find_map(|entry| entry.key(kid)).cloned();
+    key.ok_or_else(|| {
+        Error::Request(format!("no key {kid} of {agent} was ever recorded here; `hopseal trust list` shows the keys"))
+    })
+}

@@ -1,0 +1,109 @@
+//! What members say of themselves while the database or another member fails them.
+
+use std::time::Duration;
+
+use hopseal::{Event, Instance, Offer, Reason};
+use hopseal_tests::{START, acme, agent, diamond, queue, trusting};
+
+use super::site::{Condition, Site, again};
+use crate::health::eventually;
+use crate::link::{introduce, pull};
+use crate::rig::Rig;
+use crate::world::MEMBERS;
+
+fn site() -> Site {
+    let mut site = Site::new(trusting(&MEMBERS));
+    site.config.lease = Duration::from_secs(1);
+    site
+}
+
+fn fails(instance: &Instance, name: &str) -> bool {
+    instance.checks().iter().any(|check| check.name == name && check.result.is_err())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_frozen_database_needs_no_restart() {
+    let mut site = site();
+    let one = site.server("one", false).await;
+    one.set(Condition::Frozen);
+    eventually(async || fails(&one, "store")).await;
+    assert!(one.health().unwrap_err().is_passing());
+    one.set(Condition::Up);
+    eventually(async || one.health().is_ok()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_server_that_cannot_reach_a_writer_is_not_ready_until_it_can() {
+    let mut site = site();
+    let one = site.server("one", false).await;
+    one.send(&[diamond(&acme(), "n")[0].to_string()]).await;
+    let two = site.server("two", false).await;
+    one.await_shares(&[1, 1]).await;
+
+    two.offer(Some(Offer { address: "nowhere".to_owned(), standby: false }));
+    eventually(async || one.health().is_err_and(|error| error.is_passing() && error.to_string().contains("nowhere")))
+        .await;
+    assert!(!fails(&two, "forwarding"));
+    two.offer(Some(Offer { address: "two".to_owned(), standby: false }));
+    eventually(async || one.health().is_ok()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_revocation_during_an_outage_holds_before_any_delivery_is_taken() {
+    let mut site = site();
+    let one = site.server("one", false).await;
+    one.set(Condition::Down);
+    eventually(async || fails(&one, "store")).await;
+    let refused = one.revoke_key(&queue(), agent("a").id(), &"a-1".parse().unwrap(), START).await.unwrap_err();
+    assert!(refused.is_passing() && fails(&one, "trust"), "{refused}");
+    one.audit_or_defer(&queue(), Event::new("export")).await.unwrap();
+
+    // It is queued during the outage, so it races the retry.
+    let stolen = one.enqueue(&queue(), [&diamond(&acme(), "stolen")[0]]).await.unwrap();
+    one.set(Condition::Up);
+    if let Ok(receipts) = stolen.receipts().await {
+        assert_eq!(receipts[0].reason(), Some(Reason::KeyNotValid));
+    }
+    assert_eq!(one.send(&[diamond(&acme(), "later")[0].to_string()]).await[0].reason(), Some(Reason::KeyNotValid));
+    let is_recorded = async || {
+        let entries = one.audit_entries(0, 10).await.unwrap_or_default();
+        entries.iter().any(|entry| entry.event.kind() == "export" && entry.event.get("at").is_some())
+    };
+    eventually(is_recorded).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_note_is_recorded_by_the_lead_without_a_loan() {
+    let mut site = Site::new(trusting(&MEMBERS));
+    site.config.lease = Duration::from_secs(20);
+    let one = site.server("one", false).await;
+    one.await_shares(&[1]).await;
+    let guest = site.guest().await;
+    let seats = async || site.storage.state.get(b"cluster/seats").await.unwrap();
+    let before = seats().await;
+    guest.audit(&queue(), Event::new("sign_in").with("name", "Bearer abcdefghijklmno1")).await.unwrap();
+
+    let entries = again(async || guest.audit_entries(0, 10).await).await;
+    assert!(entries[0].event.text("name").unwrap().starts_with("sha256:"));
+    assert_eq!(seats().await, before);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_witness_whose_database_forgot_a_checkpoint_goes_no_further() {
+    let mut site = site();
+    let witness = site.server("one", false).await;
+    let partner = Rig::new(trusting(&MEMBERS)).await;
+    introduce(&witness, "partner", &partner, &[]).await;
+    introduce(&partner, "witness", &witness, &[]).await;
+    partner.send_all(&diamond(&acme(), "n")).await;
+    eventually(async || pull(&partner, &witness).await.is_ok_and(|pulled| pulled.cosigned > 0)).await;
+
+    let state = &site.storage.state;
+    for (key, value) in state.scan(b"peers/witnessed/").await.unwrap() {
+        assert!(state.compare_and_swap(&key, Some(&value), None).await.unwrap());
+    }
+    eventually(async || fails(&witness, "instance")).await;
+    let error = witness.health().unwrap_err();
+    assert!(!error.is_passing() && error.to_string().contains("has lost the checkpoint of size"), "{error}");
+    assert!(witness.submit(&queue(), &diamond(&acme(), "n")[0]).await.is_err());
+}
