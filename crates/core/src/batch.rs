@@ -55,33 +55,48 @@ impl Signed {
         let key_prefix = key.as_ref().first_chunk().map_or(0, |prefix| u64::from_le_bytes(*prefix));
         Self { position, key_prefix, item: (key, signature, message).into() }
     }
+
+    fn holds_alone(&self) -> bool {
+        self.item.clone().verify_single().is_ok()
+    }
 }
 
 /// The positions of the signatures that don't hold.
-pub(crate) fn find_forged(mut all: Vec<Signed>, mut rate: ForgeryRate) -> Vec<usize> {
+pub(crate) fn find_forged(all: Vec<Signed>, rate: ForgeryRate) -> Vec<usize> {
+    search(all, rate, all_hold)
+}
+
+/// A failed batch only points to a suspect. The suspect is forged if it also fails alone.
+fn search(mut all: Vec<Signed>, mut rate: ForgeryRate, all_hold: impl Fn(&[Signed]) -> bool) -> Vec<usize> {
     // Each distinct key in a batch costs more than a signature does, so small batches should share one.
     all.sort_by_cached_key(|signed| signed.key_prefix);
-    let (mut rest, mut forged) = (&all[..], Vec::new());
+    let mut rest = &all[..];
+    let mut forged = Vec::new();
     while !rest.is_empty() {
         let batch = &rest[..rate.batch_size().min(rest.len())];
-        let good = good_prefix(batch);
+        let good = good_prefix(batch, &all_hold);
         (0..good).for_each(|_| rate.observe(false));
         rest = &rest[good..];
-        if let Some(bad) = batch.get(good) {
-            forged.push(bad.position);
-            rate.observe(true);
+        if let Some(suspect) = batch.get(good) {
+            let is_forged = !suspect.holds_alone();
+            if is_forged {
+                forged.push(suspect.position);
+            }
+            rate.observe(is_forged);
             rest = &rest[1..];
         }
     }
     forged
 }
 
-/// How many signatures hold before the first that doesn't. Under ZIP-215 a batch fails only if one in it does.
-fn good_prefix(batch: &[Signed]) -> usize {
-    if all_hold(batch) {
+/// How many signatures hold before the first suspect. Under ZIP-215 a batch fails only if one in it does.
+fn good_prefix(batch: &[Signed], all_hold: impl Fn(&[Signed]) -> bool) -> usize {
+    // A batch of one is its own suspect, so that it is checked only once.
+    if batch.len() > 1 && all_hold(batch) {
         return batch.len();
     }
-    let (mut start, mut end) = (0, batch.len());
+    let mut start = 0;
+    let mut end = batch.len();
     while end - start > 1 {
         let middle = start.midpoint(end);
         if all_hold(&batch[start..middle]) { start = middle } else { end = middle }
@@ -91,9 +106,45 @@ fn good_prefix(batch: &[Signed]) -> usize {
 
 fn all_hold(batch: &[Signed]) -> bool {
     if let [only] = batch {
-        return only.item.clone().verify_single().is_ok();
+        return only.holds_alone();
     }
     let mut verifier = batch::Verifier::new();
     batch.iter().for_each(|signed| verifier.queue(signed.item.clone()));
     verifier.verify(rand::rng()).is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const COUNT: usize = 9;
+
+    fn signatures(forged: &[usize]) -> Vec<Signed> {
+        let key = ed25519_zebra::SigningKey::from([7; 32]);
+        let public = VerificationKey::from(&key);
+        let sign = |position| {
+            let signed: &[u8] = if forged.contains(&position) { b"another message" } else { b"message" };
+            Signed::new(position, &public, key.sign(signed), b"message")
+        };
+        (0..COUNT).map(sign).collect()
+    }
+
+    #[test]
+    fn a_batch_that_fails_wrongly_blames_no_genuine_signature() {
+        let faults: [fn(&[Signed]) -> bool; 2] = [|batch| batch.len() < COUNT && all_hold(batch), |_| false];
+        for faulty_check in faults {
+            for forged in [&[][..], &[0], &[3, 4], &[8]] {
+                assert_eq!(search(signatures(forged), ForgeryRate::default(), faulty_check), forged);
+            }
+        }
+    }
+
+    #[test]
+    fn every_forgery_is_found_in_batches_of_any_size() {
+        let mut rate = ForgeryRate::default();
+        while rate.batch_size() > 1 {
+            rate.observe(true);
+            assert_eq!(find_forged(signatures(&[0, 5, 8]), rate), [0, 5, 8]);
+        }
+    }
 }
