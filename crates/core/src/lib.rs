@@ -18,6 +18,13 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+// The build script sets this.
+#[cfg(faulty_curve_backend)]
+compile_error!(
+    "this build selects the AVX-512 backend of curve25519-dalek 5.0, which can misjudge signatures; \
+     add `--cfg curve25519_dalek_backend=\"simd\"` to RUSTFLAGS, and name no other backend"
+);
+
 mod batch;
 mod branch;
 mod check;
