@@ -17,6 +17,7 @@ pub struct Nats {
     process: Option<Child>,
     port: u16,
     folder: TempDir,
+    has_jetstream: bool,
 }
 
 impl Nats {
@@ -27,10 +28,40 @@ impl Nats {
 
     /// As [`Nats::start`], with these lines in its configuration file, such as for TLS or accounts.
     pub fn start_with(configuration: &str) -> Result<Self> {
-        let mut nats = Self { process: None, port: free_port()?, folder: tempfile::tempdir()? };
-        fs::write(nats.folder.path().join("nats.conf"), configuration)?;
+        Self::launch(configuration, true)
+    }
+
+    /// Starts one that takes leaf nodes, with JetStream in the domain `hub`. Returns it with their configuration.
+    pub fn start_hub() -> Result<(Self, String)> {
+        let address = format!("127.0.0.1:{}", free_port()?);
+        let hub = Self::start_with(&format!("jetstream {{ domain: hub }}\nleafnodes {{ listen: '{address}' }}"))?;
+        Ok((hub, format!("leafnodes {{ remotes: [{{ url: 'nats://{address}' }}] }}\n")))
+    }
+
+    /// Starts a leaf node, and waits until it has reached its hub. It has JetStream only if `configuration` says so.
+    pub fn start_leaf(configuration: &str) -> Result<Self> {
+        let leaf = Self::launch(configuration, configuration.contains("jetstream"))?;
+        wait_for("the leaf node's hub", || leaf.request("$JS.hub.API.INFO", "", "").is_ok())?;
+        Ok(leaf)
+    }
+
+    fn launch(configuration: &str, has_jetstream: bool) -> Result<Self> {
+        let mut nats = Self { process: None, port: free_port()?, folder: tempfile::tempdir()?, has_jetstream };
+        nats.configure(configuration)?;
         nats.restart()?;
         Ok(nats)
+    }
+
+    /// Replaces its configuration file, which it reads on a restart or on SIGHUP.
+    pub fn configure(&self, configuration: &str) -> Result<()> {
+        // A reload forgets a `--store_dir`, and is then refused for changing it.
+        let store = format!("store_dir: {:?}", self.folder.path());
+        Ok(fs::write(self.folder.path().join("nats.conf"), format!("{store}\n{configuration}"))?)
+    }
+
+    /// What it has logged since it last started.
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.folder.path().join("nats.log")).unwrap_or_default()
     }
 
     /// Such as `nats://127.0.0.1:4222`.
@@ -48,12 +79,13 @@ impl Nats {
         let mut stream = TcpStream::connect(("127.0.0.1", self.port))?;
         stream.set_read_timeout(Some(Duration::from_secs(60)))?;
         let (headers, body) = (format!("NATS/1.0\r\n{headers}\r\n"), body.as_ref());
-        let start = b"CONNECT {\"verbose\":false,\"headers\":true}\r\nSUB answer 1\r\nHPUB ";
+        let start = b"CONNECT {\"verbose\":false,\"headers\":true,\"no_responders\":true}\r\nSUB answer 1\r\nHPUB ";
         let middle = format!(" answer {} {}\r\n{headers}", headers.len(), headers.len() + body.len());
         stream.write_all(&[start, subject.as_ref(), middle.as_bytes(), body, b"\r\n"].concat())?;
         let mut lines = BufReader::new(stream).lines();
         while let Some(line) = lines.next().transpose()? {
             ensure!(!line.starts_with("-ERR"), "nats-server says {line}");
+            ensure!(!line.starts_with("NATS/1.0 503"), "nothing answers on that subject");
             if line.starts_with("MSG ") {
                 return Ok(lines.next().context("the answer has no body")??);
             }
@@ -74,8 +106,11 @@ impl Nats {
         self.kill();
         let log = self.folder.path().join("nats.log");
         let mut command = Command::new(program());
-        command.args(["--jetstream", "--addr", "127.0.0.1", "--port", &self.port.to_string()]);
-        command.arg("--store_dir").arg(self.folder.path()).arg("--config").arg(self.folder.path().join("nats.conf"));
+        command.args(["--addr", "127.0.0.1", "--port", &self.port.to_string()]);
+        if self.has_jetstream {
+            command.arg("--jetstream");
+        }
+        command.arg("--config").arg(self.folder.path().join("nats.conf"));
         let started = command.stderr(File::create(&log)?).spawn();
         let process = self.process.insert(started.context("can't start nats-server; install it")?);
 
