@@ -3,14 +3,17 @@
 use std::path::Path;
 use std::time::Duration;
 
+use async_nats::connection::State;
+use async_nats::jetstream::context::RequestErrorKind;
 use async_nats::jetstream::response::Response;
-use async_nats::jetstream::{self, Context};
-use async_nats::{Client, ConnectErrorKind, ConnectOptions, Event, ServerAddr};
+use async_nats::jetstream::{self, Context, ErrorCode};
+use async_nats::{Client, ConnectErrorKind, ConnectOptions, Event, ServerAddr, ServerError};
 use backon::ExponentialBuilder;
 use hopseal_net::tls::{self, Roots};
 use hopseal_net::{SetupError, is_loopback, read_text};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::time::timeout;
 
 use crate::subject::{Subjects, check_name};
 use crate::{Error, Settings};
@@ -23,8 +26,11 @@ pub(crate) const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
     .with_max_delay(Duration::from_secs(2))
     .with_jitter()
     .without_max_times();
+/// The client's own attempts to reconnect, which take over a minute in all. They need a limit: a client that has been
+/// dropped goes on trying, with the credentials that it started with.
+const RECONNECTS: usize = 30;
 
-/// A connection that mends itself.
+/// One client, with the credentials and certificates that the files held when it was made.
 pub(crate) struct Broker {
     pub(crate) client: Client,
     pub(crate) jetstream: Context,
@@ -44,9 +50,13 @@ impl Broker {
                 _ => Error::Refused { url, cause: format!("{cause}; check the credentials and the certificates") },
             }
         })?;
-        let mut jetstream = jetstream::new(client.clone());
+        let mut jetstream = jetstream::with_prefix(client.clone(), &api_prefix(settings));
         jetstream.set_timeout(PATIENCE);
         Ok(Self { client, jetstream, subjects, settings: settings.clone() })
+    }
+
+    pub(crate) fn is_connected(&self) -> bool {
+        self.client.connection_state() == State::Connected
     }
 
     /// Calls JetStream's API. `None`: there is no such thing.
@@ -55,26 +65,40 @@ impl Broker {
         subject: String,
         request: &(impl Serialize + Sync),
     ) -> Result<Option<T>, Error> {
-        match self.jetstream.request(subject, request).await.map_err(|error| self.unavailable(error))? {
+        match self.request(subject, request).await? {
             Response::Ok(answer) => Ok(Some(answer)),
             Response::Err { error } if error.code() == 404 => Ok(None),
-            Response::Err { error } if error.code() == 503 => Err(self.unavailable(error)),
-            Response::Err { error } => Err(self.refused(error)),
+            Response::Err { error } => Err(self.api_error(&error)),
         }
     }
 
-    /// Describes a stream or a consumer, after making it if need be.
-    pub(crate) async fn find_or_make<T: DeserializeOwned>(
+    /// Calls JetStream's API, and leaves an error in the answer to the caller.
+    pub(crate) async fn request<T: DeserializeOwned>(
         &self,
-        kind: &str,
-        name: &str,
+        subject: String,
         request: &(impl Serialize + Sync),
-    ) -> Result<T, Error> {
-        if let Some(found) = self.ask(format!("{kind}.INFO.{name}"), &serde_json::json!({})).await? {
-            return Ok(found);
-        }
-        let made = self.ask(format!("{kind}.CREATE.{name}"), request).await?;
-        made.ok_or_else(|| self.unavailable("the stream has just been deleted"))
+    ) -> Result<Response<T>, Error> {
+        let answer = self.in_time(self.jetstream.request(subject, request)).await?;
+        answer.map_err(|error| match (error.kind(), &self.settings.domain) {
+            (RequestErrorKind::NoResponders, Some(domain)) => self.unavailable(format!(
+                "no JetStream answers in domain {domain} (is the name right, and the leaf node connected?)"
+            )),
+            (RequestErrorKind::NoResponders, None) => {
+                self.unavailable("no JetStream answers (through a leaf node, name its domain with --nats-domain)")
+            }
+            _ => self.unavailable(error),
+        })
+    }
+
+    /// Bounds a call to the client. Without a connection its queue fills, and its own timeouts don't cover that wait.
+    pub(crate) async fn in_time<T>(&self, call: impl Future<Output = T>) -> Result<T, Error> {
+        timeout(PATIENCE, call).await.map_err(|_| self.unavailable("timed out"))
+    }
+
+    pub(crate) fn api_error(&self, error: &jetstream::Error) -> Error {
+        // A full stream also answers 503, and sending again would only add to it.
+        let is_busy = matches!(error.code(), 429 | 503) && error.error_code() != ErrorCode::STREAM_STORE_FAILED;
+        if is_busy { self.unavailable(error) } else { self.refused(error) }
     }
 
     pub(crate) fn unavailable(&self, cause: impl ToString) -> Error {
@@ -86,11 +110,24 @@ impl Broker {
     }
 }
 
+/// What the subjects of JetStream's API start with.
+pub(crate) fn api_prefix(settings: &Settings) -> String {
+    match &settings.domain {
+        Some(domain) => format!("$JS.{domain}.API"),
+        None => "$JS.API".to_owned(),
+    }
+}
+
 /// Checks the settings and reads their files, without connecting.
 pub(crate) fn prepare(settings: &Settings) -> Result<(Subjects, Vec<ServerAddr>, ConnectOptions), Error> {
     check_name("the stream's name", &settings.stream)?;
-    let (subjects, servers) = (Subjects::new(&settings.prefix)?, servers(&settings.url)?);
-    let options = ConnectOptions::new().name("hopseal").ping_interval(PATIENCE).event_callback(log);
+    if let Some(domain) = &settings.domain {
+        check_name("the domain", domain)?;
+    }
+    let subjects = Subjects::new(&settings.prefix)?;
+    let servers = servers(&settings.url)?;
+    let options =
+        ConnectOptions::new().name("hopseal").ping_interval(PATIENCE).max_reconnects(RECONNECTS).event_callback(log);
     let options = log_in(protect(options, &servers, settings)?, settings)?;
     Ok((subjects, servers, options))
 }
@@ -138,8 +175,19 @@ fn log_in(options: ConnectOptions, settings: &Settings) -> Result<ConnectOptions
 
 async fn log(event: Event) {
     match event {
+        // The next attempt to connect reports this, with its remedy.
+        Event::ServerError(error) if ends_login(&error) => tracing::info!(%error, "the broker ended the login"),
         // Such as a right that is missing, which shows otherwise only as an answer that never comes.
         Event::ServerError(error) => tracing::warn!(%error, "the broker complains"),
         _ => tracing::info!(%event, "the connection to the broker changed"),
+    }
+}
+
+/// In the second that a user's JWT expires, the broker accepts and ends its login again and again.
+fn ends_login(error: &ServerError) -> bool {
+    match error {
+        ServerError::AuthorizationViolation => true,
+        ServerError::Other(text) => text.ends_with("Authentication Expired"),
+        ServerError::SlowConsumer(_) => false,
     }
 }

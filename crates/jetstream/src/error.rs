@@ -33,6 +33,18 @@ pub enum Error {
         /// What is wrong with it.
         faults: Vec<&'static str>,
     },
+    /// A stream that copies others holds hops, and none under the prefix.
+    #[error(
+        "stream {stream} has no message under the prefix {prefix}, but has a hop on {subject:?}; correct the prefix"
+    )]
+    WrongPrefix {
+        /// Its name.
+        stream: String,
+        /// The prefix that was given.
+        prefix: String,
+        /// The subject of its first message.
+        subject: String,
+    },
     /// The store failed. What wasn't stored wasn't acknowledged.
     #[cfg(feature = "consumer")]
     #[error(transparent)]

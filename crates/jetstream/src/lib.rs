@@ -23,7 +23,7 @@ mod stream;
 mod subject;
 
 #[cfg(feature = "consumer")]
-pub use consumer::{Consumer, ConsumerSettings, Decided, Until};
+pub use consumer::{Consumer, ConsumerSettings, Decided, Status, Until};
 pub use error::Error;
 pub use hopseal_net::Nats as Settings;
 pub use hopseal_net::tls::Tls;

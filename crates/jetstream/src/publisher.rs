@@ -1,20 +1,25 @@
 //! Sending hops to the broker.
 
+use std::error::Error as _;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_nats::jetstream::context::{PublishError, PublishErrorKind};
-use backon::Retryable;
+use async_nats::jetstream::publish::PublishAck;
+use backon::BackoffBuilder;
 use hopseal_core::Delivery;
 use tokio::sync::Mutex;
+use tokio::time::sleep;
 
 use crate::broker::{self, Broker, PAUSES};
+use crate::stream::Role;
+use crate::subject::Subjects;
 use crate::{Error, Settings};
 
 /// How many messages may wait for the broker's acknowledgement, and roughly how many bytes.
 const WINDOW: usize = 1024;
 const WINDOW_BYTES: usize = 4 << 20;
-/// The pauses of one call's retries add up to this, which outlasts a broker's restart.
+/// While nothing is stored, the pauses between retries add up to this, which outlasts a broker's restart.
 const RETRY_FOR: Duration = Duration::from_secs(10);
 
 /// Publishes deliveries, each on its branch's subject. Clones share the connection.
@@ -23,15 +28,23 @@ const RETRY_FOR: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub struct Publisher {
     settings: Arc<Settings>,
+    subjects: Arc<Subjects>,
     /// It is made anew after a failure, which reads the credentials and checks the stream again.
     broker: Arc<Mutex<Option<Arc<Broker>>>>,
+}
+
+/// A delivery on its way to the broker.
+struct Outgoing {
+    subject: String,
+    body: String,
+    is_stored: bool,
 }
 
 impl Publisher {
     /// Checks the settings. It connects on first use.
     pub fn new(settings: &Settings) -> Result<Self, Error> {
-        broker::prepare(settings)?;
-        Ok(Self { settings: settings.clone().into(), broker: Arc::default() })
+        let (subjects, ..) = broker::prepare(settings)?;
+        Ok(Self { settings: settings.clone().into(), subjects: subjects.into(), broker: Arc::default() })
     }
 
     /// Connects unless it has, and then makes the stream or checks that it drops nothing.
@@ -49,18 +62,52 @@ impl Publisher {
     /// After an error some may be stored. Publishing them all again is safe, since repeats are free.
     pub async fn publish_all(&self, mut deliveries: &[Delivery]) -> Result<(), Error> {
         while !deliveries.is_empty() {
-            let send = || async {
-                let broker = self.broker().await?;
-                let sent = broker.send_some(deliveries).await;
-                if sent.is_err() {
-                    self.broker.lock().await.take_if(|current| Arc::ptr_eq(current, &broker));
-                }
-                sent
-            };
-            let sent = send.retry(PAUSES.with_total_delay(Some(RETRY_FOR))).when(Error::is_transient).await?;
-            deliveries = &deliveries[sent..];
+            let window = self.window(deliveries);
+            deliveries = &deliveries[window.len()..];
+            self.store(window).await?;
         }
         Ok(())
+    }
+
+    /// As many from the start as may be in flight at once.
+    fn window(&self, deliveries: &[Delivery]) -> Vec<Outgoing> {
+        let mut window = Vec::new();
+        let mut bytes = 0;
+        for delivery in deliveries.iter().take(WINDOW) {
+            let (subject, body) = self.subjects.message(delivery);
+            bytes += body.len();
+            window.push(Outgoing { subject, body, is_stored: false });
+            if bytes >= WINDOW_BYTES {
+                break;
+            }
+        }
+        window
+    }
+
+    /// Sends again only what isn't stored. A busy broker takes part of a window, and might never take it whole.
+    async fn store(&self, mut window: Vec<Outgoing>) -> Result<(), Error> {
+        let retries = PAUSES.with_total_delay(Some(RETRY_FOR));
+        let mut pauses = retries.build();
+        while let Err(error) = self.send(&mut window).await {
+            if window.iter().any(|message| message.is_stored) {
+                window.retain(|message| !message.is_stored);
+                pauses = retries.build();
+            }
+            match pauses.next() {
+                Some(pause) if error.is_transient() => sleep(pause).await,
+                _ => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    async fn send(&self, window: &mut [Outgoing]) -> Result<(), Error> {
+        let broker = self.broker().await?;
+        let sent = broker.send(window).await;
+        if sent.is_err() {
+            self.broker.lock().await.take_if(|current| Arc::ptr_eq(current, &broker));
+        }
+        sent
     }
 
     async fn broker(&self) -> Result<Arc<Broker>, Error> {
@@ -70,7 +117,7 @@ impl Publisher {
         }
         *current = None;
         let broker = Broker::connect(&self.settings).await?;
-        broker.safe_stream().await?;
+        broker.safe_stream(Role::Publisher).await?;
         Ok(current.insert(broker.into()).clone())
     }
 }
@@ -82,32 +129,46 @@ impl std::fmt::Debug for Publisher {
 }
 
 impl Broker {
-    fn is_connected(&self) -> bool {
-        self.client.connection_state() == async_nats::connection::State::Connected
+    /// Sends each message once, and marks those that are stored.
+    async fn send(&self, window: &mut [Outgoing]) -> Result<(), Error> {
+        let mut answers = Vec::with_capacity(window.len());
+        for Outgoing { subject, body, .. } in &*window {
+            let queued = self.in_time(self.jetstream.publish(subject.clone(), body.clone().into())).await?;
+            answers.push(queued.map_err(|error| self.failed(&error))?);
+        }
+        let mut outcome = Ok(());
+        for (message, answer) in window.iter_mut().zip(answers) {
+            match answer.await {
+                Ok(stored) => {
+                    self.check_place(&stored)?;
+                    message.is_stored = true;
+                }
+                // The broker has answered for this one, and may have stored those behind it.
+                Err(error) if api_error_in(&error).is_some() => outcome = outcome.and(Err(self.failed(&error))),
+                Err(error) => return outcome.and(Err(self.failed(&error))),
+            }
+        }
+        outcome
     }
 
-    /// Returns how many from the start are stored.
-    async fn send_some(&self, deliveries: &[Delivery]) -> Result<usize, Error> {
-        let (mut answers, mut bytes) = (Vec::new(), 0);
-        for delivery in deliveries.iter().take(WINDOW) {
-            let (subject, body) = self.subjects.message(delivery);
-            bytes += body.len();
-            answers.push(self.jetstream.publish(subject, body.into()).await.map_err(|error| self.failed(&error))?);
-            if bytes >= WINDOW_BYTES {
-                break;
-            }
+    fn check_place(&self, stored: &PublishAck) -> Result<(), Error> {
+        if stored.stream != self.settings.stream {
+            return Err(self.refused(format!("the subject now belongs to stream {}", stored.stream)));
         }
-        let sent = answers.len();
-        for answer in answers {
-            let stored = answer.await.map_err(|error| self.failed(&error))?;
-            if stored.stream != self.settings.stream {
-                return Err(self.refused(format!("the subject now belongs to stream {}", stored.stream)));
-            }
+        // A subject has no domain, so streams on both sides of a leaf node can take the same message.
+        match &self.settings.domain {
+            Some(domain) if *domain != stored.domain => Err(self.refused(format!(
+                "a stream {} outside domain {domain} takes the same subjects; remove it, or use another prefix",
+                stored.stream
+            ))),
+            _ => Ok(()),
         }
-        Ok(sent)
     }
 
     fn failed(&self, error: &PublishError) -> Error {
+        if let Some(error) = api_error_in(error) {
+            return self.api_error(error);
+        }
         match error.kind() {
             PublishErrorKind::TimedOut | PublishErrorKind::BrokenPipe | PublishErrorKind::StreamNotFound => {
                 self.unavailable(error)
@@ -115,4 +176,8 @@ impl Broker {
             _ => self.refused(error),
         }
     }
+}
+
+fn api_error_in(error: &PublishError) -> Option<&async_nats::jetstream::Error> {
+    error.source()?.downcast_ref()
 }

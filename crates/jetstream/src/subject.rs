@@ -36,6 +36,29 @@ impl Subjects {
         rest == Some(">")
     }
 
+    /// Whether a pattern takes in any of them.
+    pub(crate) fn overlap(&self, pattern: &str) -> bool {
+        let mut parts = pattern.split('.');
+        for our in self.prefix.split_terminator('.') {
+            match parts.next() {
+                Some(">") => return true,
+                Some(part) if part == our || part == "*" => {}
+                _ => return false,
+            }
+        }
+        parts.next().is_some()
+    }
+
+    /// Whether a message holds a hop, on a subject that isn't one of them.
+    #[cfg(feature = "consumer")]
+    pub(crate) fn is_stray_hop(&self, subject: &str, body: &[u8]) -> bool {
+        if subject.starts_with(&self.prefix) {
+            return false;
+        }
+        // Any branch will do, since only the hop is in question.
+        self.line(&format!("{}main", self.prefix), body).is_ok_and(|line| Delivery::parse(&line).is_ok())
+    }
+
     /// A delivery's subject and body.
     pub(crate) fn message(&self, delivery: &Delivery) -> (String, String) {
         let (prefix, branch) = (&self.prefix, delivery.branch());
@@ -127,5 +150,12 @@ mod tests {
         let within = |pattern| Subjects::new("a.b").unwrap().are_within(pattern);
         assert_eq!(["a.b.>", "a.>", ">", "*.b.>", "a.*.>"].map(within), [true; 5]);
         assert_eq!(["a.b", "a.b.*", "a.b.main.>", "a.b.*.>", "a.c.>", ""].map(within), [false; 6]);
+    }
+
+    #[test]
+    fn a_pattern_overlaps_if_it_takes_in_one_subject() {
+        let overlap = |pattern| Subjects::new("a.b").unwrap().overlap(pattern);
+        assert_eq!([">", "a.>", "a.b.>", "a.b.main", "*.*.*"].map(overlap), [true; 5]);
+        assert_eq!(["a", "a.b", "a.*", "a.c.>", "b.>"].map(overlap), [false; 5]);
     }
 }

@@ -13,6 +13,8 @@ use crate::tls::Tls;
 pub struct Nats {
     /// `nats://host:port` or `tls://host:port`, or several of one cluster with commas between.
     pub url: String,
+    /// JetStream's domain, for a stream on the other side of a leaf node. Default: that of the server at `url`.
+    pub domain: Option<String>,
     /// The stream, which is made on first use. Default: `HOPSEAL`.
     pub stream: String,
     /// What every subject starts with. Default: `hopseal`.
@@ -46,6 +48,7 @@ impl Nats {
     pub fn new(url: &str) -> Self {
         Self {
             url: url.to_owned(),
+            domain: None,
             stream: "HOPSEAL".to_owned(),
             prefix: "hopseal".to_owned(),
             replicas: None,

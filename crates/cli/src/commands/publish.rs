@@ -66,7 +66,11 @@ struct ToBroker {
 
 /// Has a sidecar publish its spool.
 pub(super) fn outlet(broker: &Settings) -> Result<Arc<dyn Outlet>> {
-    let name = format!("stream {} at {}", broker.stream, broker.url);
+    // The sidecar sends its whole spool again when this name changes, and another domain has another stream.
+    let name = match &broker.domain {
+        Some(domain) => format!("stream {} of domain {domain} at {}", broker.stream, broker.url),
+        None => format!("stream {} at {}", broker.stream, broker.url),
+    };
     Ok(Arc::new(ToBroker { name, publisher: Publisher::new(broker)? }))
 }
 

@@ -1,52 +1,30 @@
 //! The durable consumer on the broker: made so that it skips nothing, and refused if it might.
 
-use std::time::Duration;
-
 use async_nats::jetstream::consumer::{AckPolicy, Config, DeliverPolicy, Info};
-use hopseal_core::Tenants;
+use async_nats::jetstream::stream;
 use serde_json::json;
 
+use super::ConsumerSettings;
 use crate::Error;
 use crate::broker::Broker;
+use crate::stream::{Role, sources};
 
-/// What only a consumer needs.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct ConsumerSettings {
-    /// The durable consumer, which is made on first use. Servers on one database share it. Default: `hopseal`.
-    pub name: String,
-    /// For a new consumer, how long the broker waits for an acknowledgement before it delivers again. Default: 10 s.
-    pub ack_wait: Duration,
-    /// Hops of other tenants are refused. Default: all.
-    pub tenants: Tenants,
+/// `None`: there is no such consumer.
+pub(super) async fn find(broker: &Broker, settings: &ConsumerSettings) -> Result<Option<Info>, Error> {
+    broker.ask(format!("CONSUMER.INFO.{}.{}", broker.settings.stream, settings.name), &json!({})).await
 }
 
-impl Default for ConsumerSettings {
-    fn default() -> Self {
-        Self { name: "hopseal".to_owned(), ack_wait: Duration::from_secs(10), tenants: Tenants::All }
-    }
-}
-
-/// How the API names it.
-pub(super) fn path(broker: &Broker, settings: &ConsumerSettings) -> String {
-    format!("{}.{}", broker.settings.stream, settings.name)
-}
-
+/// Checks the stream and the consumer, after making them if need be.
 pub(super) async fn safe(broker: &Broker, settings: &ConsumerSettings) -> Result<Info, Error> {
-    let (stream, all) = (broker.safe_stream().await?, broker.subjects.all());
-    let wanted = Config {
-        durable_name: Some(settings.name.clone()),
-        ack_policy: AckPolicy::Explicit,
-        ack_wait: settings.ack_wait,
-        max_deliver: -1,
-        // Our pulls bound what is in flight. With a limit here, messages that are put off would block the rest.
-        max_ack_pending: -1,
-        // A filter costs the broker a search for each message.
-        filter_subject: if stream.subjects == [all.clone()] { String::new() } else { all },
-        ..Config::default()
+    let stream = broker.safe_stream(Role::Consumer).await?;
+    let found = find(broker, settings).await?;
+    if found.as_ref().is_none_or(|consumer| consumer.delivered.consumer_sequence == 0) {
+        check_prefix(broker, &stream).await?;
+    }
+    let info = match found {
+        Some(info) => info,
+        None => make(broker, settings, &stream).await?,
     };
-    let request = json!({"stream_name": stream.name, "config": wanted});
-    let info: Info = broker.find_or_make("CONSUMER", &path(broker, settings), &request).await?;
 
     let config = &info.config;
     let filters =
@@ -67,4 +45,39 @@ pub(super) async fn safe(broker: &Broker, settings: &ConsumerSettings) -> Result
         ),
     ];
     Error::unless_safe(format!("consumer {} of stream {}", settings.name, stream.name), faults).map(|()| info)
+}
+
+/// A stream that copies others doesn't list their subjects, so only its messages can show that the prefix is wrong.
+async fn check_prefix(broker: &Broker, stream: &stream::Config) -> Result<(), Error> {
+    let is_listed = stream.subjects.iter().any(|pattern| broker.subjects.are_within(pattern));
+    if is_listed || broker.next_stored(1, &broker.subjects.all()).await?.is_some() {
+        return Ok(());
+    }
+    match broker.next_stored(1, ">").await? {
+        Some(first) if broker.subjects.is_stray_hop(&first.subject, &first.body) => Err(Error::WrongPrefix {
+            stream: stream.name.clone(),
+            prefix: broker.settings.prefix.clone(),
+            subject: first.subject,
+        }),
+        _ => Ok(()),
+    }
+}
+
+async fn make(broker: &Broker, settings: &ConsumerSettings, stream: &stream::Config) -> Result<Info, Error> {
+    let all = broker.subjects.all();
+    let has_only_ours = stream.subjects == [all.clone()] && sources(stream).next().is_none();
+    let wanted = Config {
+        durable_name: Some(settings.name.clone()),
+        ack_policy: AckPolicy::Explicit,
+        ack_wait: settings.ack_wait,
+        max_deliver: -1,
+        // Our pulls bound what is in flight. With a limit here, messages that are put off would block the rest.
+        max_ack_pending: -1,
+        // A filter costs the broker a search for each message.
+        filter_subject: if has_only_ours { String::new() } else { all },
+        ..Config::default()
+    };
+    let request = json!({"stream_name": stream.name, "config": wanted});
+    let made = broker.ask(format!("CONSUMER.CREATE.{}.{}", stream.name, settings.name), &request).await?;
+    made.ok_or_else(|| broker.unavailable("the stream has just been deleted"))
 }

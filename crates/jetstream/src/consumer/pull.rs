@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Until;
 use crate::Error;
-use crate::broker::{Broker, PATIENCE};
+use crate::broker::{Broker, PATIENCE, api_prefix};
 
 /// What the instance checks at once.
 const BATCH: usize = 2048;
@@ -78,12 +78,18 @@ impl<'a> Puller<'a> {
     /// It fails once the broker's count of connections is no longer `connection`.
     pub(super) async fn new(broker: &'a Broker, connection: u64, consumer: &Info, until: Until) -> Result<Self, Error> {
         let (inbox, config) = (broker.client.new_inbox(), &consumer.config);
-        let answers = broker.client.subscribe(format!("{inbox}.*")).await.map_err(|error| broker.unavailable(error))?;
+        let subscribed = broker.in_time(broker.client.subscribe(format!("{inbox}.*"))).await?;
+        let answers = subscribed.map_err(|error| broker.unavailable(error))?;
         let within =
             |limit: i64, wanted: usize| usize::try_from(limit).ok().filter(|l| *l > 0).unwrap_or(wanted).min(wanted);
         let expiry = if until == Until::Drained { DRAINING_EXPIRY } else { EXPIRY };
         Ok(Self {
-            next: format!("$JS.API.CONSUMER.MSG.NEXT.{}.{}", consumer.stream_name, consumer.name),
+            next: format!(
+                "{}.CONSUMER.MSG.NEXT.{}.{}",
+                api_prefix(&broker.settings),
+                consumer.stream_name,
+                consumer.name
+            ),
             batch: within(config.max_batch, BATCH),
             // A message that fitted no pull would block the stream.
             bytes: within(config.max_bytes, BATCH_BYTES + broker.client.max_payload()),
@@ -100,7 +106,7 @@ impl<'a> Puller<'a> {
 
     /// The next messages, or none once a pull has expired. While a backlog lasts, the batch after is already asked for.
     pub(super) async fn batch(&mut self) -> Result<Vec<Received>, Error> {
-        if self.connection != self.broker.connections() {
+        if self.broker.has_lost(self.connection) {
             return Err(self.broker.unavailable("the connection was lost"));
         }
         let (mut batch, mut until) = (Vec::<Received>::new(), None);
@@ -141,6 +147,11 @@ impl<'a> Puller<'a> {
         Ok(batch)
     }
 
+    /// Whether the broker answered the last pull. An empty batch doesn't tell.
+    pub(super) fn is_answered(&self) -> bool {
+        self.unanswered.is_none()
+    }
+
     async fn pull(&mut self) -> Result<(), Error> {
         if self.open.is_none() {
             self.pulls += 1;
@@ -148,7 +159,7 @@ impl<'a> Puller<'a> {
             let request = json!({"batch": self.batch, "max_bytes": self.bytes, "expires": self.expiry.as_nanos()});
             let sent =
                 self.broker.client.publish_with_reply(self.next.clone(), reply.clone(), request.to_string().into());
-            sent.await.map_err(|error| self.broker.unavailable(error))?;
+            self.broker.in_time(sent).await?.map_err(|error| self.broker.unavailable(error))?;
             self.open = Some(Pull { reply, left: self.batch, deadline: Instant::now() + self.expiry + SLACK });
         }
         Ok(())
@@ -159,6 +170,11 @@ impl Broker {
     /// How often it has connected.
     pub(super) fn connections(&self) -> u64 {
         self.client.statistics().connects.load(Ordering::Relaxed)
+    }
+
+    /// Whether the connection with that count has ended.
+    pub(super) fn has_lost(&self, connection: u64) -> bool {
+        !self.is_connected() || self.connections() != connection
     }
 }
 

@@ -5,27 +5,11 @@
 
 use async_nats::jetstream::consumer::Info;
 use async_nats::{HeaderName, Message};
-use serde::Deserialize;
-use serde_json::json;
 
 use super::pull::{Received, Ticket};
+use super::stored::Stored;
 use crate::Error;
 use crate::broker::Broker;
-
-#[derive(Deserialize)]
-struct Answer {
-    message: Stored,
-}
-
-#[derive(Deserialize)]
-struct Stored {
-    subject: String,
-    seq: u64,
-    #[serde(default)]
-    hdrs: String,
-    #[serde(default)]
-    data: String,
-}
 
 /// A search through the messages that were delivered and may not be acknowledged.
 pub(super) struct Rescue<'a> {
@@ -43,16 +27,13 @@ impl<'a> Rescue<'a> {
     pub(super) async fn next(&mut self) -> Result<Option<Received>, Error> {
         let Info { stream_name: stream, name, delivered, num_ack_pending, .. } = &self.consumer;
         while *num_ack_pending > 0 && self.from <= delivered.stream_sequence {
-            let request = json!({"seq": self.from, "next_by_subj": self.broker.subjects.all()});
-            let answer: Option<Answer> = self.broker.ask(format!("STREAM.MSG.GET.{stream}"), &request).await?;
-            let Some(Answer { message: Stored { subject, seq, hdrs, data } }) = answer else { break };
-            self.from = seq + 1;
-            let decode = |text| base64_simd::STANDARD.decode_to_vec(text).map_err(|error| self.broker.refused(error));
-            if seq <= delivered.stream_sequence && !is_receivable(&subject, &decode(hdrs)?) {
-                let (subject, payload) = (subject.into(), decode(data)?.into());
+            let stored = self.broker.next_stored(self.from, &self.broker.subjects.all()).await?;
+            let Some(Stored { subject, sequence, headers, body }) = stored else { break };
+            self.from = sequence + 1;
+            if sequence <= delivered.stream_sequence && !is_receivable(&subject, &headers) {
                 let message = Message {
-                    subject,
-                    payload,
+                    subject: subject.into(),
+                    payload: body.into(),
                     reply: None,
                     headers: None,
                     status: None,
@@ -60,7 +41,7 @@ impl<'a> Rescue<'a> {
                     length: 0,
                 };
                 // The broker finds a delivery by its sequence in the stream.
-                let ticket = Ticket::read(format!("$JS.ACK.{stream}.{name}.2.{seq}.0.0.0").into());
+                let ticket = Ticket::read(format!("$JS.ACK.{stream}.{name}.2.{sequence}.0.0.0").into());
                 return Ok(ticket.map(|ticket| Received { ticket, message }));
             }
         }

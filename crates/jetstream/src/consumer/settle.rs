@@ -7,9 +7,9 @@ use hopseal_core::{Reason, Submitter, Tenants};
 use hopseal_engine::{Input, Instance, Pending, Receipt};
 
 use super::Decided;
+use super::connection::Connection;
 use super::pull::{Received, Ticket};
 use crate::Error;
-use crate::broker::Broker;
 
 /// A message that is put off comes back after this long, and twice as long each time.
 const FIRST_DELAY: Duration = Duration::from_secs(2);
@@ -20,11 +20,13 @@ pub(super) struct Offered {
     tickets: Vec<Ticket>,
     /// Why a message isn't even a delivery's line, by its place in the batch.
     causes: Vec<(usize, String)>,
+    /// The places of hops whose subject is outside the prefix, in order.
+    strays: Vec<usize>,
     pending: Result<Pending, hopseal_engine::Error>,
 }
 
 pub(super) struct Settler<'a> {
-    pub(super) broker: &'a Broker,
+    pub(super) connection: &'a Connection,
     pub(super) instance: &'a Instance,
     pub(super) submitter: &'a Submitter,
     pub(super) tenants: Arc<Tenants>,
@@ -32,27 +34,31 @@ pub(super) struct Settler<'a> {
 
 impl Settler<'_> {
     pub(super) async fn offer(&self, batch: Vec<Received>) -> Offered {
+        let broker = self.connection.current();
         let mut causes = Vec::new();
+        let mut strays = Vec::new();
         let read = |(at, Received { ticket, message }): (usize, Received)| {
-            let line = self.broker.subjects.line(&message.subject, &message.payload).unwrap_or_else(|cause| {
+            let line = broker.subjects.line(&message.subject, &message.payload).unwrap_or_else(|cause| {
                 causes.push((at, cause));
+                if broker.subjects.is_stray_hop(&message.subject, &message.payload) {
+                    strays.push(at);
+                }
                 // No delivery starts so, and the instance records the hash.
                 [b"# ", message.subject.as_bytes(), b" ", &message.payload].concat()
             });
             (ticket, Input::from(line).confined_to(&self.tenants))
         };
         let (tickets, inputs): (_, Vec<_>) = batch.into_iter().enumerate().map(read).unzip();
-        Offered { tickets, causes, pending: self.instance.enqueue(self.submitter, inputs).await }
+        Offered { tickets, causes, strays, pending: self.instance.enqueue(self.submitter, inputs).await }
     }
 
     /// Waits for the decisions, and answers the broker for each message.
-    pub(super) async fn settle(&self, Offered { tickets, causes, pending }: Offered) -> Result<Vec<Decided>, Error> {
+    pub(super) async fn settle(&self, offered: Offered) -> Result<Vec<Decided>, Error> {
+        let Offered { tickets, causes, strays, pending } = offered;
         let mut receipts = match async { pending?.receipts().await }.await {
             Ok(receipts) => receipts,
             Err(error) => {
-                for ticket in tickets {
-                    self.answer(ticket, Some(FIRST_DELAY)).await;
-                }
+                self.answer(tickets.into_iter().map(|ticket| (ticket, Some(FIRST_DELAY))).collect()).await;
                 return Err(error.into());
             }
         };
@@ -62,12 +68,15 @@ impl Settler<'_> {
             }
         }
         let mut decided = Vec::with_capacity(receipts.len());
-        for (ticket, receipt) in tickets.into_iter().zip(receipts) {
-            let (sequence, is_put_off) = (ticket.sequence, self.may_be_genuine(&receipt));
+        let mut answers = Vec::with_capacity(receipts.len());
+        for (at, (ticket, receipt)) in tickets.into_iter().zip(receipts).enumerate() {
+            // The broker may have rewritten a stray hop's subject, and then it has the only copy.
+            let is_put_off = strays.binary_search(&at).is_ok() || self.may_be_genuine(&receipt);
             let delay = is_put_off.then(|| LONGEST_DELAY.min(FIRST_DELAY * (1 << ticket.attempt.clamp(1, 16)) / 2));
-            self.answer(ticket, delay).await;
-            decided.push(Decided { sequence, receipt, is_put_off });
+            decided.push(Decided { sequence: ticket.sequence, receipt, is_put_off });
+            answers.push((ticket, delay));
         }
+        self.answer(answers).await;
         Ok(decided)
     }
 
@@ -78,9 +87,15 @@ impl Settler<'_> {
             && refusal.delivery.clone().is_some_and(|delivery| self.instance.trust().check(delivery).is_ok())
     }
 
-    /// Acknowledges, or asks for it again after a delay. An answer that is lost costs only a redelivery.
-    async fn answer(&self, ticket: Ticket, delay: Option<Duration>) {
-        let body = delay.map(|delay| format!(r#"-NAK {{"delay":{}}}"#, delay.as_nanos()));
-        let _ = self.broker.client.publish(ticket.reply, body.unwrap_or_default().into()).await;
+    /// Acknowledges each, or asks for it again after its delay. An answer that is lost costs only a redelivery.
+    async fn answer(&self, answers: Vec<(Ticket, Option<Duration>)>) {
+        let broker = self.connection.current();
+        let send_all = async {
+            for (ticket, delay) in answers {
+                let body = delay.map(|delay| format!(r#"-NAK {{"delay":{}}}"#, delay.as_nanos()));
+                let _ = broker.client.publish(ticket.reply, body.unwrap_or_default().into()).await;
+            }
+        };
+        let _ = broker.in_time(send_all).await;
     }
 }

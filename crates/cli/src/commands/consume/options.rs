@@ -11,6 +11,9 @@ pub(crate) struct Broker {
     /// The NATS server, or several of one cluster with commas between. Beyond loopback, TLS is required
     #[arg(long, value_name = "URL")]
     nats: Option<String>,
+    /// JetStream's domain, for a stream on the other side of a leaf node [default: the server's own]
+    #[arg(long, value_name = "NAME", requires = "nats")]
+    nats_domain: Option<String>,
     /// The stream, made on first use [default: HOPSEAL]
     #[arg(long, value_name = "NAME", requires = "nats")]
     nats_stream: Option<String>,
@@ -68,6 +71,7 @@ impl Broker {
     pub(crate) fn settings(&self) -> Option<Settings> {
         let given = self.clone();
         let mut settings = Settings::new(&given.nats?);
+        settings.domain = given.nats_domain;
         settings.stream = given.nats_stream.unwrap_or(settings.stream);
         settings.prefix = given.nats_prefix.unwrap_or(settings.prefix);
         settings.replicas = given.nats_replicas;

@@ -1,6 +1,8 @@
 //! The library against a real broker. The commands' tests have the rest.
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod newer_broker;
+
 use std::future::pending;
 use std::ops::ControlFlow;
 use std::time::Duration;
