@@ -1,9 +1,10 @@
 //! Prometheus metrics. No label names a tenant, an agent or a caller, so their number is bounded.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use hopseal_core::{Decision, Reason};
+use hopseal_core::{Decision, Reason, Verdict};
 use hopseal_engine::{Member, PeerStatus};
 
 use prometheus_client::encoding::EncodeLabelSet;
@@ -16,6 +17,7 @@ use prometheus_client::registry::{Metric, Registry};
 pub(crate) type Labelled<const N: usize, M> = Family<[(&'static str, &'static str); N], M>;
 
 type Figure = fn(&PeerStatus) -> u64;
+type PerStream<M> = Family<[(&'static str, String); 1], M>;
 type PerPeer = Family<[(&'static str, String); 1], Gauge>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
@@ -42,6 +44,18 @@ pub(crate) struct Metrics {
     peer_last_heard: PerPeer,
     peer_caught: PerPeer,
     pub(crate) reloads: Labelled<2, Counter>,
+    broker_connected: PerStream<Gauge>,
+    broker_backlog: PerStream<Gauge>,
+    broker_failures: PerStream<Counter>,
+}
+
+/// Lets a broker's consumer that runs beside a server report in its `/metrics`. Clones share the values.
+#[derive(Clone, Debug)]
+pub struct BrokerMetrics {
+    decisions: Labelled<2, Counter>,
+    connected: Gauge,
+    backlog: Gauge,
+    failures: Counter,
 }
 
 impl Metrics {
@@ -49,7 +63,7 @@ impl Metrics {
         let mut registry = Registry::with_prefix("hopseal");
         let to = &mut registry;
         let seconds: fn() -> Histogram = || Histogram::new(exponential_buckets(0.0005, 2.0, 15));
-        Self {
+        let metrics = Self {
             requests: add(to, "http_requests", "Requests, by route and status", Family::default()),
             latency: add(
                 to,
@@ -57,7 +71,12 @@ impl Metrics {
                 "Time to an answer's headers",
                 Family::new_with_constructor(seconds),
             ),
-            decisions: add(to, "receipts", "Deliveries answered over HTTP, by verdict and reason", Family::default()),
+            decisions: add(
+                to,
+                "receipts",
+                "Deliveries over HTTP and from a broker, by verdict and reason",
+                Family::default(),
+            ),
             connections: add(to, "http_connections", "Open connections", Gauge::default()),
             records: add(to, "records", "Records in all logs", Gauge::default()),
             tenants: add(to, "tenants", "Tenants that have a log", Gauge::default()),
@@ -81,7 +100,39 @@ impl Metrics {
                 Family::default(),
             ),
             peer_caught: add(to, "peer_caught_logs", "Logs that a peer was caught rewriting", Family::default()),
+            broker_connected: add(to, "broker_connected", "1 while the broker can be pulled from", Family::default()),
+            broker_backlog: add(to, "broker_backlog", "Messages that the broker holds undecided", Family::default()),
+            broker_failures: add(to, "broker_failures", "Failed attempts to connect, pull or store", Family::default()),
             registry,
+        };
+        metrics.start_at_zero();
+        metrics
+    }
+
+    /// A series that first appears at 1 shows no increase, so an alert on it would miss the first event.
+    fn start_at_zero(&self) {
+        count_decisions(&self.decisions, None, 0);
+        for &reason in Reason::ALL {
+            count_decisions(&self.decisions, Some(reason), 0);
+        }
+        let rejections = Reason::ALL.iter().filter(|reason| reason.verdict() == Verdict::Reject);
+        for kind in rejections.map(|reason| reason.as_str()).chain(["held", "defect"]) {
+            self.alerts.get_or_create(&[("kind", kind)]).inc_by(0);
+        }
+        for file in ["trust", "certificate"] {
+            for result in ["ok", "failed"] {
+                self.reloads.get_or_create(&[("file", file), ("result", result)]).inc_by(0);
+            }
+        }
+    }
+
+    pub(crate) fn broker(&self, stream: &str) -> BrokerMetrics {
+        let labels = [("stream", stream.to_owned())];
+        BrokerMetrics {
+            decisions: self.decisions.clone(),
+            connected: self.broker_connected.get_or_create_owned(&labels),
+            backlog: self.broker_backlog.get_or_create_owned(&labels),
+            failures: self.broker_failures.get_or_create_owned(&labels),
         }
     }
 
@@ -91,8 +142,7 @@ impl Metrics {
     }
 
     pub(crate) fn decided(&self, decision: Decision, count: usize) {
-        let labels = [("verdict", decision.verdict().as_str()), ("reason", decision.reason.map_or("", Reason::as_str))];
-        self.decisions.get_or_create(&labels).inc_by(count as u64);
+        count_decisions(&self.decisions, decision.reason, count);
     }
 
     pub(crate) fn set_members(&self, members: &[Member]) {
@@ -124,6 +174,34 @@ impl Metrics {
         let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
         text
     }
+}
+
+impl BrokerMetrics {
+    /// Counts deliveries that got this decision, together with those that came over HTTP.
+    pub fn decided(&self, decision: Decision, count: usize) {
+        count_decisions(&self.decisions, decision.reason, count);
+    }
+
+    /// Sets whether the consumer can pull from the broker.
+    pub fn set_connected(&self, is_connected: bool) {
+        self.connected.set(is_connected.into());
+    }
+
+    /// Sets how many messages the broker holds that aren't acknowledged.
+    pub fn set_backlog(&self, messages: u64) {
+        self.backlog.set(messages.try_into().unwrap_or(i64::MAX));
+    }
+
+    /// Sets how many attempts have failed since the consumer started. The count never falls.
+    pub fn set_failures(&self, total: u64) {
+        self.failures.inner().fetch_max(total, Ordering::Relaxed);
+    }
+}
+
+fn count_decisions(decisions: &Labelled<2, Counter>, reason: Option<Reason>, count: usize) {
+    let verdict = reason.map_or(Verdict::Accept, Reason::verdict);
+    let labels = [("verdict", verdict.as_str()), ("reason", reason.map_or("", Reason::as_str))];
+    decisions.get_or_create(&labels).inc_by(count as u64);
 }
 
 fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {

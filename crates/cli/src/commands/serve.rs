@@ -79,21 +79,17 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
     out.result(&json!({"url": server.url()}), format_args!("listening on {}", server.url()))?;
     out.flush()?;
 
-    let (stop, stopping) = watch::channel(());
-    let stopped = || {
-        let mut stopping = stopping.clone();
-        async move { _ = stopping.changed().await }
-    };
+    let (stop, mut stopping) = watch::channel(());
     let mut tasks = JoinSet::<Result<()>>::new();
-    let serving = server.run(stopped());
-    tasks.spawn(async {
-        serving.await;
-        Ok(())
-    });
     #[cfg(feature = "nats")]
-    tasks.spawn({
-        let (instance, stopped) = (instance.lend(), stopped());
-        async move { consuming.consume(&instance, stopped).await }
+    if let Some(consumer) = super::consume::ServerConsumer::new(&consuming, &server) {
+        let instance = instance.lend();
+        let stopping = stopping.clone();
+        tasks.spawn(async move { consumer.run(&instance, stopping).await });
+    }
+    tasks.spawn(async move {
+        server.run(async { _ = stopping.changed().await }).await;
+        Ok(())
     });
     // Whichever ends first, the rest is shut down in good order.
     let mut outcome = Ok(());

@@ -1,13 +1,12 @@
 use std::ops::ControlFlow;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use hopseal::Instance;
 use hopseal::jetstream::{Consumer, Decided, Until};
 use tokio::signal::unix::{SignalKind, signal};
 
+pub(crate) use self::in_server::ServerConsumer;
 pub(crate) use self::options::{Broker, Consuming};
 use super::reconcile::Deciding;
 use super::reconcile::tally::{Place, Tally};
@@ -16,6 +15,7 @@ use crate::context::{Context, Served};
 use crate::out::{self, Out, count};
 use crate::relay::Host;
 
+mod in_server;
 mod options;
 
 /// How long other processes' commands get to finish at the end.
@@ -90,7 +90,9 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
     let left = if drain { consumer.backlog().await? } else { 0 };
     if left > 0 {
         let left = count(left, "message is", "messages are");
-        out::notice(format_args!("{left} left with the broker: past today's quota, or not yet decided"));
+        out::notice(format_args!(
+            "{left} left with the broker: past today's quota, outside the prefix, or not yet decided"
+        ));
     }
     if let Some(host) = host {
         host.close(PATIENCE).await;
@@ -102,22 +104,4 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
         _ if is_unread => Exit::Interrupted,
         _ => Exit::Done,
     })
-}
-
-impl Consuming {
-    /// Consumes into a server's instance until `stop` ends, and waits for a broker that is away. Without `--nats`, it
-    /// only waits for `stop`.
-    pub(crate) async fn consume(&self, instance: &Instance, stop: impl Future<Output = ()>) -> Result<()> {
-        let mut stop = pin!(stop);
-        let Some(broker) = self.broker.settings() else {
-            stop.await;
-            return Ok(());
-        };
-        let consumer = tokio::select! {
-            consumer = Consumer::connect_when_available(&broker, self.consumer()) => consumer?,
-            () = &mut stop => return Ok(()),
-        };
-        let submitter = options::submitter(&broker)?;
-        Ok(consumer.run(instance, &submitter, Until::Stopped, stop, |_| ControlFlow::Continue(())).await?)
-    }
 }
