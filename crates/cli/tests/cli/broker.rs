@@ -1,5 +1,9 @@
 //! Deliveries through a real broker.
 
+mod health;
+mod outages;
+mod topology;
+
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::process::Child;
@@ -23,13 +27,23 @@ struct Site {
 /// `hopseal consume` in the background. It is killed when dropped.
 struct Consuming(Child);
 
+/// A server, as a probe and Prometheus see it.
+struct Watched {
+    serving: Serving,
+    token: String,
+}
+
 impl Site {
     fn new() -> Self {
         Self::with("")
     }
 
     fn with(configuration: &str) -> Self {
-        let site = Self { shell: Shell::new(), nats: Nats::start_with(configuration).unwrap() };
+        Self::on(Nats::start_with(configuration).unwrap())
+    }
+
+    fn on(nats: Nats) -> Self {
+        let site = Self { shell: Shell::new(), nats };
         site.trust("trust.json", &trusting(&["a", "b", "c", "d"]));
         site
     }
@@ -77,6 +91,19 @@ impl Site {
         )
     }
 
+    /// Runs `serve --nats`, with its log in the file `log`.
+    fn serve(&self, arguments: &str) -> Watched {
+        let token = self.shell.token("--role read --tenant *");
+        let serve = format!("serve --listen 127.0.0.1:0 --trust trust.json --nats {} {arguments}", self.nats.url());
+        let log = File::create(self.shell.path("log")).unwrap();
+        Watched { serving: Serving::start(self.shell.command(&serve).stderr(log)), token }
+    }
+
+    fn signal_broker(&self, signal: Signal) {
+        let pid = Pid::from_raw(self.nats.pid().unwrap().try_into().unwrap()).unwrap();
+        kill_process(pid, signal).unwrap();
+    }
+
     /// The whole lines so far.
     fn output(&self, name: &str) -> Vec<Value> {
         self.shell.read(name).lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
@@ -84,6 +111,31 @@ impl Site {
 
     fn records(&self) -> u64 {
         self.shell.expect(0, "verify --json").json()[0]["records"].as_u64().unwrap()
+    }
+}
+
+impl Watched {
+    const ACCEPTED: &str = r#"receipts_total{verdict="accept",reason=""}"#;
+    const CONNECTED: &str = r#"broker_connected{stream="HOPSEAL"}"#;
+
+    fn get(&self, path: &str) -> (u16, String) {
+        let request = self.serving.client(&self.token).request(reqwest::Method::GET, &[path]);
+        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+            let response = request.send().await.unwrap();
+            (response.status().as_u16(), response.text().await.unwrap())
+        })
+    }
+
+    #[track_caller]
+    fn metric(&self, series: &str) -> u64 {
+        let (_, metrics) = self.get("metrics");
+        let value = metrics.lines().find_map(|line| line.strip_prefix(&format!("hopseal_{series} ")));
+        value.unwrap_or_else(|| panic!("{series} isn't in {metrics}")).parse().unwrap()
+    }
+
+    #[track_caller]
+    fn wait_for(&self, series: &str, value: u64) {
+        eventually(|| (self.metric(series) == value).then_some(()));
     }
 }
 
@@ -260,7 +312,6 @@ fn cluster_settings_that_could_lose_hops_are_refused() {
         (json!({"max_age": 3_600_000_000_000_u64}), "max_age"),
         (json!({"max_msgs": 10}), "discard"),
         (json!({"max_msgs_per_subject": 1}), "max_msgs_per_subject"),
-        (json!({"retention": "interest"}), "no consumer"),
         (json!({"subjects": ["hopseal.*"]}), "every subject"),
     ] {
         site.api("STREAM.CREATE.HOPSEAL", with(stream.clone(), setting));
