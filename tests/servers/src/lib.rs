@@ -1,6 +1,7 @@
-//! Real PostgreSQL and NATS servers on loopback, for tests and benchmarks. Each ends when it is dropped.
+//! Real PostgreSQL, PgBouncer and NATS servers on loopback, for tests and benchmarks. Each ends when it is dropped.
 
 pub mod nats;
+pub mod pgbouncer;
 pub mod postgres;
 
 use std::net::TcpListener;

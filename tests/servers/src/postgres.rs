@@ -1,4 +1,4 @@
-//! A PostgreSQL server.
+//! A PostgreSQL server: the one whose programs are in `HOPSEAL_POSTGRES_BIN`, or else the newest that Debian installed.
 
 use std::fs::{self, File};
 use std::os::unix::fs::{PermissionsExt, chown};
@@ -37,7 +37,7 @@ impl Postgres {
         server.hand_over(server.dir.path())?;
         server.write_file("password", PASSWORD)?;
         let options = "-D data -U postgres -A scram-sha-256 --pwfile password -E UTF8 --no-locale --no-sync";
-        output(server.command("initdb").args(options.split(' ')))?;
+        output(server.command(program("initdb")).args(options.split(' ')))?;
         server.resume()?;
         Ok(server)
     }
@@ -100,10 +100,27 @@ impl Postgres {
         Ok(())
     }
 
+    /// Stops all its processes with SIGSTOP, until the result is dropped. The kernel still accepts connections.
+    pub fn freeze(&self) -> Result<Frozen> {
+        let postmaster = Pid::from_child(self.process().as_ref().context("PostgreSQL isn't running")?);
+        let mut frozen = Frozen(vec![postmaster]);
+        // First, so that it starts no more children.
+        kill_process(postmaster, Signal::STOP)?;
+        wait_for("PostgreSQL to stop", || state_and_parent(postmaster).is_none_or(|(state, _)| state == "T"))?;
+        let processes = fs::read_dir("/proc")?.flatten();
+        let pids = processes.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
+        // Each child has a process group of its own, so they are signalled one by one.
+        for child in pids.filter(|pid| state_and_parent(*pid).is_some_and(|(_, parent)| parent == postmaster)) {
+            kill_process(child, Signal::STOP)?;
+            frozen.0.push(child);
+        }
+        Ok(frozen)
+    }
+
     /// Starts it after [`Postgres::crash`], and waits until it answers.
     pub fn resume(&self) -> Result<()> {
         let (log, port) = (self.dir.path().join("log"), self.port.to_string());
-        let mut command = self.command("postgres");
+        let mut command = self.command(program("postgres"));
         command.args(["-D", "data", "-h", "127.0.0.1", "-p", &port, "-k", ""]);
         let mut process = self.process();
         ensure!(process.is_none(), "PostgreSQL is running already");
@@ -127,8 +144,9 @@ impl Postgres {
         Ok(chown(path, self.account.map(|(user, _)| user), self.account.map(|(_, group)| group))?)
     }
 
-    fn command(&self, name: &str) -> Command {
-        let mut command = Command::new(program(name));
+    /// Runs in the server's directory, and as its user.
+    pub(crate) fn command(&self, program: PathBuf) -> Command {
+        let mut command = Command::new(program);
         command.current_dir(&self.dir);
         if let Some((user, group)) = self.account {
             command.uid(user).gid(group);
@@ -143,13 +161,41 @@ impl Drop for Postgres {
     }
 }
 
+/// A frozen server's processes, which go on when this is dropped.
+#[must_use]
+pub struct Frozen(Vec<Pid>);
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        // The postmaster last, so that no child's id is given out again before its signal.
+        for pid in self.0.iter().rev() {
+            let _ = kill_process(*pid, Signal::CONT);
+        }
+    }
+}
+
+fn state_and_parent(pid: Pid) -> Option<(String, Pid)> {
+    let status = fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
+    let mut fields = status.rsplit_once(") ")?.1.split(' ');
+    let state = fields.next()?.to_owned();
+    Some((state, Pid::from_raw(fields.next()?.parse().ok()?)?))
+}
+
+/// Restores a plain dump with `psql`, and stops at the first error.
+pub fn restore(url: &str, dump: &Path) -> Result<()> {
+    output(Command::new(program("psql")).args(["-Xq", "-v", "ON_ERROR_STOP=1", "-d", url, "-f"]).arg(dump)).map(drop)
+}
+
 /// Runs SQL with `psql`, and gives the rows a line each. An error holds the server's message.
 pub fn psql(url: &str, sql: &str) -> Result<String> {
     output(Command::new(program("psql")).args(["-XAtq", "-d", url, "-c", sql]))
 }
 
-/// Debian keeps the server's programs off the path, in a directory for each version.
 fn program(name: &str) -> PathBuf {
+    if let Some(folder) = std::env::var_os("HOPSEAL_POSTGRES_BIN") {
+        return Path::new(&folder).join(name);
+    }
+    // Debian keeps the server's programs off the path, in a directory for each version.
     let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     let found = versions.map(|version| version.path().join("bin").join(name)).filter(|path| path.exists());
     found.max().unwrap_or_else(|| name.into())
