@@ -12,13 +12,15 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::sync;
+use crate::{sync, write_through};
 
 pub(crate) struct SledFiles {
     /// Our own handle on sled's file `db`.
     log: File,
     blobs: PathBuf,
     synced_blobs: Mutex<HashSet<PathBuf>>,
+    /// Whether a power cut during a write spares earlier commits.
+    pub is_safe: bool,
 }
 
 impl SledFiles {
@@ -26,9 +28,10 @@ impl SledFiles {
     pub(crate) fn open(path: &Path) -> io::Result<Self> {
         let (log, blobs) = (OpenOptions::new().append(true).create(true).open(path.join("db"))?, path.join("blobs"));
         fs::create_dir_all(&blobs)?;
-        #[cfg(target_os = "linux")]
-        [&log, &File::open(&blobs)?].into_iter().for_each(write_through);
-        Ok(Self { log, blobs, synced_blobs: Mutex::default() })
+        let log_is_safe = write_through::ensure(&log, path);
+        let blobs_are_safe = write_through::ensure(&File::open(&blobs)?, path);
+        let is_safe = log_is_safe && blobs_are_safe;
+        Ok(Self { log, blobs, synced_blobs: Mutex::default(), is_safe })
     }
 
     pub(crate) fn sync(&self) -> io::Result<()> {
@@ -42,16 +45,6 @@ impl SledFiles {
         }
         self.log.sync_data()
     }
-}
-
-/// Sets `chattr +S`, which a folder's new files inherit.
-///
-/// sled takes what it has written for durable, and reuses the space of the old copies. In a long write that happens
-/// before our sync, when a power cut could take both copies of an earlier commit. ext4, XFS and Btrfs have the flag.
-#[cfg(target_os = "linux")]
-fn write_through(file: &File) {
-    use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
-    let _ = ioctl_getflags(file).and_then(|flags| ioctl_setflags(file, flags | IFlags::SYNC));
 }
 
 impl Drop for SledFiles {

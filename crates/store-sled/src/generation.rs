@@ -177,6 +177,11 @@ impl Generation {
         Ok(self.files.sync()?)
     }
 
+    /// Whether a power cut during a write spares earlier commits.
+    pub(crate) fn is_safe(&self) -> bool {
+        self.files.is_safe
+    }
+
     pub(crate) fn retire(&mut self) {
         self.retired = true;
     }

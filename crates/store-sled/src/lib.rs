@@ -9,6 +9,7 @@
 mod files;
 mod generation;
 mod journal;
+mod write_through;
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -21,6 +22,8 @@ use parking_lot::RwLock;
 use crate::generation::Generation;
 
 const UNFINISHED: &str = "next";
+const UNSAFE: &str = "its file system can't make sled's files synchronous (chattr +S), so a power cut during a write \
+                      could damage earlier commits";
 
 /// A sled database as a [`Kv`].
 pub struct SledKv {
@@ -32,15 +35,25 @@ pub struct SledKv {
 
 impl SledKv {
     /// Makes an empty database in the directory `path`, which is absent or empty.
+    ///
+    /// Fails with [`StoreError::Misconfigured`] on a file system where a power cut could damage earlier commits.
     pub fn create(path: &Path) -> Result<Self, StoreError> {
+        if !write_through::is_possible_in(path).map_err(|error| StoreError::io(path.display(), error))? {
+            let cause = format!("{UNSAFE}; use the redb backend, or a folder on ext4, XFS or Btrfs");
+            return Err(StoreError::Misconfigured { place: path.display().to_string(), cause });
+        }
         add_generation(path, 0, |_| Ok(())).map_err(translate(path))?;
         Self::open(path)
     }
 
-    /// Opens the database in the directory `path`.
+    /// Opens the database in the directory `path`. Logs a warning where [`create`](Self::create) would refuse.
     pub fn open(path: &Path) -> Result<Self, StoreError> {
-        let current = RwLock::new(open_latest(path).map_err(translate(path))?);
-        Ok(Self { current, path: path.into(), place: path.display().to_string() })
+        let (generation, number) = open_latest(path).map_err(translate(path))?;
+        let place = path.display().to_string();
+        if !generation.is_safe() {
+            tracing::warn!(store = place, "{UNSAFE}; migrate the store to redb, or move it to ext4, XFS or Btrfs");
+        }
+        Ok(Self { current: RwLock::new((generation, number)), path: path.into(), place })
     }
 
     fn apply(&self, changes: Vec<Change>) -> sled::Result<()> {
