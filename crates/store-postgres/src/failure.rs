@@ -12,6 +12,8 @@ pub(crate) enum Failure {
     Unavailable(String),
     Misconfigured(String),
     Damaged(String),
+    /// A pooler shares the connection's session with other clients.
+    Pooled,
     /// The database refused the item at this position of a write, whose log has this length.
     Refused {
         reason: Reason,
@@ -30,14 +32,38 @@ pub(crate) enum Reason {
     Misfit,
 }
 
+/// PgBouncer gives all its own errors the code 08P01, also those that a retry cures. These words mark the others.
+const POOLER_REFUSALS: [&str; 8] = [
+    "authentication failed",
+    "login rejected",
+    "no such user",
+    "no such database",
+    "does not exist",
+    "SSL required",
+    "startup parameter",
+    "wrong password type",
+];
+
 impl Failure {
     pub(crate) fn at(self, place: &str) -> StoreError {
         let place = place.to_owned();
+        let cause = self.cause();
         match self {
-            Self::Unavailable(cause) => StoreError::Unavailable { place, cause },
-            Self::Misconfigured(cause) => StoreError::Misconfigured { place, cause },
-            Self::Damaged(cause) => StoreError::Damaged { place, cause },
-            Self::Refused { reason, .. } => StoreError::Invalid(format!("{reason:?}")),
+            Self::Unavailable(_) => StoreError::Unavailable { place, cause },
+            Self::Misconfigured(_) | Self::Pooled => StoreError::Misconfigured { place, cause },
+            Self::Damaged(_) => StoreError::Damaged { place, cause },
+            Self::Refused { .. } => StoreError::Invalid(cause),
+        }
+    }
+
+    pub(crate) fn cause(&self) -> String {
+        match self {
+            Self::Unavailable(cause) | Self::Misconfigured(cause) | Self::Damaged(cause) => cause.clone(),
+            Self::Pooled => "a connection pooler shares its sessions between clients, and Hopseal keeps a role and \
+                             prepared statements in each; use a port in session mode (PgBouncer's pool_mode = \
+                             session), or connect to PostgreSQL directly"
+                .into(),
+            Self::Refused { reason, .. } => format!("{reason:?}"),
         }
     }
 
@@ -57,6 +83,11 @@ impl Failure {
             "HS005" => refused(Reason::Misfit),
             "XX001" | "XX002" => return Self::Damaged(message),
             "28000" | "28P01" => Some(Self::Misconfigured(format!("{message}; check the URL and pg_hba.conf"))),
+            "08P01" if POOLER_REFUSALS.iter().any(|words| message.contains(words)) => {
+                Some(Self::Misconfigured(format!("{message}; check the URL, and the pooler's users and databases")))
+            }
+            // A prepared statement is missing, or another client's has its name.
+            "26000" | "42P05" => Some(Self::Pooled),
             "3D000" => Some(Self::Misconfigured(format!("{message}; create it, or correct the URL"))),
             "42501" => Some(Self::Misconfigured(format!("{message}; grant the right, or use another role's URL"))),
             _ => None,

@@ -12,12 +12,15 @@
 //! # Ok::<(), hopseal_store::StoreError>(())
 //! ```
 
+mod connection;
 mod failure;
 mod login;
 mod logs;
 mod pool;
+mod pooler;
 mod retention;
 mod schema;
+mod server;
 mod state;
 mod store;
 mod tls;

@@ -7,8 +7,9 @@ use hopseal_store::{Append, Block, Entry, Epoch, Head, IndexWrite, LogId, NodeId
 use tokio_postgres::Row;
 
 use crate::PostgresStore;
+use crate::connection::{Parameters, parameters};
 use crate::failure::{Failure, Reason};
-use crate::pool::{CALL_LIMIT, Parameters, parameters};
+use crate::pool::CALL_LIMIT;
 
 /// Steps from block to block, so that none beyond the budget is fetched. The first row only says where to stop.
 const READ: &str = "

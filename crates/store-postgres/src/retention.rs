@@ -6,9 +6,10 @@ use async_trait::async_trait;
 use hopseal_store::{Block, Epoch, LogId, Repack, StoreError, rules};
 
 use crate::PostgresStore;
+use crate::connection::{Endpoint, parameters};
 use crate::failure::{Failure, Reason};
 use crate::logs::{bigint, name};
-use crate::pool::{CALL_LIMIT, Connector, Lane, parameters};
+use crate::pool::{CALL_LIMIT, Connector, Lane};
 use crate::schema::Role;
 use crate::url::Url;
 
@@ -88,8 +89,8 @@ impl PostgresStore {
                 self.answer::<&str>(&rows)?
             ))));
         };
-        let url = Url::parse_as("the retention URL", &url)?.into();
-        let connector = Connector { url, role: Role::Retention, ..self.connector.clone() };
+        let endpoint = Endpoint::new(Url::parse_as("the retention URL", &url)?);
+        let connector = Connector { endpoint, role: Role::Retention, ..self.connector.clone() };
         Lane::pool(connector, 1).map_err(|failure| self.error(failure))
     }
 }
@@ -99,6 +100,7 @@ fn through_retention_url(failure: Failure) -> Failure {
     match failure {
         Failure::Misconfigured(cause) => Failure::Misconfigured(named(cause)),
         Failure::Unavailable(cause) => Failure::Unavailable(named(cause)),
+        Failure::Pooled => Failure::Misconfigured(named(failure.cause())),
         _ => failure,
     }
 }

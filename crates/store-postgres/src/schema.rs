@@ -11,9 +11,15 @@ const VERSION: i32 = 1;
 const SCHEMA: &str = concat!(
     include_str!("sql/roles.sql"),
     include_str!("sql/tables.sql"),
+    "CREATE FUNCTION hopseal.require_standby() RETURNS void LANGUAGE plpgsql AS $$",
+    include_str!("sql/standby.sql"),
+    "$$;",
     include_str!("sql/writes.sql"),
     include_str!("sql/rights.sql"),
 );
+
+/// Fails if a commit would skip the synchronous standbys.
+pub(crate) const REQUIRE_STANDBY: &str = concat!("DO $$", include_str!("sql/standby.sql"), "$$");
 
 /// The rights that a connection works with, whatever else its login has.
 #[derive(Clone, Copy)]
@@ -28,6 +34,9 @@ pub(crate) struct About {
     pub copying: bool,
     pub ingest_role: String,
     pub retention_role: String,
+    /// Whether each write runs [`REQUIRE_STANDBY`] itself. The first stores of this version were made without that
+    /// check, and the ingest role can't add it, so there the client runs it before each write.
+    pub writes_check_standby: bool,
 }
 
 impl About {
@@ -44,13 +53,15 @@ impl About {
                 "its schema has version {version}, and this release reads up to {VERSION}; upgrade Hopseal"
             )));
         }
-        let columns = "SELECT id::text, copying, ingest_role, retention_role FROM hopseal.about";
+        let columns = "SELECT id::text, copying, ingest_role, retention_role,
+            to_regproc('hopseal.require_standby') IS NOT NULL FROM hopseal.about";
         let row = client.query_one(columns, &[]).await?;
         Ok(Some(Self {
             id: row.try_get(0)?,
             copying: row.try_get(1)?,
             ingest_role: row.try_get(2)?,
             retention_role: row.try_get(3)?,
+            writes_check_standby: row.try_get(4)?,
         }))
     }
 

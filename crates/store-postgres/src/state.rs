@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use hopseal_store::{Entry, MAX_KEY_LEN, State, StoreError, rules};
 
 use crate::PostgresStore;
-use crate::pool::parameters;
+use crate::connection::parameters;
 
 #[async_trait]
 impl State for PostgresStore {

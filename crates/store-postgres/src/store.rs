@@ -7,13 +7,15 @@ use std::time::Duration;
 use deadpool::managed::Manager;
 use hopseal_store::StoreError;
 use parking_lot::Mutex;
-use tokio_postgres::Row;
 use tokio_postgres::types::FromSql;
+use tokio_postgres::{Client, Row};
 
+use crate::connection::{Endpoint, Parameters};
 use crate::failure::Failure;
 use crate::login;
-use crate::pool::{self, CALL_LIMIT, Connector, Lane, Parameters, within};
+use crate::pool::{CALL_LIMIT, Connector, Lane};
 use crate::schema::{About, Role};
+use crate::server::within;
 use crate::url::Url;
 use crate::worker::Worker;
 
@@ -36,6 +38,25 @@ enum Expect {
     StoreOrNothing,
 }
 
+impl Expect {
+    /// Returns the store's id, if the login can ingest into it.
+    async fn find(self, client: &Client) -> Result<String, Failure> {
+        let about = match self {
+            Self::Store(id) => About::expect(client, &id).await?,
+            Self::StoreOrNothing => About::read_or_create(client).await?,
+        };
+        if about.copying {
+            return Err(Failure::Misconfigured(
+                "it holds a copy that wasn't finished; unless that is still running, run DROP SCHEMA hopseal CASCADE \
+                 there as its owner, and copy again"
+                    .into(),
+            ));
+        }
+        about.take_role(client, Role::Ingest).await?;
+        Ok(about.id)
+    }
+}
+
 impl PostgresStore {
     /// Opens the store in a database, after creating its schema and roles if it has none. Blocks.
     pub fn open_or_create(url: &str) -> Result<Self, StoreError> {
@@ -48,28 +69,17 @@ impl PostgresStore {
     }
 
     fn connect(url: &str, expect: Expect) -> Result<Self, StoreError> {
-        let url = Arc::new(Url::parse(url)?);
+        let endpoint = Endpoint::new(Url::parse(url)?);
         let open = || {
-            let (worker, target) = (Worker::start()?, url.clone());
+            let worker = Worker::start()?;
+            let target = endpoint.clone();
             let id = worker.block_on(within(CALL_LIMIT, async move {
-                let client = pool::connect(&target).await?;
-                let about = match expect {
-                    Expect::Store(id) => About::expect(&client, &id).await?,
-                    Expect::StoreOrNothing => About::read_or_create(&client).await?,
-                };
-                if about.copying {
-                    return Err(Failure::Misconfigured(
-                        "it holds a copy that wasn't finished; unless that is still running, run DROP SCHEMA hopseal \
-                         CASCADE there as its owner, and copy again"
-                            .into(),
-                    ));
-                }
-                about.take_role(&client, Role::Ingest).await?;
-                Ok(about.id)
+                let connection = target.connect().await?;
+                connection.server.watch(expect.find(&connection.client)).await
             }))?;
-            Self::assemble(worker.into(), Connector { url: url.clone(), id: id.into(), role: Role::Ingest })
+            Self::assemble(worker.into(), Connector { endpoint: endpoint.clone(), id: id.into(), role: Role::Ingest })
         };
-        open().map_err(|failure| failure.at(&url.place))
+        open().map_err(|failure| failure.at(&endpoint.url.place))
     }
 
     fn assemble(worker: Arc<Worker>, connector: Connector) -> Result<Self, Failure> {
@@ -100,12 +110,12 @@ impl PostgresStore {
 
     /// The URL that opens it again, from any working directory. It may hold a password.
     pub fn url(&self) -> &str {
-        &self.connector.url.text
+        &self.connector.endpoint.url.text
     }
 
     /// The hosts and the database, for messages.
     pub fn place(&self) -> &str {
-        &self.connector.url.place
+        &self.connector.endpoint.url.place
     }
 
     /// Names a login that has the retention role. It is connected only while it is used.
@@ -135,9 +145,9 @@ impl PostgresStore {
     pub async fn snapshot(&self) -> Result<Self, StoreError> {
         let connector = self.connector.clone();
         let pinning = self.worker.run(within(CALL_LIMIT, async move {
-            let client = connector.create().await?;
-            client.batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SELECT FROM hopseal.about").await?;
-            Ok(Lane::Pinned(client.into()))
+            let connection = connector.create().await?;
+            connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SELECT FROM hopseal.about").await?;
+            Ok(Lane::Pinned(connection.into()))
         }));
         let lane = pinning.await.map_err(|failure| self.error(failure))?;
         let (reads, writes, retention_url) = (lane.clone(), lane.clone(), Arc::default());

@@ -39,6 +39,11 @@ impl Url {
         Self::split(text.trim()).map_err(|cause| Failure::Misconfigured(cause).at(name))
     }
 
+    /// The database's name, unless it defaults to that of the system's user.
+    pub(crate) fn database(&self) -> Option<&str> {
+        self.servers.first().and_then(|server| server.get_dbname().or(server.get_user()))
+    }
+
     /// The same URL for another login. The database is named, since it would default to the user's name.
     pub(crate) fn with_login(&self, user: &str, password: &str, database: &str) -> Result<Self, String> {
         let rest = self.text.rsplit_once('@').map_or(&self.text[SCHEME.len()..], |(_, rest)| rest);
@@ -64,7 +69,7 @@ impl Url {
         let (hosts, database) = address.split_once('/').unwrap_or((address, ""));
         let mut hosts = Hosts::new(hosts);
 
-        let (mut tls, mut for_driver, mut kept) = (Tls::default(), vec![DEFAULTS], Vec::new());
+        let (mut tls, mut for_driver, mut kept) = (Tls::default(), vec![DEFAULTS.to_owned()], Vec::new());
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             let (key, value) = pair.split_once('=').ok_or("a parameter has no value")?;
             let value = percent_decode_str(value).decode_utf8_lossy();
@@ -83,7 +88,7 @@ impl Url {
                 "sslrootcert" => tls.roots = file()?,
                 "sslcert" => tls.certificate = file()?,
                 "sslkey" => tls.key = file()?,
-                _ => for_driver.push(pair),
+                _ => for_driver.extend(in_drivers_terms(key, &value, pair)?),
             }
             kept.push(pair_to_keep);
         }
@@ -111,6 +116,26 @@ impl Url {
         let query = if kept.is_empty() { String::new() } else { format!("?{}", kept.join("&")) };
         Ok(Self { text: format!("{SCHEME}{login}{address}{query}"), servers, tls, place })
     }
+}
+
+/// The driver's spelling of the parameter `pair`, or `None` if it changes nothing here.
+///
+/// The driver refuses what it doesn't know, so a demand that can't be met, such as `sslcrl`, is never passed over.
+fn in_drivers_terms(key: &str, value: &str, pair: &str) -> Result<Option<String>, &'static str> {
+    Ok(match (key, value) {
+        ("target_session_attrs", "primary") => Some("target_session_attrs=read-write".into()),
+        ("target_session_attrs", "standby") => Some("target_session_attrs=read-only".into()),
+        ("target_session_attrs", "prefer-standby") => Some("target_session_attrs=any".into()),
+        ("keepalives_count", _) => Some(format!("keepalives_retries={}", encode(value.as_bytes()))),
+        ("gssencmode", "disable" | "prefer") => None,
+        ("gssencmode", _) => return Err("there is no GSSAPI encryption; remove gssencmode, and use sslmode=require"),
+        // The driver always speaks UTF-8, names itself and sends SNI. It has no GSSAPI, and no TLS before 1.2.
+        ("client_encoding" | "fallback_application_name" | "sslcompression", _)
+        | ("krbsrvname" | "gsslib" | "gssdelegation", _)
+        | ("sslsni", "1")
+        | ("ssl_min_protocol_version", "TLSv1" | "TLSv1.1" | "TLSv1.2") => None,
+        _ => Some(pair.into()),
+    })
 }
 
 /// The lists of hosts, ports and numeric addresses, percent-encoded. A parameter replaces what came before the path.
@@ -217,6 +242,21 @@ mod tests {
             assert_eq!((server.get_ssl_mode(), server.get_password()), (mode, Some(&b"s@cret"[..])));
             assert_eq!(server.get_target_session_attrs(), TargetSessionAttrs::ReadWrite);
             assert_eq!(server.get_connect_timeout(), Some(&Duration::from_secs(9)));
+        }
+    }
+
+    #[test]
+    fn libpqs_parameters_are_translated_or_passed_over_unless_they_demand_something() {
+        let server = |query: &str| parse(&format!("postgres://db.example/audit?{query}")).servers.remove(0);
+        assert_eq!(server("target_session_attrs=primary").get_target_session_attrs(), TargetSessionAttrs::ReadWrite);
+        assert_eq!(server("target_session_attrs=standby").get_target_session_attrs(), TargetSessionAttrs::ReadOnly);
+        assert_eq!(server("keepalives_count=9").get_keepalives_retries(), Some(9));
+        for idle in ["gssencmode=disable", "gssencmode=prefer", "client_encoding=LATIN1", "sslsni=1"] {
+            assert_eq!(server(idle), server(""), "{idle}");
+        }
+        for (key, value) in [("gssencmode", "require"), ("sslcrl", "a.crl"), ("ssl_min_protocol_version", "TLSv1.3")] {
+            let error = Url::parse(&format!("postgres://db.example/audit?{key}={value}")).map(drop).unwrap_err();
+            assert!(error.to_string().contains(key), "{error}");
         }
     }
 

@@ -13,6 +13,7 @@ BEGIN
                 '%s is off, so a crash could lose what was acknowledged; nothing is written until it is on', setting);
         END IF;
     END LOOP;
+    PERFORM hopseal.require_standby();
 END $$;
 
 -- The client puts these into words: `place` says which item of its list is at fault.

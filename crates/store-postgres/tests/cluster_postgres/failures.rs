@@ -31,6 +31,44 @@ async fn cluster_nothing_is_acknowledged_while_commits_arent_durable() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn cluster_nothing_is_acknowledged_while_commits_skip_the_standbys() {
+    let server = Postgres::start().unwrap();
+    server.set("synchronous_commit", "local").unwrap();
+    let store = PostgresStore::open_or_create(&server.url()).unwrap();
+    let writer = Writer::claim(&store, "a").await;
+    store.append(writer.append(0, b"first")).await.unwrap();
+
+    server.set("synchronous_standby_names", "absent").unwrap();
+    misconfigured(store.append(writer.append(1, b"")).await, "synchronous_commit is local");
+    misconfigured(store.compare_and_swap(b"k", None, Some(b"")).await, "synchronous_commit is local");
+    assert_eq!(writer.blocks(&store).await, [block(0, b"first")]);
+    server.set("synchronous_standby_names", "").unwrap();
+    store.append(writer.append(1, b"")).await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn cluster_the_databases_own_timeouts_end_no_snapshot_or_wait() {
+    let database = Database::new();
+    let store = database.open();
+    let rewriting = database.session("BEGIN; LOCK hopseal.state").await;
+    // Whichever of these the server's version has.
+    let timeouts = database.sql(
+        "SELECT format('ALTER DATABASE %I SET %s = 1000;', current_database(), name) FROM pg_settings WHERE name IN
+         ('statement_timeout', 'lock_timeout', 'transaction_timeout', 'idle_in_transaction_session_timeout')",
+    );
+    database.sql(&timeouts);
+    let backup = store.snapshot().await.unwrap();
+    let (read, ()) = tokio::join!(store.get(b"k"), async {
+        tokio::time::sleep(Duration::from_secs(3)).await;
+        rewriting.batch_execute("COMMIT").await.unwrap();
+    });
+    read.unwrap();
+    backup.logs().await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn cluster_calls_go_on_after_a_crash_of_the_server() {
     let server = Postgres::start().unwrap();
     let store = PostgresStore::open_or_create(&server.url()).unwrap();
@@ -55,8 +93,7 @@ async fn cluster_the_writable_host_is_found_among_several() {
     let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let ports = [silent.local_addr().unwrap().port(), standby.port(), primary.port()];
     let hosts = ports.map(|port| format!("127.0.0.1:{port}")).join(",");
-    let url =
-        format!("postgres://postgres:{PASSWORD}@{hosts}/postgres?target_session_attrs=read-write&connect_timeout=2");
+    let url = format!("postgres://postgres:{PASSWORD}@{hosts}/postgres?target_session_attrs=primary&connect_timeout=2");
     let store = PostgresStore::open_or_create(&url).unwrap();
     drop(silent);
     Writer::claim(&store, "a").await;
@@ -91,7 +128,7 @@ fn cluster_connections_outlive_their_callers_runtimes_but_not_the_store() {
     }
     let open =
         "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'hopseal'";
-    assert_eq!(database.sql(open), "1");
+    wait_for("one connection to be left", || database.sql(open) == "1").unwrap();
     drop(store);
     wait_for("the connections to close", || database.sql(open) == "0").unwrap();
 }

@@ -3,6 +3,8 @@
 #![allow(clippy::unwrap_used, reason = "helpers of tests fail by panicking")]
 
 mod failures;
+mod frozen;
+mod pgbouncer;
 mod retention;
 mod roles;
 mod sharing;
