@@ -1,8 +1,10 @@
 //! Commands on a real PostgreSQL server.
 
 use hopseal::Backend;
+use hopseal_servers::pgbouncer::PgBouncer;
 use hopseal_servers::postgres::{PASSWORD, Postgres};
-use hopseal_tests::{scenario_folder, troubled_lines};
+use hopseal_tests::{acme, diamond, scenario_folder, troubled_lines};
+use rustix::process::Signal;
 
 use crate::shell::{Run, Shell};
 use crate::storage::copies::answers;
@@ -82,4 +84,38 @@ fn cluster_retention_removes_nothing_without_its_role() {
     let removed = expect_with(&shell, (RETENTION, &server.url()), 0, run).json().len();
     let verified = shell.expect(0, "verify --data there --checkpoint saved --json").json().remove(0);
     assert!(removed > 0 && verified["removed"].as_u64() > Some(removed as u64), "{removed} trails: {verified}");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and PgBouncer"]
+fn cluster_a_folder_is_set_up_through_a_pooler_only_in_session_mode() {
+    let server = Postgres::start().unwrap();
+    let mut pooler = PgBouncer::start(&server, "pool_mode = transaction").unwrap();
+    let shell = Shell::new();
+    shell.write_lines("in.jsonl", diamond(&acme(), "pooled"));
+    let url = pooler.url("alias");
+    let set_up = "reconcile --backend postgres --trust trust.json in.jsonl";
+    assert!(expect_with(&shell, (DATABASE, &url), 2, set_up).stderr.contains("session mode"));
+
+    pooler.restart("pool_mode = session").unwrap();
+    let run = Run::of(shell.command(set_up).env(DATABASE, &url));
+    assert!(run.code == 0 && run.stderr.contains("the given one is kept"), "{run:?}");
+    shell.expect(0, "verify");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn cluster_a_server_stops_while_its_database_is_frozen() {
+    let server = Postgres::start().unwrap();
+    let shell = Shell::new();
+    shell.write_lines("in.jsonl", diamond(&acme(), "frozen"));
+    expect_with(&shell, (DATABASE, &server.url()), 0, "reconcile --backend postgres --trust trust.json in.jsonl");
+    let serving = shell.serve("");
+
+    let frozen = server.freeze().unwrap();
+    let started = std::time::Instant::now();
+    assert!(serving.stop(Signal::TERM).is_some());
+    assert!(started.elapsed().as_secs() < 45, "{:?}", started.elapsed());
+    drop(frozen);
+    shell.expect(0, "verify");
 }
