@@ -24,9 +24,14 @@ enum Task {
     TestInterop,
     /// Check signed Agent Cards against the official A2A SDKs in HOPSEAL_A2A_SDKS, which `.ci/sidecar` installs
     TestSdks,
-    /// Run the tests that start PostgreSQL and NATS on loopback. They need `postgresql` and `nats-server` installed
+    /// Run the tests that start PostgreSQL and NATS on loopback. They need `postgresql`, `pgbouncer` and `nats-server`
     TestCluster,
-    /// Check with strace that each backend syncs before each acknowledgement
+    /// Run the tests of the PostgreSQL backend on another version of the server. They need `pgbouncer`
+    TestPostgres {
+        /// The folder with that version's `postgres`, `initdb` and `psql`
+        bin: std::path::PathBuf,
+    },
+    /// Check with strace that each backend syncs before each acknowledgement, and that sled refuses an unsafe disk
     TestSyncs,
     /// Kill the binary during ingest on each backend, and check that nothing acknowledged is lost
     Crash {
@@ -69,6 +74,7 @@ fn main() -> Result<()> {
         Task::TestInterop => test::ignored(&shell, "interop_"),
         Task::TestSdks => test::ignored(&shell, "sdks_"),
         Task::TestCluster => test::ignored(&shell, "cluster_"),
+        Task::TestPostgres { bin } => test::postgres(&shell, &bin),
         Task::TestSyncs => test::ignored(&shell, "strace_"),
         Task::Crash { rounds, seed } => test::crash(&shell, rounds, seed),
         Task::Simulate { seeds, first } => test::simulate(&shell, first, seeds),

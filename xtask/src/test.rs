@@ -22,6 +22,16 @@ pub(crate) fn ignored(shell: &Shell, prefix: &str) -> Result<()> {
     Ok(cargo_test(shell).args(["--tests", "--", "--ignored", prefix]).run()?)
 }
 
+/// The store, its data folders and the commands on it, without the slow tests that use nothing more of PostgreSQL.
+pub(crate) fn postgres(shell: &Shell, bin: &Path) -> Result<()> {
+    let bin = bin.canonicalize().with_context(|| format!("can't find {}", bin.display()))?;
+    cmd!(shell, "{bin}/postgres --version").run()?;
+    let _variable = shell.push_env("HOPSEAL_POSTGRES_BIN", bin);
+    cargo_test(shell).args(["--test", "cluster_postgres", "--", "--ignored"]).run()?;
+    let filters = ["postgres::cluster_", "dump::cluster_", "--skip", "the_scenarios", "--skip", "a_server_stops"];
+    Ok(cargo_test(shell).args(["--test", "folder", "--test", "cli", "--", "--ignored"]).args(filters).run()?)
+}
+
 pub(crate) fn crash(shell: &Shell, rounds: u64, seed: u64) -> Result<()> {
     let settings = [("HOPSEAL_KILL_ROUNDS", rounds.to_string()), ("HOPSEAL_KILL_SEED", seed.to_string())];
     Ok(cargo_test(shell).args(["--test", "cli", "--", "--nocapture", "survives_kills"]).envs(settings).run()?)
