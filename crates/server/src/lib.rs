@@ -50,6 +50,7 @@ pub use health::HealthCheck;
 pub use hopseal_net::SetupError;
 pub use hopseal_net::tls::Tls;
 pub use member_link::MemberClient;
+pub use metrics::BrokerMetrics;
 pub use peer_link::PeerClient;
 pub use server::{Reloader, Server};
 pub use settings::{Alerts, Cluster, Limits, Oidc, Peers, Settings};

@@ -9,7 +9,7 @@ use tokio::net::{TcpListener, TcpSocket, lookup_host};
 use tokio::task::JoinSet;
 
 use crate::app::App;
-use crate::{ServeError, Settings, Tokens, background, connections, member_link, routes};
+use crate::{BrokerMetrics, ServeError, Settings, Tokens, background, connections, member_link, routes};
 
 const BACKLOG: u32 = 4096;
 
@@ -59,6 +59,11 @@ impl Server {
     /// Adds a check to `/healthz`, `/readyz` and the metrics. It passes until it is told otherwise.
     pub fn health_check(&self, name: &'static str) -> crate::HealthCheck {
         self.app.checks.add(name)
+    }
+
+    /// Adds the metrics of a consumer of this stream to `/metrics`.
+    pub fn broker_metrics(&self, stream: &str) -> BrokerMetrics {
+        self.app.metrics.broker(stream)
     }
 
     /// A handle that outlives [`Server::run`].

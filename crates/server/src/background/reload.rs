@@ -65,7 +65,9 @@ impl TrustFile {
     async fn load(app: &App, path: &Path) -> Result<Self, ServeError> {
         let stamp = stamp(path).await;
         let content = read_trust(path).await?;
-        app.instance.load_trust(&Submitter::INSTANCE, content.clone(), None).await?;
+        if app.instance.config().trust.as_ref() != Some(&content) {
+            app.instance.load_trust(&Submitter::INSTANCE, content.clone(), None).await?;
+        }
         Ok(Self { stamp, content, has_failed: false, check: app.checks.add("trust") })
     }
 
