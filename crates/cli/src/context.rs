@@ -30,6 +30,9 @@ pub(crate) struct Context {
     /// Print one JSON object a line
     #[arg(long, global = true)]
     pub(crate) json: bool,
+    /// Under a server, whether the caller gave `--data`.
+    #[arg(skip)]
+    pub(crate) caller_named_data: bool,
     #[arg(skip)]
     pub(crate) served: Option<Served>,
 }
@@ -75,6 +78,17 @@ impl Context {
         }
     }
 
+    /// The instance of the server that holds the folder, if one does.
+    ///
+    /// Nothing is read from the store first, so a revocation reaches the server even while its database is away.
+    pub(crate) fn served_instance(&self) -> Option<Instance> {
+        self.served.as_ref().map(|served| served.instance.clone())
+    }
+
+    pub(crate) fn names_data(&self) -> bool {
+        if self.served.is_some() { self.caller_named_data } else { self.data.is_some() }
+    }
+
     /// Opens the data folder at `path`, or makes it on the chosen backend.
     pub(crate) fn create_folder(&self, path: &Path) -> Result<DataFolder> {
         Ok(DataFolder::open_or_create_on(path, self.backend.clone().unwrap_or_default())?)
@@ -108,7 +122,7 @@ impl Context {
     /// The service's tokens. If a server runs, they are its own, so that a change holds at once.
     pub(crate) async fn tokens(&self, instance: &Instance) -> Result<Tokens> {
         let tokens = match &self.served {
-            Some(served) => served.tokens.reload().await.map(|()| served.tokens.clone())?,
+            Some(served) => served.tokens.clone(),
             None => Tokens::load(instance).await?,
         };
         Ok(tokens.acting_as(&self.submitter))

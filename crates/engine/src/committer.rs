@@ -39,7 +39,6 @@ pub(crate) async fn run(shared: Arc<Shared>, mut commits: mpsc::UnboundedReceive
         {
             shared.stop(error);
         }
-        *shared.health.committing_since.lock() = None;
         acknowledge.into_iter().flatten().for_each(|acknowledge| acknowledge(shared.running()));
         shared.committed.notify_waiters();
 
@@ -52,6 +51,7 @@ pub(crate) async fn run(shared: Arc<Shared>, mut commits: mpsc::UnboundedReceive
         if let Err(error) = flushed {
             shared.stop(error.into());
         }
+        *shared.health.committing_since.lock() = None;
         if is_closing {
             return;
         }

@@ -142,6 +142,10 @@ impl Shared {
             {
                 Error::Unavailable(format!("another process has taken log {log}"))
             }
+            // The steward starts again from the store until the database's operator has mended it.
+            Error::Log(LogError::Store(_)) if self.is_shared() && !cause.is_damage() => {
+                Error::Unavailable(cause.cause())
+            }
             _ if cause.is_passing() => Error::Unavailable(cause.cause()),
             _ => Error::Stopped(cause.clone()),
         }

@@ -30,6 +30,10 @@ pub struct HealthCheck {
 }
 
 impl Checks {
+    pub(crate) fn conditions(&self) -> BTreeMap<&'static str, Condition> {
+        self.0.lock().clone()
+    }
+
     pub(crate) fn add(&self, name: &'static str) -> HealthCheck {
         self.0.lock().entry(name).or_insert(Condition::Ok);
         HealthCheck { name, checks: self.clone() }
@@ -67,7 +71,7 @@ impl HealthCheck {
 impl App {
     /// Every check, by name. It waits for nothing.
     pub(crate) fn conditions(&self) -> BTreeMap<&'static str, Condition> {
-        let mut conditions = self.checks.0.lock().clone();
+        let mut conditions = self.checks.conditions();
         for check in self.instance.checks() {
             let condition = match check.result {
                 Ok(()) => Condition::Ok,

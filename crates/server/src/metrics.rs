@@ -80,7 +80,7 @@ impl Metrics {
             connections: add(to, "http_connections", "Open connections", Gauge::default()),
             records: add(to, "records", "Records in all logs", Gauge::default()),
             tenants: add(to, "tenants", "Tenants that have a log", Gauge::default()),
-            ready: add(to, "ready", "1 while deliveries are acknowledged", Gauge::default()),
+            ready: add(to, "ready", "1 while /readyz gives 200", Gauge::default()),
             failing: add(to, "failing", "1 while this check fails", Family::default()),
             alerts: add(to, "alerts", "Alerts that the webhook has taken", Family::default()),
             alert_failures: add(to, "alert_failures", "Posts to the webhook that failed", Counter::default()),

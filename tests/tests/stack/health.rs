@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use hopseal::Error;
+use hopseal::store::kv::KvStore;
+use hopseal::store::{MemoryKeyring, MemoryKv};
+use hopseal::{Error, Storage};
 use hopseal_tests::{START, acme, diamond, queue, trusting};
 use tokio::time::{sleep, timeout};
 
@@ -54,4 +56,16 @@ async fn a_closed_instance_is_not_healthy_and_ends_its_followers() {
     assert!(matches!(rig.health(), Err(Error::Closed)));
     assert!(matches!(following.await.unwrap(), Err(Error::Closed)));
     (*rig).clone().close().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_disk_that_hangs_is_noticed_and_needs_no_restart() {
+    let store = KvStore::open(MemoryKv::default()).unwrap();
+    let rig = Rig::on(Storage::new(store.clone(), MemoryKeyring::default()), trusting(&MEMBERS), |_| {}).await;
+    let paused = store.pause_writes().await;
+    let pending = rig.enqueue(&queue(), &diamond(&acme(), "n")).await.unwrap();
+    eventually(async || rig.health().is_err_and(|error| error.is_passing())).await;
+    drop(paused);
+    assert_eq!(pending.receipts().await.unwrap().len(), 4);
+    eventually(async || rig.health().is_ok()).await;
 }

@@ -55,9 +55,13 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
             config.trust = context.trust_file()?;
             context.open_or_create(config).await?
         }
+        Action::Revoke { .. } if let Some(instance) = context.served_instance() => instance,
         _ => context.open().await?,
     };
     let tokens = context.tokens(&instance).await?;
+    if matches!(arguments.action, Action::List) {
+        tokens.reload().await?;
+    }
     match arguments.action {
         Action::Create { role, tenant, name, expires } => {
             let (token, secret) = tokens.create(name, Grant::new(role, tenant), expires.map(Into::into)).await?;

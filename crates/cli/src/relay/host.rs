@@ -91,6 +91,7 @@ fn answer(mut socket: UnixStream, served: Served) -> io::Result<()> {
             return socket.write_all(&[UNUSABLE]);
         }
     };
+    arguments.context.caller_named_data = arguments.context.data.is_some();
     arguments.context.data = Some(served.folder.path().to_owned());
     arguments.context.served = Some(served);
 

@@ -9,7 +9,6 @@ use futures_util::future::join_all;
 use hopseal_evidence::exchange::Credential;
 use tokio::time::{sleep, timeout};
 
-use super::router::Load;
 use super::steward::Steward;
 use super::wire;
 use crate::Error;
@@ -48,11 +47,10 @@ pub(super) async fn probe(steward: &Steward) -> Infallible {
         let roster = steward.roster.borrow().clone();
         let me = steward.id();
         let writers: BTreeSet<_> = roster.seats.tenants.values().chain(roster.holder(&None)).collect();
-        let addresses = writers.into_iter().filter(|id| **id != me).filter_map(|id| roster.address_of(id));
-        let attempts = addresses.filter(|_| shared.config.link.is_some()).map(|address| async move {
-            let answer = async { call_briefly(shared, address, wire::write_request(&Load::new())?).await };
-            answer.await.err().map(|error| (address, error))
-        });
+        let others = writers.into_iter().filter(|id| **id != me && shared.config.link.is_some());
+        let servers = others.filter_map(|id| Some((id, roster.address_of(id)?)));
+        let attempts = servers
+            .map(|(id, address)| async move { reach(shared, id, address).await.err().map(|error| (address, error)) });
         let failures: BTreeMap<_, _> = join_all(attempts).await.into_iter().flatten().collect();
 
         failing_since.retain(|address, _| failures.contains_key(address.as_str()));
@@ -65,4 +63,9 @@ pub(super) async fn probe(steward: &Steward) -> Infallible {
         }
         *shared.health.unreachable.write() = unreachable;
     }
+}
+
+async fn reach(shared: &Shared, member: &str, address: &str) -> Result<(), Error> {
+    let answer = call_briefly(shared, address, wire::write_probe()?).await?;
+    if answer == member.as_bytes() { Ok(()) } else { Err(failed(address, "another server answers there")) }
 }

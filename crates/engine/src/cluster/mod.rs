@@ -130,7 +130,9 @@ impl Membership {
         let lead = roster.holder(&None).filter(|lead| **lead != self.steward.id());
         let Some(address) = lead.and_then(|lead| roster.address_of(lead)) else { return false };
         let Ok(request) = wire::write_note(submitter, note) else { return false };
-        link::call_briefly(&self.steward.pipeline.shared, address, request).await.is_ok()
+        link::call_briefly(&self.steward.pipeline.shared, address, request)
+            .await
+            .is_ok_and(|answer| answer == wire::RECORDED)
     }
 
     /// Blocks until what is queued is answered, and the logs are handed over.
@@ -185,7 +187,8 @@ impl Instance {
         let membership = self.membership().ok_or_else(|| Error::Request("this store isn't shared".to_owned()))?;
         match wire::read_request(request)? {
             Request::Deliveries(load) => wire::write_answer(router::attempt(&membership.steward.pipeline, load).await?),
-            Request::Note(submitter, note) => self.note_own(submitter, note).await.map(|()| Vec::new()),
+            Request::Note(submitter, note) => self.note_own(submitter, note).await.map(|()| wire::RECORDED.to_vec()),
+            Request::Probe => Ok(membership.steward.id().into_bytes()),
         }
     }
 

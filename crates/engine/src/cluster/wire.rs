@@ -18,13 +18,19 @@ pub(super) enum Request {
     Deliveries(Load),
     /// A note for the instance's own log.
     Note(Submitter, Event),
+    /// Which member is there?
+    Probe,
 }
+
+/// The answer to a [`Request::Note`].
+pub(super) const RECORDED: &[u8] = b"recorded";
 
 #[derive(Serialize, Deserialize)]
 enum SentRequest {
     Deliveries(Vec<(Submitter, Vec<Sent>)>),
     /// The event is JSON.
     Note(Submitter, String),
+    Probe,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -62,6 +68,10 @@ pub(super) fn write_note(submitter: &Submitter, note: &Event) -> Result<Vec<u8>,
     encode(&(VERSION, SentRequest::Note(submitter.clone(), note)))
 }
 
+pub(super) fn write_probe() -> Result<Vec<u8>, Error> {
+    encode(&(VERSION, SentRequest::Probe))
+}
+
 pub(super) fn read_request(bytes: &[u8]) -> Result<Request, Error> {
     let unreadable = || Error::Request("what was forwarded can't be read; run one release on every server".to_owned());
     let runs = match postcard::from_bytes::<(u8, SentRequest)>(bytes) {
@@ -69,6 +79,7 @@ pub(super) fn read_request(bytes: &[u8]) -> Result<Request, Error> {
         Ok((VERSION, SentRequest::Note(submitter, note))) => {
             return Ok(Request::Note(submitter, serde_json::from_str(&note).map_err(|_| unreadable())?));
         }
+        Ok((VERSION, SentRequest::Probe)) => return Ok(Request::Probe),
         _ => return Err(unreadable()),
     };
     let nowhere = Arc::new(Tenants::from_iter([]));

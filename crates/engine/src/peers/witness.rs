@@ -12,17 +12,18 @@ use crate::{Error, Instance};
 
 pub(super) const WITNESSED: &str = "peers/witnessed/";
 
-/// The largest size that this process has seen cosigned for each log, by its key in the state.
+/// The latest checkpoint that this process has seen cosigned for each log, by its key in the state.
 ///
 /// A witness whose database forgot a checkpoint would vouch for two histories.
 #[derive(Default)]
-pub(crate) struct Cosigned(Mutex<HashMap<String, u64>>);
+pub(crate) struct Cosigned(Mutex<HashMap<String, String>>);
 
 impl Cosigned {
-    fn learn(&self, key: &str, size: u64) {
-        let mut sizes = self.0.lock();
-        let known = sizes.entry(key.to_owned()).or_default();
-        *known = size.max(*known);
+    fn learn(&self, key: &str, signed: &str) {
+        let mut latest = self.0.lock();
+        if size_of(Some(signed)) > size_of(latest.get(key).map(String::as_str)) {
+            latest.insert(key.to_owned(), signed.to_owned());
+        }
     }
 }
 
@@ -30,22 +31,26 @@ impl Shared {
     /// Halts the instance if the state lacks a checkpoint that was cosigned.
     pub(crate) async fn check_cosigned(&self) -> Result<(), Error> {
         // Copied first, or a cosignature that is made during the scan would seem lost.
-        let seen = self.cosigned.0.lock().clone();
-        let mut stored = HashMap::default();
+        let mut unconfirmed = self.cosigned.0.lock().clone();
         for saved in self.saved_under::<String>(WITNESSED).await? {
-            let size = size_of(saved.value.as_deref());
-            self.cosigned.learn(saved.key(), size);
-            stored.insert(saved.key().to_owned(), size);
+            let Some(signed) = saved.value.as_deref() else { continue };
+            self.cosigned.learn(saved.key(), signed);
+            if size_of(Some(signed)) >= size_of(unconfirmed.get(saved.key()).map(String::as_str)) {
+                unconfirmed.remove(saved.key());
+            }
         }
-        seen.iter().try_for_each(|(key, seen)| self.check_size(key, *seen, stored.get(key).copied().unwrap_or(0)))
-    }
-
-    fn check_size(&self, key: &str, seen: u64, stored: u64) -> Result<(), Error> {
-        if stored < seen {
-            let origin = key.rsplit(' ').next().unwrap_or(key);
-            return Err(self.halt(Error::Lost(format!("the checkpoint of size {seen} that was cosigned for {origin}"))));
+        let Some(lost) = unconfirmed.values().next().and_then(|signed| Checkpoint::claimed_by(signed).ok()) else {
+            return Ok(());
+        };
+        // They are written back, or the restart that a failing probe brings about would forget them for good.
+        for (key, signed) in unconfirmed {
+            let mut saved = self.saved::<String>(key).await?;
+            if size_of(saved.value.as_deref()) < size_of(Some(&signed)) {
+                saved.swap(Some(signed)).await?;
+            }
         }
-        Ok(())
+        let Checkpoint { size, origin, .. } = lost;
+        Err(self.halt(Error::Lost(format!("the checkpoint of size {size} that was cosigned for {origin}"))))
     }
 }
 
@@ -70,9 +75,12 @@ impl Instance {
         let key = peer.witnessed_key(&new.origin);
         loop {
             shared.not_halted()?;
-            let seen = shared.cosigned.0.lock().get(&key).copied().unwrap_or(0);
+            let seen = size_of(shared.cosigned.0.lock().get(&key).map(String::as_str));
             let mut saved = shared.saved::<String>(key.clone()).await?;
-            shared.check_size(&key, seen, size_of(saved.value.as_deref()))?;
+            if size_of(saved.value.as_deref()) < seen {
+                shared.check_cosigned().await?;
+                continue;
+            }
             let old = saved
                 .value
                 .as_deref()
@@ -92,7 +100,7 @@ impl Instance {
             }
             // On disk before we answer, and only if no other request got in between.
             if saved.swap(Some(signed.clone())).await? {
-                shared.cosigned.learn(&key, new.size);
+                shared.cosigned.learn(&key, signed);
                 return Ok(cosign(signed, &self.shared().identity().notes, self.now())
                     .map_or(Answer::Malformed, Answer::Cosigned));
             }

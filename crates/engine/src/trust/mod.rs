@@ -78,12 +78,13 @@ impl Instance {
 
     async fn change_trust(&self, submitter: &Submitter, change: TrustChange) -> Result<Vec<Outcome>, Error> {
         let pending = &self.shared().pending_trust;
+        let attempt = pending.attempt(submitter, change.clone());
         let turn = pending.turn.lock().await;
         let recorded = match self.record_pending_changes().await {
             Ok(()) => self.record_change(submitter, &change).await,
             Err(error) => Err(error),
         };
-        let redecided = recorded.map_err(|error| pending.keep(submitter, change, error))?;
+        let redecided = attempt.end(recorded)?;
         drop(turn);
         self.trust_settled().await?;
         Ok(redecided)

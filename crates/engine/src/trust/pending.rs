@@ -18,6 +18,35 @@ pub(crate) struct PendingTrust {
     changes: RwLock<VecDeque<(Submitter, TrustChange)>>,
 }
 
+/// A change that is being made. If it is dropped before its end, as when its caller hangs up, it is retried.
+pub(super) struct Attempt<'a> {
+    pending: &'a PendingTrust,
+    unrecorded: Option<(Submitter, TrustChange)>,
+}
+
+impl Attempt<'_> {
+    /// Keeps the change if a retry may succeed, and returns what its caller is told.
+    pub(super) fn end<T>(mut self, outcome: Result<T, Error>) -> Result<T, Error> {
+        match outcome {
+            Ok(_) | Err(Error::Request(_) | Error::Stopped(_) | Error::Closed) => {
+                self.unrecorded = None;
+                outcome
+            }
+            Err(error) => Err(Error::Unavailable(format!("the change of trust isn't recorded yet: {}", error.cause()))),
+        }
+    }
+}
+
+impl Drop for Attempt<'_> {
+    fn drop(&mut self) {
+        let Some(unrecorded) = self.unrecorded.take() else { return };
+        let mut changes = self.pending.changes.write();
+        if changes.len() < MAX_PENDING && changes.back() != Some(&unrecorded) {
+            changes.push_back(unrecorded);
+        }
+    }
+}
+
 impl PendingTrust {
     /// Fails while a change waits.
     pub(crate) fn check(&self) -> Result<(), Error> {
@@ -27,16 +56,8 @@ impl PendingTrust {
         }
     }
 
-    /// Keeps a change for later if a retry may succeed, and returns what its caller is told.
-    pub(super) fn keep(&self, submitter: &Submitter, change: TrustChange, error: Error) -> Error {
-        let mut changes = self.changes.write();
-        let Some(change) = change.for_retry().filter(|_| error.is_passing() && changes.len() < MAX_PENDING) else {
-            return error;
-        };
-        if changes.back().is_none_or(|(_, last)| *last != change) {
-            changes.push_back((submitter.clone(), change));
-        }
-        Error::Unavailable(format!("the change of trust isn't recorded yet: {}", error.cause()))
+    pub(super) fn attempt(&self, submitter: &Submitter, change: TrustChange) -> Attempt<'_> {
+        Attempt { pending: self, unrecorded: change.for_retry().map(|change| (submitter.clone(), change)) }
     }
 
     pub(super) fn oldest(&self) -> Option<(Submitter, TrustChange)> {

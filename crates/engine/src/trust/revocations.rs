@@ -64,8 +64,16 @@ pub(super) fn with_those_of(trust: &Trust, other: &Trust) -> Result<Trust, Error
     let mut trust = trust.clone();
     for agent in other.agents() {
         for key in agent.keys().iter().filter(|key| key.revoked.is_some()) {
-            if trust.agent(agent.id()).and_then(|entry| entry.key(&key.kid)).is_none() {
-                add_key(&mut trust, agent.id(), key.clone())?;
+            match trust.agent(agent.id()).and_then(|entry| entry.key(&key.kid)) {
+                None => add_key(&mut trust, agent.id(), key.clone())?,
+                Some(listed) if listed.key != key.key => {
+                    return Err(Error::Request(format!(
+                        "the revoked key {} of {} isn't the key that is recorded under that id; give it another id",
+                        key.kid,
+                        agent.id()
+                    )));
+                }
+                Some(_) => {}
             }
         }
     }

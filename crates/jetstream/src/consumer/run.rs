@@ -164,7 +164,7 @@ impl<'a> Run<'a> {
         while let Some(batch) = self.next_batch(&mut offered).await {
             let decided = match self.settler.settle(batch).await {
                 Ok(decided) => decided,
-                Err(error) if may_recover(&error, self.settler.instance.is_shared()) => {
+                Err(error) if matches!(&error, Error::Instance(cause) if cause.is_passing()) => {
                     monitor.paused(&error);
                     outage.pause(error, self.until).await?;
                     continue;
@@ -195,28 +195,6 @@ impl<'a> Run<'a> {
             if self.settler.instance.health().is_ok() {
                 self.consumer.monitor.store_answered();
             }
-        }
-    }
-}
-
-fn may_recover(error: &Error, is_shared: bool) -> bool {
-    let Error::Instance(error) = error else { return false };
-    let is_final = error.is_damage() || matches!(error, hopseal_engine::Error::Closed);
-    // On a shared store, the instance starts again from the store after any other failure.
-    error.is_passing() || (is_shared && !is_final)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_transient_failure_is_waited_out_on_any_store() {
-        let transient = Error::Instance(hopseal_engine::Error::Unavailable("the disk is full".to_owned()));
-        let closed = Error::Instance(hopseal_engine::Error::Closed);
-        for is_shared in [false, true] {
-            assert!(may_recover(&transient, is_shared));
-            assert!(!may_recover(&closed, is_shared));
         }
     }
 }

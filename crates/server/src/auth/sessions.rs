@@ -57,10 +57,10 @@ impl App {
         let ends = caller.expires.map_or(now.after(LIFETIME), |expires| expires.min(now.after(LIFETIME)));
         let session =
             Session { name: caller.name.clone(), grant: caller.grant.clone(), token: caller.token, ends, form_key };
-        self.record_access(caller, Event::new("sign_in")).await?;
         state
             .compare_and_swap(&key(Hash::of(&[cookie.as_bytes()])), None, Some(&serde_json::to_vec(&session)?))
             .await?;
+        self.record_access(caller, Event::new("sign_in")).await?;
         Ok(cookie)
     }
 

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use hopseal_core::{Event, Hash, Submitter, Tenants, Timestamp};
 use hopseal_engine::Instance;
 use hopseal_store::StoreError;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 
 use super::{Caller, Grant, Role, oidc};
@@ -72,6 +72,9 @@ struct Inner {
     instance: Instance,
     by_hash: RwLock<HashMap<Hash, (Token, Arc<Caller>)>>,
     changing: tokio::sync::Mutex<()>,
+    /// The revocations that hold in memory and have yet to be stored, each with who made it.
+    unsaved: Mutex<HashMap<Hash, Submitter>>,
+    saving: tokio::sync::Mutex<()>,
 }
 
 impl Token {
@@ -92,7 +95,13 @@ impl Token {
 impl Tokens {
     /// Reads them from the instance's store.
     pub async fn load(instance: &Instance) -> Result<Self, TokenError> {
-        let inner = Arc::new(Inner { instance: instance.clone(), by_hash: RwLock::default(), changing: ().into() });
+        let inner = Arc::new(Inner {
+            instance: instance.clone(),
+            by_hash: RwLock::default(),
+            changing: ().into(),
+            unsaved: Mutex::default(),
+            saving: ().into(),
+        });
         let tokens = Self { inner, actor: Submitter::INSTANCE };
         tokens.read().await.map(|()| tokens)
     }
@@ -109,22 +118,30 @@ impl Tokens {
     }
 
     async fn read(&self) -> Result<(), TokenError> {
-        let _alone = self.inner.changing.lock().await;
+        let alone = self.inner.changing.lock().await;
         let mut stored = HashMap::default();
         for (key, value) in self.inner.instance.state().scan(KEYS).await? {
             let hash = key[KEYS.len()..].try_into().map_err(|_| TokenError::Damaged)?;
             stored.insert(Hash(hash), decode(&value)?);
         }
-        for (hash, (known, _)) in self.inner.by_hash.read().iter() {
-            if known.revoked.is_some() && stored.get(hash).is_some_and(|token| token.revoked.is_none()) {
-                let what = format!("the revocation of token {} of {}", known.id, known.name);
-                return Err(self.inner.instance.halt_for_lost_state(what).into());
+        let mut lost = Vec::new();
+        for (hash, token) in stored {
+            let is_stored_as_valid = token.revoked.is_none();
+            let known = self.remember(hash, token);
+            if is_stored_as_valid && known.revoked.is_some() && !self.inner.unsaved.lock().contains_key(&hash) {
+                lost.push((hash, known));
             }
         }
-        for (hash, token) in stored {
-            self.remember(hash, token);
+        drop(alone);
+        let Some((_, first)) = lost.first() else { return Ok(()) };
+        let what = format!("the revocation of token {} of {}", first.id, first.name);
+        // They are written back, or the restart that a failing probe brings about would revive the tokens.
+        for (hash, token) in lost {
+            if let Err(cause) = self.store(hash, token).await {
+                tracing::error!(%cause, "a lost revocation can't be written back; revoke the token again");
+            }
         }
-        Ok(())
+        Err(self.inner.instance.halt_for_lost_state(what).into())
     }
 
     /// Makes a token, and returns it with its secret, which can't be had again.
@@ -171,21 +188,47 @@ impl Tokens {
     }
 
     /// Revokes the token with this id, or all with this name. Their streams end too.
+    ///
+    /// If the store fails, this process refuses them all the same, and a running server stores that when it can.
     pub async fn revoke(&self, id_or_name: &str) -> Result<Vec<Token>, TokenError> {
+        self.revoke_in_memory(id_or_name);
         self.reload().await?;
-        let mut found: Vec<_> =
-            self.inner.by_hash.read().iter().map(|(hash, (token, _))| (*hash, token.clone())).collect();
-        found.retain(|(_, token)| token.id == id_or_name || token.name.as_str() == id_or_name);
+        let found = self.revoke_in_memory(id_or_name);
         if found.is_empty() {
             return Err(TokenError::NotFound(id_or_name.to_owned()));
         }
-        for (hash, token) in &mut found {
-            token.revoked.get_or_insert(self.inner.instance.now());
-            // Here the record comes second, so that the token ends even while the log can't be written.
-            self.store(*hash, token.clone()).await?;
-            self.inner.instance.audit_or_defer(&self.actor, token.event("token.revoke")).await?;
+        self.save_revocations().await?;
+        Ok(found)
+    }
+
+    fn revoke_in_memory(&self, id_or_name: &str) -> Vec<Token> {
+        let mut found = Vec::new();
+        for (hash, (token, caller)) in self.inner.by_hash.write().iter_mut() {
+            if token.id != id_or_name && token.name.as_str() != id_or_name {
+                continue;
+            }
+            if token.revoked.is_none() {
+                self.inner.unsaved.lock().insert(*hash, self.actor.clone());
+                token.revoked = Some(self.inner.instance.now());
+                caller.revoked.store(true, Ordering::Relaxed);
+            }
+            found.push(token.clone());
         }
-        Ok(found.into_iter().map(|(_, token)| token).collect())
+        found
+    }
+
+    /// Stores and records each revocation that holds only in memory.
+    pub(crate) async fn save_revocations(&self) -> Result<(), TokenError> {
+        let _saving = self.inner.saving.lock().await;
+        let unsaved = self.inner.unsaved.lock().clone();
+        for (hash, actor) in unsaved {
+            let Some(token) = self.inner.by_hash.read().get(&hash).map(|(token, _)| token.clone()) else { continue };
+            let event = token.event("token.revoke");
+            self.store(hash, token).await?;
+            self.inner.instance.audit_or_defer(&actor, event).await?;
+            self.inner.unsaved.lock().remove(&hash);
+        }
+        Ok(())
     }
 
     /// The id of the token whose secret has this hash.
@@ -222,13 +265,17 @@ impl Tokens {
         tokio::spawn(store).await.map_err(|_| TokenError::Damaged)?
     }
 
-    fn remember(&self, hash: Hash, token: Token) {
+    /// Returns the token as it now counts: one that is known as revoked stays so.
+    fn remember(&self, hash: Hash, mut token: Token) -> Token {
         let mut by_hash = self.inner.by_hash.write();
-        let revoked: Arc<AtomicBool> = by_hash.get(&hash).map(|(_, caller)| caller.revoked.clone()).unwrap_or_default();
+        let known = by_hash.get(&hash);
+        token.revoked = token.revoked.or(known.and_then(|(known, _)| known.revoked));
+        let revoked: Arc<AtomicBool> = known.map(|(_, caller)| caller.revoked.clone()).unwrap_or_default();
         revoked.store(token.revoked.is_some(), Ordering::Relaxed);
         let caller = Caller::new(token.name.clone(), token.grant.clone(), token.expires);
         let caller = Caller { token: Some(hash), revoked, ..caller };
-        by_hash.insert(hash, (token, Arc::new(caller)));
+        by_hash.insert(hash, (token.clone(), Arc::new(caller)));
+        token
     }
 }
 

@@ -14,6 +14,7 @@ use tokio::time::sleep;
 
 use crate::ServeError;
 use crate::app::App;
+use crate::health::Checks;
 
 const LOOK: Duration = Duration::from_millis(500);
 
@@ -30,9 +31,9 @@ pub(crate) async fn tasks(app: &Arc<App>) -> Result<Vec<BoxFuture<'static, ()>>,
         alerts::Alerter::new(app, settings).await?;
     }
     Ok(vec![
-        watched(app, "reloads files", files.run(app.clone())),
-        watched(app, "sends alerts and calls peers", lead(app.clone())),
-        watched(app, "reloads tokens", reload_tokens(app.clone())),
+        watched(&app.checks, "reloads files", files.run(app.clone())),
+        watched(&app.checks, "sends alerts and calls peers", lead(app.clone())),
+        watched(&app.checks, "reloads tokens", reload_tokens(app.clone())),
     ])
 }
 
@@ -62,8 +63,11 @@ async fn lead(app: Arc<App>) {
 }
 
 async fn reload_tokens(app: Arc<App>) {
-    while app.instance.is_shared() {
+    loop {
         sleep(LOOK).await;
+        if let Err(cause) = app.tokens.save_revocations().await {
+            tracing::debug!(%cause, "a token's revocation can't be stored yet");
+        }
         if let Err(cause) = app.tokens.reload().await {
             tracing::debug!(%cause, "the tokens can't be read again");
         }
@@ -71,12 +75,31 @@ async fn reload_tokens(app: Arc<App>) {
 }
 
 /// A task that has panicked does its work no more, so the server has to be restarted.
-fn watched(app: &App, name: &'static str, task: impl Future<Output = ()> + Send + 'static) -> BoxFuture<'static, ()> {
-    let check = app.checks.add("tasks");
+fn watched(
+    checks: &Checks,
+    name: &'static str,
+    task: impl Future<Output = ()> + Send + 'static,
+) -> BoxFuture<'static, ()> {
+    let check = checks.add("tasks");
     let run = async move {
         if AssertUnwindSafe(task).catch_unwind().await.is_err() {
             check.set_failed(format_args!("the task that {name} panicked, which is a bug; report it"));
         }
     };
     run.boxed()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::health::Condition;
+
+    #[tokio::test]
+    async fn a_task_that_panics_takes_a_restart() {
+        let checks = Checks::default();
+        watched(&checks, "ends", async {}).await;
+        assert!(checks.conditions()["tasks"] == Condition::Ok);
+        watched(&checks, "panics", async { panic!("on cue") }).await;
+        assert!(checks.conditions()["tasks"] == Condition::Failed);
+    }
 }

@@ -40,12 +40,25 @@ async fn a_server_that_cannot_reach_a_writer_is_not_ready_until_it_can() {
     let two = site.server("two", false).await;
     one.await_shares(&[1, 1]).await;
 
-    two.offer(Some(Offer { address: "nowhere".to_owned(), standby: false }));
-    eventually(async || one.health().is_err_and(|error| error.is_passing() && error.to_string().contains("nowhere")))
-        .await;
-    assert!(!fails(&two, "forwarding"));
+    for (address, cause) in [("nowhere", "at nowhere"), ("one", "another server answers")] {
+        two.offer(Some(Offer { address: address.to_owned(), standby: false }));
+        eventually(async || one.health().is_err_and(|error| error.is_passing() && error.to_string().contains(cause)))
+            .await;
+        assert!(!fails(&two, "forwarding"));
+    }
     two.offer(Some(Offer { address: "two".to_owned(), standby: false }));
     eventually(async || one.health().is_ok()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_revocation_whose_caller_hangs_up_is_still_recorded() {
+    let mut site = site();
+    let one = site.server("one", false).await;
+    let (a, kid, by) = (agent("a"), "a-1".parse().unwrap(), queue());
+    one.set(Condition::Frozen);
+    let _ = tokio::time::timeout(Duration::from_millis(50), one.revoke_key(&by, a.id(), &kid, START)).await;
+    one.set(Condition::Up);
+    assert_eq!(one.send(&[diamond(&acme(), "n")[0].to_string()]).await[0].reason(), Some(Reason::KeyNotValid));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -106,4 +119,5 @@ async fn a_witness_whose_database_forgot_a_checkpoint_goes_no_further() {
     let error = witness.health().unwrap_err();
     assert!(!error.is_passing() && error.to_string().contains("has lost the checkpoint of size"), "{error}");
     assert!(witness.submit(&queue(), &diamond(&acme(), "n")[0]).await.is_err());
+    assert_eq!(state.scan(b"peers/witnessed/").await.unwrap().len(), 1, "a restart would forget it");
 }

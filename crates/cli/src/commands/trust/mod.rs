@@ -9,7 +9,7 @@ use self::file::TrustFile;
 use super::reconcile::tally::Tally;
 use crate::context::Context;
 use crate::out::{self, Out, count};
-use crate::{Exit, files};
+use crate::{Exit, caller, files};
 
 pub(super) mod file;
 mod revocation;
@@ -110,12 +110,15 @@ struct KeyName {
 }
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
-    let path = context.trust.as_deref().unwrap_or(Path::new("trust.json"));
+    let path = &context.trust.clone().unwrap_or_else(|| caller::resolve("trust.json".into()));
     let edit = |change: &dyn Fn(&mut TrustFile) -> Result<()>| {
         let mut file = TrustFile::read(path)?;
         change(&mut file)?;
         file.save()?;
-        out::notice(format_args!("Saved {0}. It takes effect with `hopseal trust apply --trust {0}`.", path.display()));
+        out::notice(format_args!(
+            "Saved {0}. It takes effect with `hopseal trust apply --trust {0}`.",
+            files::name(path)
+        ));
         Ok(Exit::Done)
     };
     match arguments.action {
@@ -170,7 +173,11 @@ fn row(agent: &Agent, key: &TrustedKey) -> [String; 6] {
 }
 
 async fn apply(trust: Trust, context: &Context, out: &mut Out) -> Result<Exit> {
-    let (instance, agents) = (context.open_or_create(context.config()).await?, trust.agents().len());
+    let agents = trust.agents().len();
+    let instance = match context.served_instance() {
+        Some(instance) => instance,
+        None => context.open_or_create(context.config()).await?,
+    };
     let redecided = instance.set_trust(&context.submitter, trust).await?;
     instance.close().await?;
     report(count(agents, "agent", "agents"), &redecided, out)

@@ -7,14 +7,14 @@ use hopseal::{Instance, Timestamp};
 
 use super::file::TrustFile;
 use super::{KeyName, report};
-use crate::Exit;
 use crate::context::Context;
 use crate::out::{self, Out};
+use crate::{Exit, files};
 
 /// Whether `trust revoke` is to record the revocation, and not only to edit the file.
 pub(super) fn is_for_folder(file: &Path, context: &Context) -> bool {
     let has_no_file = context.trust.is_none() && !file.exists();
-    (context.data.is_some() || has_no_file) && context.data().exists()
+    (context.names_data() || has_no_file) && context.data().exists()
 }
 
 /// The file is edited even if the folder fails, and the other way round, so that the revocation lands somewhere.
@@ -50,6 +50,7 @@ pub(super) async fn reinstate(
     out: &mut Out,
 ) -> Result<Exit> {
     let instance = open(context).await?;
+    instance.refresh(None).await?;
     let is_revoked = instance.trust().agent(agent).and_then(|entry| entry.key(kid)?.revoked).is_some();
     ensure!(is_revoked, "the recorded trust doesn't revoke key {kid} of {agent}; `hopseal trust list` shows its keys");
     let edited = edit(path, context, |file| {
@@ -67,19 +68,22 @@ pub(super) async fn reinstate(
 
 /// Here `--trust` names the file to edit, and isn't recorded.
 async fn open(context: &Context) -> Result<Instance> {
-    context.open_in(&*context.folder()?, context.config()).await
+    match context.served_instance() {
+        Some(instance) => Ok(instance),
+        None => context.open_in(&*context.folder()?, context.config()).await,
+    }
 }
 
 /// Edits the trust file, if there is one. `change` says whether it has changed anything.
 fn edit(path: &Path, context: &Context, change: impl FnOnce(&mut TrustFile) -> Result<bool>) -> Result<()> {
     if !path.exists() {
-        ensure!(context.trust.is_none(), "there is no trust file {}", path.display());
+        ensure!(context.trust.is_none(), "there is no trust file {}", files::name(path));
         return Ok(());
     }
     let mut file = TrustFile::read(path)?;
     if change(&mut file)? {
         file.save()?;
-        out::notice(format_args!("Saved {}.", path.display()));
+        out::notice(format_args!("Saved {}.", files::name(path)));
     }
     Ok(())
 }
