@@ -63,6 +63,8 @@ impl Issuer {
     }
 
     /// The claims of a token that is this issuer's, for this audience, and in date.
+    ///
+    /// A token with no `aud`, such as an access token of Amazon Cognito, must have the audience as its `client_id`.
     pub async fn claims(&self, jwt: &str) -> Result<Value, Unverified> {
         let refused = |cause: &dyn std::fmt::Display| Unverified::Refused(cause.to_string());
         let header = jsonwebtoken::decode_header(jwt).map_err(|_| Unverified::NotAJwt)?;
@@ -72,7 +74,7 @@ impl Issuer {
         let mut validation = Validation::new(header.alg);
         validation.set_issuer(&[&self.url]);
         validation.set_audience(&[&self.audience]);
-        validation.set_required_spec_claims(&["exp", "iss", "aud", "sub"]);
+        validation.set_required_spec_claims(&["exp", "iss", "sub"]);
         validation.validate_nbf = true;
 
         let keys = self.keys(header.kid.as_deref()).await?;
@@ -81,7 +83,17 @@ impl Issuer {
             verified =
                 verified.or_else(|_| jsonwebtoken::decode::<Value>(jwt, key, &validation).map_err(|e| refused(&e)));
         }
-        Ok(verified?.claims)
+        let claims = verified?.claims;
+        let names_audience = match claims.get("aud") {
+            // The library has compared these.
+            Some(Value::String(_) | Value::Array(_)) => true,
+            Some(_) => false,
+            None => claims["client_id"] == *self.audience,
+        };
+        if !names_audience {
+            return Err(refused(&"it needs the configured audience as its `aud`, or with no `aud` as its `client_id`"));
+        }
+        Ok(claims)
     }
 
     async fn keys(&self, kid: Option<&str>) -> Result<Arc<Keys>, Unverified> {

@@ -91,6 +91,20 @@ async fn only_the_issuers_tokens_for_this_audience_are_accepted() {
     for (case, jwt) in wrong.iter().enumerate() {
         assert_eq!(whoami(jwt).await.status, 401, "case {case}");
     }
+    // An access token may name its client in place of an audience, but not against one.
+    for (audience, client, status) in [
+        (None, "hopseal", 200),
+        (None, "else", 401),
+        (Some(json!("else")), "hopseal", 401),
+        (Some(json!([])), "hopseal", 401),
+        (Some(json!(7)), "hopseal", 401),
+    ] {
+        let mut claims = claims.as_object().unwrap().clone();
+        claims.remove("aud");
+        claims.extend(audience.map(|audience| ("aud".to_owned(), audience)));
+        claims.insert("client_id".to_owned(), client.into());
+        assert_eq!(whoami(&key.sign(&claims.clone().into())).await.status, status, "{claims:?}");
+    }
     let nowhere = changed("hopseal_tenants", Value::Null);
     assert_eq!(rig.client(&nowhere).submit(&root).await.unwrap().reason().unwrap().as_str(), "forbidden_tenant");
 
