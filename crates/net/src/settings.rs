@@ -19,6 +19,14 @@ pub enum SetupError {
         /// Why.
         cause: String,
     },
+    /// An address can't be listened on.
+    #[error("can't listen on {address}: {cause}; give another address and port, such as 127.0.0.1:0")]
+    Listen {
+        /// As it was given.
+        address: String,
+        /// Why.
+        cause: std::io::Error,
+    },
 }
 
 impl SetupError {
