@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::http::{HeaderMap, StatusCode};
@@ -23,6 +23,8 @@ const SECRET: [u8; 32] = [7; 32];
 #[derive(Default)]
 struct Hook {
     is_down: AtomicBool,
+    /// A post that holds this text gets 400.
+    refuses: Mutex<Option<String>>,
     alerts: Mutex<Vec<Value>>,
 }
 
@@ -44,6 +46,9 @@ impl Hook {
         mac.verify_slice(&BASE64.decode_to_vec(&signature["v1,".len()..]).unwrap()).unwrap();
         if self.is_down.load(Ordering::SeqCst) {
             return StatusCode::BAD_GATEWAY;
+        }
+        if self.refuses.lock().as_ref().is_some_and(|text| body.contains(text)) {
+            return StatusCode::BAD_REQUEST;
         }
         self.alerts.lock().extend(serde_json::from_str::<Value>(&body).unwrap()["alerts"].as_array().unwrap().clone());
         StatusCode::NO_CONTENT
@@ -97,7 +102,7 @@ async fn an_alert_outlasts_the_webhooks_absence_and_a_restart() {
     let (instance, clock) = rig.stop().await;
     hook.is_down.store(true, Ordering::SeqCst);
     let failures =
-        async |rig: &Rig| eventually(async || !rig.get("/metrics").await.body.contains("failures_total 0")).await;
+        async |rig: &Rig| eventually(async || !rig.get("/metrics").await.body.contains("alert_failures_total 0")).await;
 
     let rig = Rig::serving(instance, clock, &settings).await;
     rig.submit(with_replay("1")).await;
@@ -108,6 +113,47 @@ async fn an_alert_outlasts_the_webhooks_absence_and_a_restart() {
     hook.is_down.store(false, Ordering::SeqCst);
     assert_eq!(hook.told(1).await, ["replay main/c"]);
     assert_eq!(hook.alerts.lock()[0]["trail"], with_replay("1")[0].hop().hash().to_string());
+}
+
+#[tokio::test]
+async fn a_webhook_that_asks_for_a_pause_gets_it() {
+    let posts = Arc::new(Mutex::new(Vec::new()));
+    let noted = posts.clone();
+    let busy = async move || {
+        noted.lock().push(Instant::now());
+        (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "2")])
+    };
+    let url = mock(|_| Router::new().route("/", post(busy))).await;
+    let rig = Rig::with(|settings| settings.alerts = Some(Alerts::new(&url))).await;
+    rig.submit(with_replay("1")).await;
+    eventually(async || posts.lock().len() >= 2).await;
+    let posts = posts.lock();
+    assert!(posts[1] - posts[0] >= Duration::from_secs(2));
+}
+
+#[tokio::test]
+async fn a_refused_alert_holds_up_no_other_and_is_offered_again_for_three_days() {
+    let (hook, settings) = Hook::start().await;
+    let trail = |nonce| with_replay(nonce)[0].hop().hash().to_string();
+    let shows = async |rig: &Rig, line| eventually(async || rig.get("/metrics").await.body.contains(line)).await;
+    *hook.refuses.lock() = Some(trail("refused"));
+    let rig = Rig::with(&settings).await;
+    rig.submit([with_replay("refused"), with_replay("beside it")].concat()).await;
+    hook.told(1).await;
+    shows(&rig, "hopseal_alerts_refused 1\n").await;
+    rig.submit(with_replay("later")).await;
+    hook.told(2).await;
+
+    let (instance, clock) = rig.stop().await;
+    *hook.refuses.lock() = Some(trail("hopeless"));
+    let rig = Rig::serving(instance, clock, &settings).await;
+    eventually(async || hook.alerts.lock().iter().any(|alert| alert["trail"] == trail("refused"))).await;
+
+    rig.submit(with_replay("hopeless")).await;
+    shows(&rig, "hopseal_alerts_refused 1\n").await;
+    rig.clock.advance(Duration::from_secs(4 * 24 * 3600));
+    shows(&rig, "hopseal_alerts_dropped_total 1\n").await;
+    shows(&rig, "hopseal_alerts_refused 0\n").await;
 }
 
 #[tokio::test]

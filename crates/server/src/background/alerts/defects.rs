@@ -77,7 +77,7 @@ fn defects(task: &TaskHistory) -> impl Iterator<Item = Alert> {
         let record = task.timeline.iter().find(|record| Some(&record.hop) == finding.hop.as_ref())?;
         Some(Alert {
             id: Alert::id_of(&["defect", &record.tenant, &record.hop]),
-            kind: "defect",
+            kind: "defect".to_owned(),
             at: record.stored_at,
             tenant: record.tenant.clone(),
             trail: record.trail.clone(),

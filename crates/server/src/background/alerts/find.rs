@@ -7,13 +7,16 @@ use foldhash::HashMap;
 use hopseal_core::{Branch, Hash, Reason, Timestamp};
 use hopseal_engine::{Change, Decided, Error, Instance};
 use hopseal_federation::{DeliveryView, TrailView};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-#[derive(Serialize)]
+/// Every kind of [`Alert`].
+pub(super) const KINDS: [&str; 5] = ["replay", "wrong_branch", "fork", "defect", "held"];
+
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Alert {
     /// The same if it is sent again.
     pub(super) id: String,
-    pub(super) kind: &'static str,
+    pub(super) kind: String,
     pub(super) at: Timestamp,
     pub(super) tenant: String,
     pub(super) trail: String,
@@ -27,11 +30,11 @@ impl Alert {
         const_hex::encode(&Hash::of(&[parts.join("\n").as_bytes()]).0[..16])
     }
 
-    fn about(kind: &'static str, view: &TrailView, branch: &Branch, delivery: &DeliveryView) -> Self {
+    fn about(kind: &str, view: &TrailView, branch: &Branch, delivery: &DeliveryView) -> Self {
         let (tenant, trail) = (view.id.tenant.to_string(), view.id.root.to_string());
         Self {
             id: Self::id_of(&[kind, &tenant, &trail, branch.as_str(), &delivery.number.to_string()]),
-            kind,
+            kind: kind.to_owned(),
             at: delivery.first_seen,
             tenant,
             trail,

@@ -1,10 +1,12 @@
 //! Tells a webhook of replays, forks, defects and deliveries that stay held.
 //!
 //! Alerts are worked out from the logs, and the place reached is stored only after the webhook has taken them. So
-//! each is sent at least once, whether the webhook or the server was down.
+//! each is sent at least once, whether the webhook or the server was down. Those that the webhook refuses are
+//! stored with that place, and offered again.
 
 mod defects;
 mod find;
+mod refused;
 mod webhook;
 
 use std::collections::BTreeMap;
@@ -17,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
 use self::defects::Defects;
+use self::refused::Refused;
 use self::webhook::Webhook;
 use crate::app::App;
 use crate::{Alerts, ServeError};
@@ -43,6 +46,8 @@ struct Reached {
     logs: BTreeMap<Tenant, u64>,
     /// What was first seen before this has been told of, if it was held for too long.
     held_before: Timestamp,
+    #[serde(default)]
+    refused: Refused,
 }
 
 impl Alerter {
@@ -72,6 +77,7 @@ impl Alerter {
                     swept = Some(Instant::now());
                     has_sent |= self.tell_of_held().await?;
                 }
+                has_sent |= self.reached.refused.offer(&self.app, &self.webhook).await;
                 if has_sent || saved.elapsed() >= SAVE_EVERY {
                     self.save().await?;
                     saved = Instant::now();
@@ -100,7 +106,7 @@ impl Alerter {
                 let Some(decided) = follow.ready().await? else { break };
                 let mut alerts = find::in_decisions(instance, &decided).await?;
                 alerts.extend(self.defects.revealed_by(instance, &tenant, &decided).await?);
-                has_sent |= self.webhook.send(&self.app, &alerts).await;
+                has_sent |= self.webhook.send(&self.app, &alerts, &mut self.reached.refused).await;
                 self.reached.logs.insert(tenant.clone(), follow.position());
                 is_behind |= batch == BATCHES;
             }
@@ -116,10 +122,10 @@ impl Alerter {
         while let Some(history) = trails.next().await? {
             alerts.extend(find::held_since(&history.view, &due));
             if alerts.len() >= webhook::BATCH {
-                has_sent |= self.webhook.send(&self.app, &std::mem::take(&mut alerts)).await;
+                has_sent |= self.webhook.send(&self.app, &std::mem::take(&mut alerts), &mut self.reached.refused).await;
             }
         }
-        has_sent |= self.webhook.send(&self.app, &alerts).await;
+        has_sent |= self.webhook.send(&self.app, &alerts, &mut self.reached.refused).await;
         self.reached.held_before = due.end.max(due.start);
         Ok(has_sent)
     }

@@ -1,16 +1,19 @@
 //! Posting alerts, signed as Standard Webhooks defines.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use backon::{ExponentialBuilder, Retryable};
+use backon::{BackoffBuilder, ExponentialBuilder};
 use base64_simd::STANDARD as BASE64;
 use hmac::{Hmac, KeyInit, Mac};
 use hopseal_net::{http_client, protected_url, with_causes};
-use reqwest::header::CONTENT_TYPE;
+use reqwest::StatusCode;
+use reqwest::header::{CONTENT_TYPE, HeaderMap, RETRY_AFTER};
 use serde_json::json;
 use sha2::Sha256;
+use tokio::time::sleep;
 
-use super::find::Alert;
+use super::find::{Alert, KINDS};
+use super::refused::Refused;
 use crate::app::App;
 use crate::{Alerts, ServeError};
 
@@ -20,6 +23,17 @@ const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
     .with_max_delay(Duration::from_secs(60))
     .with_jitter()
     .without_max_times();
+/// A longer `Retry-After` counts as this, so that a mistaken one can't silence alerts for days.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
+
+/// Why a post wasn't taken.
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error("{0}")]
+    Unreachable(String),
+    #[error("it answered {status}")]
+    Answered { status: StatusCode, retry_after: Option<Duration> },
+}
 
 pub(super) struct Webhook {
     http: reqwest::Client,
@@ -41,27 +55,55 @@ impl Webhook {
         Ok(Self { http: http_client()?, url, key })
     }
 
-    /// Returns once the webhook has taken them all, however long that is, and says whether there were any.
-    pub(super) async fn send(&self, app: &App, alerts: &[Alert]) -> bool {
-        for alerts in alerts.chunks(BATCH) {
-            let mut kinds = Vec::from_iter(alerts.iter().map(|alert| alert.kind));
-            kinds.sort_unstable();
-            let counts = kinds.chunk_by(PartialEq::eq).map(|same| format!("{} {}", same.len(), same[0]));
-            // Chat tools show `text` as markup, so it holds none of others' words.
-            let text = format!("Hopseal alerts: {}", Vec::from_iter(counts).join(", "));
-            let id = Alert::id_of(&Vec::from_iter(alerts.iter().map(|alert| alert.id.as_str())));
-            let body = json!({"text": text, "alerts": alerts}).to_string();
-            let failed = |cause: &String, _| {
-                app.metrics.alert_failures.inc();
-                tracing::warn!(cause, "the alert webhook failed, and will be tried again");
-            };
-            let _never_fails = (|| self.post(app, &id, &body)).retry(PAUSES).notify(failed).await;
-            kinds.into_iter().for_each(|kind| _ = app.metrics.alerts.get_or_create(&[("kind", kind)]).inc());
+    /// Returns once the webhook has taken or refused each, however long that is, and says whether there were any.
+    pub(super) async fn send(&self, app: &App, alerts: &[Alert], refused: &mut Refused) -> bool {
+        for batch in alerts.chunks(BATCH) {
+            let Err(status) = self.deliver(app, batch).await else { continue };
+            // One alert, or their size together, may be the cause. These statuses are about the URL or the secret.
+            let splits = batch.len() > 1 && !matches!(status.as_u16(), 401 | 404 | 405 | 410);
+            for alert in batch {
+                let alone = if splits { self.deliver(app, std::slice::from_ref(alert)).await } else { Err(status) };
+                if let Err(status) = alone {
+                    refused.add(app, alert.clone(), &format!("it answered {status}"));
+                }
+            }
         }
         !alerts.is_empty()
     }
 
-    async fn post(&self, app: &App, id: &str, body: &str) -> Result<(), String> {
+    /// Repeats one post until it is taken, or refused with a status that repeating won't change.
+    pub(super) async fn deliver(&self, app: &App, alerts: &[Alert]) -> Result<(), StatusCode> {
+        let mut kinds = Vec::from_iter(alerts.iter().map(|alert| alert.kind.as_str()));
+        kinds.sort_unstable();
+        let counts = kinds.chunk_by(PartialEq::eq).map(|same| format!("{} {}", same.len(), same[0]));
+        // Chat tools show `text` as markup, so it holds none of others' words.
+        let text = format!("Hopseal alerts: {}", Vec::from_iter(counts).join(", "));
+        let id = Alert::id_of(&Vec::from_iter(alerts.iter().map(|alert| alert.id.as_str())));
+        let body = json!({"text": text, "alerts": alerts}).to_string();
+        let mut pauses = PAUSES.build();
+        while let Err(failure) = self.post(app, &id, &body).await {
+            app.metrics.alert_failures.inc();
+            let asked = match failure {
+                Failure::Answered { status, retry_after: None } if is_permanent(status) => return Err(status),
+                Failure::Answered { retry_after, .. } => retry_after,
+                Failure::Unreachable(_) => None,
+            };
+            let pause = pauses.next().max(asked).unwrap_or(LONGEST_RETRY_AFTER);
+            tracing::warn!(
+                cause = %failure,
+                ?pause,
+                "the alert webhook failed, and will be tried again; if this goes on, check `alerts.url` and the receiver"
+            );
+            sleep(pause).await;
+        }
+        for kind in KINDS {
+            let count = alerts.iter().filter(|alert| alert.kind == kind).count();
+            app.metrics.alerts.get_or_create(&[("kind", kind)]).inc_by(count as u64);
+        }
+        Ok(())
+    }
+
+    async fn post(&self, app: &App, id: &str, body: &str) -> Result<(), Failure> {
         let now = app.instance.now().seconds();
         let request = self.http.post(self.url.clone()).header(CONTENT_TYPE, "application/json");
         let mut request = request.header("webhook-id", id).header("webhook-timestamp", now);
@@ -70,7 +112,49 @@ impl Webhook {
             request = request.header("webhook-signature", format!("v1,{}", BASE64.encode_to_string(signature)));
         }
         // A webhook's URL is often its secret.
-        let sent = request.body(body.to_owned()).send().await.map_err(|error| with_causes(&error.without_url()))?;
-        if sent.status().is_success() { Ok(()) } else { Err(format!("it answered {}", sent.status())) }
+        let sent = request.body(body.to_owned()).send().await;
+        let answer = sent.map_err(|error| Failure::Unreachable(with_causes(&error.without_url())))?;
+        if answer.status().is_success() {
+            return Ok(());
+        }
+        Err(Failure::Answered {
+            status: answer.status(),
+            retry_after: retry_after(answer.headers(), SystemTime::now()),
+        })
+    }
+}
+
+/// Any 4xx but Request Timeout, Too Early and Too Many Requests.
+fn is_permanent(status: StatusCode) -> bool {
+    status.is_client_error() && !matches!(status.as_u16(), 408 | 425 | 429)
+}
+
+/// The header holds seconds or a date.
+fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
+    let text = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
+    let pause = match text.parse() {
+        Ok(seconds) => Duration::from_secs(seconds),
+        Err(_) => httpdate::parse_http_date(text).ok()?.duration_since(now).ok()?,
+    };
+    Some(pause.min(LONGEST_RETRY_AFTER))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date_and_at_most_an_hour() {
+        let now = httpdate::parse_http_date("Wed, 21 Oct 2026 07:28:00 GMT").unwrap();
+        for (text, seconds) in [
+            ("60", Some(60)),
+            ("18446744073709551615", Some(3600)),
+            ("Wed, 21 Oct 2026 07:30:00 GMT", Some(120)),
+            ("Wed, 21 Oct 2026 07:00:00 GMT", None),
+            ("soon", None),
+        ] {
+            let headers = HeaderMap::from_iter([(RETRY_AFTER, text.parse().unwrap())]);
+            assert_eq!(retry_after(&headers, now), seconds.map(Duration::from_secs), "{text}");
+        }
     }
 }
