@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hopseal_engine::Instance;
-use hopseal_net::tls;
+use hopseal_net::{fit_connections, tls};
 use parking_lot::RwLock;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::timeout;
@@ -14,11 +14,9 @@ use crate::auth::{Issuer, Turns};
 use crate::health::Checks;
 use crate::metrics::Metrics;
 use crate::pages::Reviews;
+use crate::pools::Pools;
 use crate::problem::Problem;
 use crate::{ServeError, Settings, Tokens};
-
-/// The receipts of about three million deliveries.
-const BACKLOG_BYTES: usize = 1 << 30;
 
 pub(crate) struct App {
     pub(crate) instance: Instance,
@@ -31,11 +29,7 @@ pub(crate) struct App {
     pub(crate) turns: Turns,
     pub(crate) session_reads: Semaphore,
     pub(crate) reviews: Reviews,
-    pub(crate) streams: Arc<Semaphore>,
-    pub(crate) bundles: Arc<Semaphore>,
-    /// Room on disk for receipts that clients haven't read, in bytes.
-    pub(crate) backlog: Arc<Semaphore>,
-    queries: Arc<Semaphore>,
+    pub(crate) pools: Pools,
     /// Asks for the trust file and the certificate to be read again.
     pub(crate) reload: Arc<Notify>,
     /// Cancelled when shutdown begins.
@@ -43,21 +37,20 @@ pub(crate) struct App {
 }
 
 impl App {
-    pub(crate) async fn new(instance: Instance, settings: Settings) -> Result<Self, ServeError> {
+    pub(crate) async fn new(instance: Instance, mut settings: Settings) -> Result<Self, ServeError> {
         settings.check()?;
+        settings.limits.connections = fit_connections(settings.limits.connections, 1);
+        let metrics = Metrics::new();
         Ok(Self {
             tokens: Tokens::load(&instance).await?,
             issuer: settings.oidc.as_ref().map(Issuer::new).transpose()?,
             tls: settings.tls.as_ref().map(|files| tls::acceptor(files, None)).transpose()?.into(),
-            metrics: Metrics::new(),
-            checks: Checks::default(),
-            turns: Turns::new(settings.limits.requests_per_caller),
+            turns: Turns::new(&settings.limits, &metrics),
             session_reads: Semaphore::new(2),
             reviews: Reviews::default(),
-            streams: Semaphore::new(settings.limits.streams).into(),
-            bundles: Semaphore::new(settings.limits.bundles).into(),
-            backlog: Semaphore::new(BACKLOG_BYTES).into(),
-            queries: Semaphore::new(settings.limits.queries).into(),
+            pools: Pools::new(&settings.limits, &metrics),
+            metrics,
+            checks: Checks::default(),
             reload: Arc::default(),
             stopping: CancellationToken::new(),
             instance,
@@ -77,11 +70,13 @@ impl App {
     }
 
     /// Runs a read of many records on a thread of its own, so that submissions don't wait behind it.
+    ///
+    /// It counts against the share of the current request's caller.
     pub(crate) async fn query<T: Send + 'static, F: Future<Output = Result<T, Problem>>>(
         &self,
         read: impl FnOnce(Instance) -> F + Send + 'static,
     ) -> Result<T, Problem> {
-        let turn = self.queued(self.queries.clone().acquire_owned()).await?;
+        let turn = self.pools.queries.take(1).await?;
         let instance = self.instance.clone();
         let work = tokio::task::spawn_blocking(move || {
             let _turn = turn;

@@ -8,17 +8,9 @@ use crate::TokenError;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ServeError {
-    /// A setting, or a file that one names, is wrong.
+    /// A setting, or a file or an address that one names, can't be used.
     #[error(transparent)]
     Setup(#[from] SetupError),
-    /// The address can't be listened on.
-    #[error("can't listen on {address}: {cause}; give another address and port, such as 127.0.0.1:0")]
-    Listen {
-        /// As it was given.
-        address: String,
-        /// Why.
-        cause: std::io::Error,
-    },
     /// Tokens would cross a network in the clear.
     #[error(
         "{0} isn't a loopback address, so tokens would travel in the clear; set a TLS certificate and key, \

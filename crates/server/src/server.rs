@@ -1,23 +1,19 @@
 //! Starting and stopping.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use hopseal_engine::{Instance, Offer};
-use tokio::net::{TcpListener, TcpSocket, lookup_host};
+use hopseal_net::{Listener, Serving};
 use tokio::task::JoinSet;
 
 use crate::app::App;
-use crate::{BrokerMetrics, ServeError, Settings, Tokens, background, connections, member_link, routes};
-
-const BACKLOG: u32 = 4096;
+use crate::{BrokerMetrics, ServeError, Settings, Tokens, background, member_link, routes};
 
 /// A service that has its address, and answers once it [runs](Server::run).
 pub struct Server {
     app: Arc<App>,
-    listener: TcpListener,
-    address: SocketAddr,
+    listener: Listener,
     offer: Option<Offer>,
     tasks: Vec<BoxFuture<'static, ()>>,
 }
@@ -29,17 +25,15 @@ pub struct Reloader(Arc<tokio::sync::Notify>);
 impl Server {
     /// Checks the settings, takes the address, and records the trust file if they name one.
     pub async fn bind(instance: Instance, settings: Settings) -> Result<Self, ServeError> {
-        let cannot = |cause| ServeError::Listen { address: settings.listen.clone(), cause };
-        let address = lookup_host(&settings.listen).await.map_err(cannot)?.min_by_key(SocketAddr::is_ipv6);
-        let address = address.ok_or_else(|| cannot(std::io::ErrorKind::AddrNotAvailable.into()))?;
+        let address = Listener::resolve(&settings.listen).await?;
         if !address.ip().is_loopback() && settings.tls.is_none() && !settings.plaintext {
             return Err(ServeError::Plaintext(address));
         }
-        let listener = listen(address).map_err(cannot)?;
-        let address = listener.local_addr().map_err(cannot)?;
+        let listener = Listener::bind(address)?;
+        let address = listener.address();
         let app = Arc::new(App::new(instance, settings).await?);
         let tasks = background::tasks(&app).await?;
-        let mut server = Self { app, listener, address, offer: None, tasks };
+        let mut server = Self { app, listener, offer: None, tasks };
         if server.app.instance.is_shared() {
             server.offer = Some(member_link::offer(&server.app.settings, address, &server.url())?);
         }
@@ -48,7 +42,7 @@ impl Server {
 
     /// Where it listens, such as `http://127.0.0.1:7411`.
     pub fn url(&self) -> String {
-        format!("{}://{}", if self.app.settings.tls.is_some() { "https" } else { "http" }, self.address)
+        format!("{}://{}", if self.app.settings.tls.is_some() { "https" } else { "http" }, self.listener.address())
     }
 
     /// The tokens that it accepts. Changes to them hold at once.
@@ -75,7 +69,7 @@ impl Server {
     ///
     /// On a shared store it writes a share of the logs meanwhile.
     pub async fn run(self, shutdown: impl Future<Output = ()>) {
-        let Self { app, listener, offer, tasks, .. } = self;
+        let Self { app, listener, offer, tasks } = self;
         app.instance.offer(offer);
         let _stop_if_dropped = app.stopping.clone().drop_guard();
         let mut tasks = JoinSet::from_iter(tasks);
@@ -84,7 +78,15 @@ impl Server {
             app.instance.offer(None);
             app.stopping.cancel();
         };
-        tokio::join!(stop, connections::serve(&app, listener, routes::router(&app)));
+        let limits = &app.settings.limits;
+        let serving = Serving {
+            connections: limits.connections,
+            client_timeout: limits.client_timeout,
+            shutdown_timeout: limits.shutdown_timeout,
+            stopping: app.stopping.clone(),
+            metrics: app.metrics.connections.clone(),
+        };
+        tokio::join!(stop, listener.serve(serving, || app.tls.read().clone(), routes::router(&app)));
         tasks.shutdown().await;
     }
 }
@@ -94,11 +96,4 @@ impl Reloader {
     pub fn reload(&self) {
         self.0.notify_one();
     }
-}
-
-fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    socket.bind(address)?;
-    socket.listen(BACKLOG)
 }

@@ -47,7 +47,7 @@ pub struct Settings {
 pub struct Oidc {
     /// The `iss` of its tokens, and where its discovery document is.
     pub issuer: String,
-    /// The `aud` that a token must have.
+    /// The `aud` that a token must have. A token with no `aud` must have it as its `client_id`.
     pub audience: String,
     /// Where its keys are, in place of discovery.
     pub jwks_url: Option<String>,
@@ -109,11 +109,13 @@ pub struct Cluster {
 }
 
 /// Bounds on what clients can make the server hold or wait for.
+///
+/// One caller gets at most three quarters of the connections, streams, queries, bundles and followers.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Limits {
-    /// Open connections. Default: 4,096.
+    /// Open connections, or fewer if the limit on open files requires it. Default: 4,096.
     pub connections: usize,
     /// Requests in progress under one token's name or subject. Default: 1,024.
     pub requests_per_caller: usize,
@@ -123,6 +125,8 @@ pub struct Limits {
     pub queries: usize,
     /// Bundles being written or sent. Each takes its size on disk meanwhile. Default: 4.
     pub bundles: usize,
+    /// Streams of decisions that are being followed. Default: 2,048.
+    pub followers: usize,
     /// One submission's body. Default: 4 GiB.
     pub body_bytes: u64,
     /// How long a client may take over its headers, pause in a body, leave an answer unread, or idle. Default: 30 s.
@@ -163,6 +167,7 @@ impl Default for Limits {
             streams: 256,
             queries: 16,
             bundles: 4,
+            followers: 2048,
             body_bytes: 4 << 30,
             client_timeout: Duration::from_secs(30),
             queue_timeout: Duration::from_secs(5),
@@ -209,17 +214,13 @@ impl Settings {
     }
 
     pub(crate) fn check(&self) -> Result<(), SetupError> {
-        let Limits {
-            connections, requests_per_caller, streams, queries, bundles, client_timeout, queue_timeout, ..
-        } = self.limits;
-        if ![connections, requests_per_caller, streams, queries, bundles]
-            .iter()
-            .all(|count| (1..=1_000_000).contains(count))
-        {
+        let Limits { connections, requests_per_caller, streams, queries, bundles, followers, .. } = self.limits;
+        let counts = [connections, requests_per_caller, streams, queries, bundles, followers];
+        if !counts.iter().all(|count| (1..=1_000_000).contains(count)) {
             return Err(SetupError::Settings("each count under `limits` must be from 1 to 1,000,000".to_owned()));
         }
         let allowed = Duration::from_millis(1)..=Duration::from_secs(24 * 3600);
-        if ![client_timeout, queue_timeout].iter().all(|timeout| allowed.contains(timeout)) {
+        if ![self.limits.client_timeout, self.limits.queue_timeout].iter().all(|timeout| allowed.contains(timeout)) {
             return Err(SetupError::Settings("each timeout under `limits` must be from 1 ms to a day".to_owned()));
         }
         if ![self.peers.interval, self.peers.longest_pause].iter().all(|pause| allowed.contains(pause)) {

@@ -1,51 +1,101 @@
-//! Keeps one caller from taking all of the server.
+//! Keeps one caller from taking all of the server's connections, and names the caller whose request is being served.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::pin::Pin;
+use std::task::{Context, Poll};
 
+use axum::body::{Body, Bytes, HttpBody};
+use axum::extract::Request;
 use axum::http::StatusCode;
+use axum::middleware::Next;
+use axum::response::Response;
 use hopseal_core::Submitter;
-use parking_lot::Mutex;
+use hopseal_net::{Connection, KeepOpen, Shares, Shortage};
+use hyper::body::{Frame, SizeHint};
 
+use crate::Limits;
+use crate::metrics::Metrics;
+use crate::pools::{Refusals, Share};
 use crate::problem::Problem;
 
-type Counts = Arc<Mutex<HashMap<Submitter, usize>>>;
-
-/// How many requests each caller has in progress.
-pub(crate) struct Turns {
-    limit: usize,
-    counts: Counts,
+tokio::task_local! {
+    static CALLER: Submitter;
 }
 
-/// One request in progress, until it is dropped.
-pub(crate) struct Turn {
-    name: Submitter,
-    counts: Counts,
+/// The requests in progress. Each has a connection to itself.
+pub(crate) struct Turns {
+    shares: Shares<Submitter>,
+    per_caller: usize,
+    refusals: Refusals,
+}
+
+/// A streamed answer, which keeps its request's turn until it is sent or dropped.
+struct Streamed {
+    body: Body,
+    caller: Submitter,
+    _turn: (Share, Option<KeepOpen>),
+}
+
+/// Whose shares the running task draws on. Work with no caller counts as the instance's.
+pub(crate) fn current_caller() -> Submitter {
+    CALLER.try_with(Submitter::clone).unwrap_or(Submitter::INSTANCE)
 }
 
 impl Turns {
-    pub(crate) fn new(limit: usize) -> Self {
-        Self { limit, counts: Counts::default() }
+    pub(crate) fn new(limits: &Limits, metrics: &Metrics) -> Self {
+        let remedy =
+            "raise `limits.requests_per_caller` and `limits.connections`, or have the caller send fewer at once";
+        Self {
+            shares: Shares::new(limits.connections),
+            per_caller: limits.requests_per_caller,
+            refusals: Refusals::new("requests", remedy, metrics),
+        }
     }
 
-    pub(crate) fn take(&self, name: &Submitter) -> Result<Turn, Problem> {
-        let mut counts = self.counts.lock();
-        let count = counts.entry(name.clone()).or_default();
-        if *count >= self.limit {
-            let detail = format!("{name} has {count} requests in progress, which is the limit; wait for one to end");
-            return Err(Problem::new(StatusCode::TOO_MANY_REQUESTS, detail));
+    /// Serves a request on the caller's account, unless the caller or the server has too many in progress.
+    pub(crate) async fn serve(&self, caller: Submitter, request: Request, next: Next) -> Result<Response, Problem> {
+        let share = self.shares.try_take_within(&caller, 1, self.per_caller).map_err(|shortage| {
+            self.refusals.note(&caller);
+            match shortage {
+                Shortage::OverShare => Problem::new(
+                    StatusCode::TOO_MANY_REQUESTS,
+                    format!("{caller} has its full share of requests in progress; wait for one to end"),
+                ),
+                Shortage::Exhausted => Problem::unavailable("the server has too many requests in progress; try again"),
+            }
+        })?;
+        let turn = (share, keep_open(&request));
+        let response = CALLER.scope(caller.clone(), next.run(request)).await;
+        if response.body().size_hint().exact().is_some() {
+            return Ok(response);
         }
-        *count += 1;
-        Ok(Turn { name: name.clone(), counts: self.counts.clone() })
+        Ok(response.map(|body| Body::new(Streamed { body, caller, _turn: turn })))
+    }
+
+    /// Serves another server of the cluster. It takes no turn, since it has one call in progress at a time.
+    pub(crate) async fn serve_member(request: Request, next: Next) -> Response {
+        let _open = keep_open(&request);
+        next.run(request).await
     }
 }
 
-impl Drop for Turn {
-    fn drop(&mut self) {
-        let mut counts = self.counts.lock();
-        match counts.get_mut(&self.name) {
-            Some(count @ 2..) => *count -= 1,
-            _ => drop(counts.remove(&self.name)),
-        }
+fn keep_open(request: &Request) -> Option<KeepOpen> {
+    request.extensions().get().map(Connection::keep_open)
+}
+
+impl HttpBody for Streamed {
+    type Data = Bytes;
+    type Error = axum::Error;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
+        let Self { body, caller, .. } = self.get_mut();
+        CALLER.sync_scope(caller.clone(), || Pin::new(body).poll_frame(cx))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
     }
 }

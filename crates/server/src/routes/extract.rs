@@ -2,21 +2,24 @@
 
 use std::sync::Arc;
 
-use axum::body::{Body, Bytes};
+use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
+use futures_util::StreamExt;
 use hopseal_core::{Hash, Tenant, Timestamp, TrailId};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Answer;
 use crate::app::App;
 use crate::auth::Caller;
+use crate::pools::{Share, counted};
 use crate::problem::Problem;
 
 const JSON_BYTES: usize = 64 << 10;
+/// A body up to this size takes no share of memory. The limit on connections bounds those.
+const SMALL_BODY_BYTES: usize = 16 << 10;
 const DEFAULT_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 1000;
 
@@ -39,6 +42,12 @@ pub(crate) struct InTrail(pub(crate) TrailId);
 
 /// A small JSON body, whatever its content type says.
 pub(crate) struct JsonBody<T>(pub(crate) T);
+
+/// A whole body in UTF-8, which keeps its share of memory until it is dropped.
+pub(crate) struct Text {
+    text: String,
+    _memory: Option<Share>,
+}
 
 /// How many items a page may have.
 #[derive(Clone, Copy, Deserialize)]
@@ -101,19 +110,42 @@ impl<T: DeserializeOwned> FromRequest<Arc<App>> for JsonBody<T> {
 
 /// A whole body, if it is within `limit` and comes in time.
 pub(crate) async fn bytes(app: &App, body: Body, limit: usize) -> Answer<Bytes> {
-    match tokio::time::timeout(app.settings.limits.client_timeout, Limited::new(body, limit).collect()).await {
-        Ok(Ok(body)) => Ok(body.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large(limit as u64)),
-        Ok(Err(_)) => Err(cut_short()),
-        Err(_) => Err(too_slow()),
-    }
+    Ok(match read(app, body, limit).await? {
+        (bytes, Some(memory)) => counted(bytes, memory),
+        (bytes, None) => bytes.into(),
+    })
 }
 
 /// As [`bytes`], as UTF-8 without a byte order mark.
-pub(crate) async fn text(app: &App, body: Body, limit: usize) -> Answer<String> {
-    let bytes = bytes(app, body, limit).await?;
-    let text = std::str::from_utf8(&bytes).map_err(|_| Problem::bad_request("the body isn't UTF-8"))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+pub(crate) async fn text(app: &App, body: Body, limit: usize) -> Answer<Text> {
+    let (bytes, memory) = read(app, body, limit).await?;
+    let text = String::from_utf8(bytes).map_err(|_| Problem::bad_request("the body isn't UTF-8"))?;
+    Ok(Text { text, _memory: memory })
+}
+
+/// The memory is reserved first, so bodies that are half read can't block each other.
+async fn read(app: &App, body: Body, limit: usize) -> Answer<(Vec<u8>, Option<Share>)> {
+    let size = match body.size_hint().exact() {
+        Some(size) if size > limit as u64 => return Err(too_large(limit as u64)),
+        Some(size) => size as usize,
+        None => limit,
+    };
+    let memory = if size > SMALL_BODY_BYTES { Some(app.pools.bodies.take(size).await?) } else { None };
+    let collect = async {
+        // Each piece is copied, since keeping it would keep the connection's whole buffer.
+        let mut bytes = Vec::with_capacity(size);
+        let mut pieces = body.into_data_stream();
+        while let Some(piece) = pieces.next().await {
+            let piece = piece.map_err(|_| cut_short())?;
+            if bytes.len() + piece.len() > size {
+                return Err(too_large(limit as u64));
+            }
+            bytes.extend_from_slice(&piece);
+        }
+        Ok(bytes)
+    };
+    let bytes = tokio::time::timeout(app.settings.limits.client_timeout, collect).await.map_err(|_| too_slow())??;
+    Ok((bytes, memory))
 }
 
 pub(crate) fn too_large(limit: u64) -> Problem {
@@ -126,6 +158,14 @@ pub(crate) fn too_slow() -> Problem {
 
 pub(crate) fn cut_short() -> Problem {
     Problem::bad_request("the body was cut short")
+}
+
+impl std::ops::Deref for Text {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        self.text.trim_start_matches('\u{feff}')
+    }
 }
 
 impl Default for Limit {

@@ -116,6 +116,24 @@ async fn a_line_that_is_cut_short_is_not_decided() {
 }
 
 #[tokio::test]
+async fn a_client_that_closes_its_sending_side_gets_its_receipts() {
+    let rig = Rig::new().await;
+    let [root, from_b, ..] = diamond(&acme(), "1");
+    let body = root.to_string();
+    let mut whole = rig.begin_post(&rig.admin, &format!("Content-Length: {}", body.len())).await;
+    whole.write_all(body.as_bytes()).await.unwrap();
+    whole.shutdown().await.unwrap();
+    assert!(read_rest(&mut whole).await.contains(r#""verdict":"accept""#));
+
+    let mut streamed = rig.begin_post(&rig.admin, CHUNKED).await;
+    send_chunk(&mut streamed, from_b).await;
+    streamed.write_all(b"0\r\n\r\n").await.unwrap();
+    streamed.shutdown().await.unwrap();
+    let answer = read_rest(&mut streamed).await;
+    assert!(answer.contains(r#""verdict":"accept""#) && answer.ends_with("0\r\n\r\n"), "{answer}");
+}
+
+#[tokio::test]
 async fn shutdown_answers_what_is_in_progress_and_ends_streams() {
     let rig = Rig::new().await;
     let [root, from_b, ..] = diamond(&acme(), "1");

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use hopseal_server::Role;
+use hopseal_server::{Grant, Role};
 use hopseal_store::fault::{Disk, Failure};
 use hopseal_tests::{acme, diamond};
 use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
 
 use crate::rig::{Reply, Rig, eventually, read_rest, read_until, send_chunk};
 
@@ -13,6 +14,19 @@ const CHUNKED: &str = "Transfer-Encoding: chunked";
 
 fn asks_to_retry(reply: &Reply, status: u16) -> bool {
     reply.status == status && reply.headers.contains_key("retry-after") && reply.json()["status"] == status
+}
+
+async fn metric(rig: &Rig, name: &str) -> u64 {
+    let text = rig.get("/metrics").await.body;
+    text.lines().find_map(|line| line.strip_prefix(&format!("hopseal_{name} "))).unwrap().parse().unwrap()
+}
+
+/// A request that stays in progress, and its status.
+async fn follow(rig: &Rig, token: &str) -> (TcpStream, String) {
+    let request = format!("GET /v1/tenants/acme/decisions HTTP/1.1\r\nAuthorization: Bearer {token}\r\n\r\n");
+    let mut stream = rig.raw(&request).await;
+    let answer = read_until(&mut stream, "\r\n\r\n").await;
+    (stream, answer["HTTP/1.1 ".len()..][..3].to_owned())
 }
 
 #[tokio::test]
@@ -58,18 +72,108 @@ async fn a_slow_client_is_cut_off() {
 }
 
 #[tokio::test]
-async fn past_the_connection_limit_a_client_is_told_to_come_back() {
-    let rig = Rig::with(|settings| settings.limits.connections = 1).await;
-    let mut first = rig.raw("GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n").await;
-    read_until(&mut first, "200 OK").await;
-    assert!(asks_to_retry(&rig.get("/healthz").await, 503));
-    let client = hopseal_client::Client::new(&rig.url, &rig.admin).unwrap();
-    let leave = async move {
-        tokio::time::sleep(Duration::from_millis(300)).await;
-        drop(first);
-    };
-    let [root, ..] = diamond(&acme(), "1");
-    assert_eq!(tokio::join!(client.submit(root), leave).0.unwrap().reason(), None);
+async fn a_flood_of_idle_and_slow_connections_shuts_out_no_probe_and_no_caller() {
+    let rig = Rig::with(|settings| {
+        settings.limits.connections = 4;
+        settings.limits.client_timeout = Duration::from_secs(3600);
+    })
+    .await;
+    let [root, from_b, ..] = diamond(&acme(), "1");
+    let mut quiet = rig.begin_post(&rig.admin, CHUNKED).await;
+    send_chunk(&mut quiet, root).await;
+    read_until(&mut quiet, "verdict").await;
+    let mut flood = Vec::new();
+    for text in [
+        "",
+        "GET /healthz HTTP/1.1\r\nHo",
+        "GET /healthz HTTP/1.1\r\n\r\n",
+        "POST /ui/sign-in HTTP/1.1\r\nContent-Length: 9\r\n\r\nt",
+    ] {
+        for _ in 0..24 {
+            flood.push(rig.raw(text).await);
+        }
+        for path in ["/healthz", "/readyz", "/v1/whoami"] {
+            let request = format!("GET {path} HTTP/1.1\r\nAuthorization: Bearer {}\r\n\r\n", rig.admin);
+            read_until(&mut rig.raw(&request).await, "200 OK").await;
+        }
+    }
+    send_chunk(&mut quiet, &from_b).await;
+    read_until(&mut quiet, &from_b.hop().hash().to_string()).await;
+    assert!(metric(&rig, "http_connections_evicted_total").await >= 50);
+    assert!(metric(&rig, "http_connections_over_limit_total").await >= 50);
+}
+
+#[tokio::test]
+async fn a_caller_gets_three_quarters_of_the_connections_and_probes_need_none() {
+    let rig = Rig::with(|settings| settings.limits.connections = 4).await;
+    let greedy = rig.token(Role::Read, "acme").await;
+    let late = rig.token(Role::Read, "*").await;
+    let mut open = Vec::new();
+    let callers = [&greedy, &greedy, &greedy, &greedy, &rig.admin, &late];
+    for (token, expected) in callers.into_iter().zip(["200", "200", "200", "429", "200", "503"]) {
+        let (stream, status) = follow(&rig, token).await;
+        assert_eq!(status, expected);
+        open.push(stream);
+    }
+    assert_eq!(rig.get("/healthz").await.status, 200);
+    drop(open);
+    eventually(async || rig.get("/v1/whoami").await.status == 200).await;
+    assert!(metric(&rig, r#"limit_refusals_total{limit="requests"}"#).await >= 2);
+}
+
+#[tokio::test]
+async fn a_caller_leaves_streams_and_followers_for_the_others() {
+    let rig = Rig::with(|settings| {
+        settings.limits.streams = 4;
+        settings.limits.followers = 4;
+        settings.limits.queue_timeout = Duration::from_millis(100);
+    })
+    .await;
+    let greedy = rig.token(Role::Admin, "acme").await;
+    let mut open = Vec::new();
+    let callers = [&greedy, &greedy, &greedy, &greedy, &rig.admin];
+    for (token, expected) in callers.into_iter().zip(["200", "200", "200", "503", "200"]) {
+        let mut stream = rig.begin_post(token, CHUNKED).await;
+        send_chunk(&mut stream, "garbage").await;
+        assert!(read_until(&mut stream, "\r\n").await.contains(expected));
+        let (follower, status) = follow(&rig, token).await;
+        assert_eq!(status, expected);
+        open.extend([stream, follower]);
+    }
+    for limit in ["streams", "followers"] {
+        assert_eq!(metric(&rig, &format!(r#"limit_refusals_total{{limit="{limit}"}}"#)).await, 1);
+    }
+}
+
+#[tokio::test]
+async fn bodies_that_are_read_whole_share_a_fixed_amount_of_memory() {
+    let rig = Rig::with(|settings| settings.limits.queue_timeout = Duration::from_millis(100)).await;
+    let other = rig.tokens.create("other".parse().ok(), Grant::new([Role::Admin], "*".parse()), None).await.unwrap().1;
+    let mut open = Vec::new();
+    for (token, expected) in [(&rig.admin, "100"), (&rig.admin, "503"), (&other, "100")] {
+        let headers = format!("Authorization: Bearer {token}\r\nExpect: 100-continue\r\nContent-Length: {}", 60 << 20);
+        let mut stream = rig.raw(&format!("PUT /v1/trust HTTP/1.1\r\n{headers}\r\n\r\n")).await;
+        assert!(read_until(&mut stream, "\r\n").await.starts_with(&format!("HTTP/1.1 {expected}")));
+        open.push(stream);
+    }
+}
+
+#[tokio::test]
+async fn a_follower_that_closes_its_sending_side_is_served_and_one_that_leaves_is_freed() {
+    let rig = Rig::with(|settings| {
+        settings.limits.followers = 1;
+        settings.limits.client_timeout = Duration::from_secs(3600);
+        // Less than the pause between keep-alive comments, which would reveal it too.
+        settings.limits.queue_timeout = Duration::from_secs(10);
+    })
+    .await;
+    drop(follow(&rig, &rig.admin).await);
+    let (mut stream, status) = follow(&rig, &rig.admin).await;
+    assert_eq!(status, "200");
+    stream.shutdown().await.unwrap();
+    read_until(&mut stream, "\r\n:\n\r\n").await;
+    rig.submit(diamond(&acme(), "1")).await;
+    read_until(&mut stream, "delivered").await;
 }
 
 #[tokio::test]

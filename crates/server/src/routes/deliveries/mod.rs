@@ -1,6 +1,7 @@
 //! Submitting deliveries: JSON Lines in, and a line out for each decision once it is on disk.
 
 mod backlog;
+mod splitter;
 mod stream;
 
 use std::fmt::Display;
@@ -17,12 +18,17 @@ use super::Answer;
 use super::extract::{self, Calling, Shared};
 use crate::app::App;
 use crate::auth::Caller;
+use crate::pools::counted;
 use crate::problem::Problem;
 
 pub(crate) const JSON_LINES: &str = "application/x-ndjson";
 /// A body within both bounds is decided in one piece. Any other is streamed.
 const WHOLE_BYTES: usize = 128 << 10;
 const CHUNK_LINES: usize = 2048;
+/// About what a line takes in memory beside its own bytes, as an input, a receipt and a line of the answer.
+const LINE_OVERHEAD_BYTES: usize = 1024;
+/// After writing this many, other tasks get a turn, so that probes don't wait behind many long answers.
+const RECEIPTS_PER_POLL: usize = 64;
 
 /// Consecutive lines, with their numbers, that the instance has taken.
 struct Queued {
@@ -52,14 +58,24 @@ pub(super) async fn submit(app: Shared, caller: Calling, request: Request) -> An
     }
     if body.size_hint().exact().is_some_and(|size| size <= WHOLE_BYTES as u64) {
         let bytes = extract::bytes(&app, body, WHOLE_BYTES).await?;
-        let lines = Lines::new(&bytes[..]).take(CHUNK_LINES + 1).collect::<Result<Vec<_>, _>>()?;
-        if lines.len() <= CHUNK_LINES {
-            let answer = app.queued(Queued::new(&app, &caller, lines)).await??.answer(&app).await?;
+        // Lines are counted before they are split, since many short ones take far more memory than the body.
+        let count = bytes.split(|byte| *byte == b'\n').filter(|line| !line.trim_ascii().is_empty()).count();
+        if count <= CHUNK_LINES {
+            let memory = app.pools.deciding.take(weight(count, bytes.len())).await?;
+            let lines = Lines::new(&bytes[..]).collect::<Result<_, _>>()?;
+            drop(bytes);
+            let queued = app.queued(Queued::new(&app, &caller, lines)).await??;
+            let answer = counted(queued.answer(&app).await?, memory);
             return Ok(([(header::CONTENT_TYPE, JSON_LINES)], answer).into_response());
         }
         body = bytes.into();
     }
     Ok(([(header::CONTENT_TYPE, JSON_LINES)], stream::answer(app.0, caller.0, body).await?).into_response())
+}
+
+/// The memory to reserve for deciding and answering so many lines, of so many bytes in all.
+fn weight(lines: usize, bytes: usize) -> usize {
+    bytes + lines * LINE_OVERHEAD_BYTES
 }
 
 impl Queued {
@@ -76,7 +92,10 @@ impl Queued {
             app.metrics.decided(run[0].decision(), run.len());
         }
         let mut answer = Vec::with_capacity(384 * receipts.len());
-        for (number, receipt) in self.numbers.into_iter().zip(&receipts) {
+        for (written, (number, receipt)) in self.numbers.into_iter().zip(&receipts).enumerate() {
+            if written > 0 && written % RECEIPTS_PER_POLL == 0 {
+                tokio::task::yield_now().await;
+            }
             let is_plain =
                 receipt.verdict() == Verdict::Accept && receipt.outcome().is_some_and(|outcome| !outcome.forks);
             write(&mut answer, receipt, Some(number), is_plain)?;

@@ -1,48 +1,55 @@
 //! A long submission, which is answered while it is still arriving.
 
-use std::io::{self, BufReader};
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, Bytes};
-use futures_util::{Stream, StreamExt, stream};
-use hopseal_core::Lines;
-use tokio::runtime::Handle;
+use futures_util::{StreamExt, stream};
+use hopseal_core::Line;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
-use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use super::{CHUNK_LINES, Queued, backlog};
+use super::splitter::Splitter;
+use super::{CHUNK_LINES, Queued, backlog, weight};
 use crate::app::App;
 use crate::auth::Caller;
-use crate::problem::Problem;
+use crate::pools::Share;
 use crate::routes::{Answer, extract};
 
-const BUFFER_BYTES: usize = 256 << 10;
 /// How many chunks of one stream may be between the socket and their receipts.
-const CHUNKS_AHEAD: usize = 128;
+const CHUNKS_AHEAD: usize = 512;
 /// Lets the last line leave before the connection is broken.
 const LAST_WORDS: Duration = Duration::from_millis(100);
 
+/// Lines that the instance has taken, with the memory that is reserved for them.
+type Chunk = (Queued, Share);
+
 /// A failure before the first receipt is the answer's status. A later one is its last line, and breaks it off.
 pub(super) async fn answer(app: Arc<App>, caller: Arc<Caller>, body: Body) -> Answer<Body> {
-    let turn = app.queued(app.streams.clone().acquire_owned()).await?;
+    let turn = app.pools.streams.take(1).await?;
     let (queue, mut queued) = mpsc::channel(CHUNKS_AHEAD);
-    let (mut sender, mut receiver) = backlog::new(app.clone());
+    let (mut sender, mut receiver) = backlog::new(app.clone(), caller.name.clone());
 
     let reading = app.clone();
-    // Not the runtime's pool of threads, which the store needs.
-    let runtime = Handle::current();
-    std::thread::Builder::new().name("hopseal-stream".to_owned()).spawn(move || {
-        let _context = runtime.enter();
-        if let Err(problem) = read(&reading, &caller, body, &queue) {
-            let _ = queue.blocking_send(Err(problem));
+    tokio::spawn(async move {
+        tokio::select! {
+            read = read(&reading, &caller, body, &queue) => {
+                if let Err(problem) = read {
+                    let _ = queue.send(Err(problem)).await;
+                }
+            }
+            () = queue.closed() => {}
         }
-    })?;
+    });
     tokio::spawn(async move {
         let _turn = turn;
         while let Some(chunk) = queued.recv().await {
-            if !sender.send(async { chunk?.answer(&app).await }.await).await {
+            let (lines, _memory) = match chunk {
+                Ok((queued, memory)) => (queued.answer(&app).await, Some(memory)),
+                Err(problem) => (Err(problem), None),
+            };
+            if !sender.send(lines).await {
                 return;
             }
         }
@@ -63,36 +70,47 @@ pub(super) async fn answer(app: Arc<App>, caller: Arc<Caller>, body: Body) -> An
     Ok(Body::from_stream(pieces))
 }
 
-fn read(app: &Arc<App>, caller: &Arc<Caller>, body: Body, queue: &mpsc::Sender<Answer<Queued>>) -> Answer<()> {
-    let bytes = SyncIoBridge::new(StreamReader::new(Box::pin(bounded(app.clone(), caller.clone(), body))));
-    let (mut reader, mut lines) = (Lines::new(BufReader::with_capacity(BUFFER_BYTES, bytes)), Vec::new());
-    while let Some(line) = reader.next() {
-        lines.push(line.map_err(|error| error.downcast().unwrap_or_else(Problem::from))?);
-        // What has come is decided before waiting for more.
-        if lines.len() == CHUNK_LINES || !reader.has_line_ready() {
-            let chunk = Handle::current().block_on(Queued::new(app, caller, std::mem::take(&mut lines)))?;
-            if queue.blocking_send(Ok(chunk)).is_err() {
-                break;
-            }
-        }
-    }
-    Ok(())
-}
-
-/// The body, for as long as it keeps coming, is within the limit, and both its token and the server last.
-fn bounded(app: Arc<App>, caller: Arc<Caller>, body: Body) -> impl Stream<Item = io::Result<Bytes>> {
-    stream::try_unfold((app, caller, body.into_data_stream(), 0), |(app, caller, mut body, mut size)| async move {
-        let limits = &app.settings.limits;
-        let piece = app.stopping.run_until_cancelled(timeout(limits.client_timeout, body.next())).await;
-        let piece = piece.ok_or_else(|| Problem::from(hopseal_engine::Error::Closed))?;
-        let Some(piece) = piece.map_err(|_| extract::too_slow())? else { return Ok(None) };
+/// Reads the body for as long as it keeps coming, is within the limit, and both its token and the server last.
+async fn read(app: &App, caller: &Caller, body: Body, queue: &mpsc::Sender<Answer<Chunk>>) -> Answer<()> {
+    let limits = &app.settings.limits;
+    let mut pieces = body.into_data_stream();
+    let mut splitter = Splitter::default();
+    let mut size = 0;
+    loop {
+        let piece = app.stopping.run_until_cancelled(timeout(limits.client_timeout, pieces.next())).await;
+        let piece = piece.ok_or(hopseal_engine::Error::Closed)?.map_err(|_| extract::too_slow())?;
+        let Some(piece) = piece else {
+            // The last line needs no line ending.
+            return enqueue(app, caller, splitter.push(b"\n"), queue).await;
+        };
         let piece = piece.map_err(|_| extract::cut_short())?;
         size += piece.len() as u64;
         if size > limits.body_bytes {
             return Err(extract::too_large(limits.body_bytes));
         }
-        caller.is_current(&app)?;
-        Ok(Some((piece, (app, caller, body, size))))
-    })
-    .map(|piece| piece.map_err(io::Error::other))
+        caller.is_current(app)?;
+        // What has come is decided before waiting for more.
+        enqueue(app, caller, splitter.push(&piece), queue).await?;
+    }
+}
+
+/// Waits as long as it takes, since a stream that has begun is slowed down and not refused.
+async fn enqueue(
+    app: &App,
+    caller: &Caller,
+    mut lines: impl Iterator<Item = io::Result<(u64, Line)>>,
+    queue: &mpsc::Sender<Answer<Chunk>>,
+) -> Answer<()> {
+    loop {
+        let chunk = lines.by_ref().take(CHUNK_LINES).collect::<io::Result<Vec<_>>>()?;
+        if chunk.is_empty() {
+            return Ok(());
+        }
+        let bytes = chunk.iter().filter_map(|(_, line)| line.bytes()).map(<[u8]>::len).sum();
+        let memory = app.pools.deciding.shares.take(&caller.name, weight(chunk.len(), bytes)).await;
+        let queued = Queued::new(app, caller, chunk).await?;
+        if queue.send(Ok((queued, memory))).await.is_err() {
+            return Ok(());
+        }
+    }
 }
