@@ -1,46 +1,62 @@
 //! The sidecar as a reverse proxy, with a loopback port for its agent.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Json;
 use axum::body::Body;
 use axum::extract::{DefaultBodyLimit, Request, State};
 use axum::http::uri::{Authority, Scheme};
 use axum::http::{HeaderMap, StatusCode, Uri, Version, header};
-use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::response::Response;
+use axum::routing::post;
 use hopseal_net::tls::{self, Roots};
+use hopseal_net::{HEADER_BYTES, Listener, Serving, fit_connections};
+use hyper::body::Incoming;
 use hyper_rustls::HttpsConnectorBuilder;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use reqwest::Url;
+use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Layer, ServiceExt, service_fn};
 
 use crate::error::refusal;
 use crate::link::{CONTEXT, TARGET};
-use crate::listener::{BUFFER_BYTES, Handler, Listener};
 use crate::routes::base_url;
-use crate::{Error, Settings, Sidecar, Statement};
+use crate::status::Status;
+use crate::{Error, Settings, Sidecar, Statement, admission};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Sooner than Gunicorn, Uvicorn and Node drop an idle connection, which would lose a request that is sent just then.
 const IDLE_TIMEOUT: Duration = Duration::from_millis(1500);
 const MAX_REPORT_BYTES: usize = 16 << 20;
+/// The limit on connections to the `metrics` address, where only probes and scrapers call.
+const PROBE_CONNECTIONS: usize = 128;
 const HOP_BY_HOP: [&str; 7] =
     ["connection", "keep-alive", "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade"];
 
 pub(crate) type HttpClient = BoxCloneSyncService<Request, Response, BoxError>;
+pub(crate) type Handler = BoxCloneSyncService<Request, Response, Infallible>;
 
 /// A reverse proxy before one agent.
 pub struct Proxy {
     sidecar: Sidecar,
-    public: Listener,
-    local: Option<Listener>,
-    metrics: Option<Listener>,
+    status: Arc<Status>,
+    public: Endpoint,
+    local: Option<Endpoint>,
+    metrics: Option<Endpoint>,
+}
+
+/// An address, and what answers there.
+struct Endpoint {
+    listener: Listener,
+    tls: Option<TlsAcceptor>,
+    connections: usize,
+    handler: Handler,
 }
 
 impl Proxy {
@@ -48,27 +64,32 @@ impl Proxy {
     pub async fn bind(sidecar: Sidecar) -> Result<Self, Error> {
         let settings = &sidecar.shared.settings;
         let (listen, upstream) = settings.addresses()?;
-        let (client, tls) = (http_client(settings)?, settings.acceptor()?);
+        let client = http_client(settings)?;
+        let status = Arc::new(Status::new(sidecar.clone()));
+        // A connection that is proxied needs a second one, and `local` has as many again.
+        let connections = fit_connections(settings.connections, if settings.local.is_some() { 4 } else { 2 });
+
         let agent = Handler::new(sidecar.inbound().layer(towards(&upstream, client.clone())?));
-        let status = Router::new().route("/metrics", get(metrics)).route("/readyz", get(ready));
+        let agent = admission::limit(agent, connections, status.refusals.clone());
+        let public = Endpoint::bind(listen, settings.acceptor()?, connections, agent).await?;
 
-        let own = status.clone().route("/v1/reports", post(report).layer(DefaultBodyLimit::max(MAX_REPORT_BYTES)));
-        let own = Handler::new(own.fallback(no_target).with_state(sidecar.clone()));
-        let calls = Handler::new(sidecar.outbound().layer(client));
-        let for_agent = service_fn(move |request: Request| {
-            if request.headers().contains_key(TARGET) { &calls } else { &own }.clone().oneshot(request)
-        });
-
-        let (public, mut local, mut metrics) = (Listener::bind(listen, tls, agent).await?, None, None);
-        if let Some(address) = &settings.local
-            && !local.insert(Listener::bind(address, None, Handler::new(for_agent)).await?).address.ip().is_loopback()
-        {
-            return Err(Error::settings("`local` must be a loopback address: whoever reaches it speaks as the agent"));
+        let mut local = None;
+        if let Some(address) = &settings.local {
+            let handler = admission::limit(for_agent(&sidecar, &status, client), connections, status.refusals.clone());
+            let endpoint = Endpoint::bind(address, None, connections, handler).await?;
+            if !endpoint.listener.address().ip().is_loopback() {
+                return Err(Error::settings(
+                    "`local` must be a loopback address: whoever reaches it speaks as the agent",
+                ));
+            }
+            local = Some(endpoint);
         }
+        let mut metrics = None;
         if let Some(address) = &settings.metrics {
-            metrics = Some(Listener::bind(address, None, Handler::new(status.with_state(sidecar.clone()))).await?);
+            let probes = Handler::new(status.routes::<()>());
+            metrics = Some(Endpoint::bind(address, None, connections.min(PROBE_CONNECTIONS), probes).await?);
         }
-        Ok(Self { sidecar, public, local, metrics })
+        Ok(Self { sidecar, status, public, local, metrics })
     }
 
     /// Where the agent's clients connect.
@@ -78,28 +99,85 @@ impl Proxy {
 
     /// Where the agent sends its calls and reports.
     pub fn local_url(&self) -> Option<String> {
-        self.local.as_ref().map(Listener::url)
+        self.local.as_ref().map(Endpoint::url)
+    }
+
+    /// Where only `/healthz`, `/readyz` and `/metrics` are served.
+    pub fn metrics_url(&self) -> Option<String> {
+        self.metrics.as_ref().map(Endpoint::url)
     }
 
     /// Serves until `shutdown`, lets the requests in progress end, and closes the sidecar.
     pub async fn run(self, shutdown: impl Future<Output = ()>) {
-        let Self { sidecar, public, local, metrics } = self;
-        let (settings, stopping, drained) =
-            (&sidecar.shared.settings, CancellationToken::new(), CancellationToken::new());
-        let public = async {
-            public.serve(settings, &stopping).await;
+        let Self { sidecar, status, public, local, metrics } = self;
+        let settings = &sidecar.shared.settings;
+        let drained = CancellationToken::new();
+        let closed = CancellationToken::new();
+        let clients = async {
+            public.serve(settings, &status, &status.draining).await;
             // Until now, the requests in progress may have needed to call others.
             drained.cancel();
             sidecar.shared.cut_off.cancel();
         };
-        let others = local.into_iter().chain(metrics).map(|listener| listener.serve(settings, &drained));
-        let stop = async {
-            shutdown.await;
-            stopping.cancel();
+        let agent = async {
+            if let Some(local) = local {
+                local.serve(settings, &status, &drained).await;
+            }
         };
-        tokio::join!(public, futures_util::future::join_all(others), stop);
-        sidecar.close().await;
+        let traffic = async {
+            tokio::join!(clients, agent, status.watch_until(shutdown));
+            sidecar.clone().close().await;
+            closed.cancel();
+        };
+        let probes = async {
+            if let Some(metrics) = metrics {
+                metrics.serve(settings, &status, &closed).await;
+            }
+        };
+        tokio::join!(traffic, probes);
     }
+}
+
+impl Endpoint {
+    async fn bind(
+        address: &str,
+        tls: Option<TlsAcceptor>,
+        connections: usize,
+        handler: Handler,
+    ) -> Result<Self, Error> {
+        let listener = Listener::bind(Listener::resolve(address).await?)?;
+        Ok(Self { listener, tls, connections, handler })
+    }
+
+    fn url(&self) -> String {
+        format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, self.listener.address())
+    }
+
+    async fn serve(self, settings: &Settings, status: &Status, stopping: &CancellationToken) {
+        let serving = Serving {
+            connections: self.connections,
+            client_timeout: settings.client_timeout,
+            shutdown_timeout: settings.shutdown_timeout,
+            stopping: stopping.clone(),
+            metrics: status.connections.clone(),
+        };
+        let handler = self.handler.map_request(with_any_body);
+        self.listener.serve(serving, || self.tls.clone(), handler).await;
+    }
+}
+
+fn with_any_body(request: Request<Incoming>) -> Request {
+    request.map(Body::new)
+}
+
+/// What answers at `local`: calls to others, reports, and the probes.
+fn for_agent(sidecar: &Sidecar, status: &Arc<Status>, client: HttpClient) -> Handler {
+    let own = status.routes().route("/v1/reports", post(report).layer(DefaultBodyLimit::max(MAX_REPORT_BYTES)));
+    let own = Handler::new(own.fallback(no_target).with_state(sidecar.clone()));
+    let calls = Handler::new(sidecar.outbound().layer(client));
+    Handler::new(service_fn(move |request: Request| {
+        if request.headers().contains_key(TARGET) { &calls } else { &own }.clone().oneshot(request)
+    }))
 }
 
 impl Settings {
@@ -129,7 +207,7 @@ impl Settings {
         Ok((listen, base_url("upstream", upstream)?))
     }
 
-    fn acceptor(&self) -> Result<Option<tokio_rustls::TlsAcceptor>, Error> {
+    fn acceptor(&self) -> Result<Option<TlsAcceptor>, Error> {
         if self.tls.is_none() && self.client_roots.is_some() {
             return Err(Error::settings("`client_roots` needs `tls`"));
         }
@@ -150,7 +228,7 @@ pub(crate) fn http_client(settings: &Settings) -> Result<HttpClient, Error> {
     let client = Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         .pool_idle_timeout(IDLE_TIMEOUT)
-        .http1_max_buf_size(BUFFER_BYTES)
+        .http1_max_buf_size(HEADER_BYTES)
         .build(secure.https_or_http().enable_http1().wrap_connector(tcp));
     let prepare = |mut request: Request| {
         drop_hop_by_hop(request.headers_mut());
@@ -159,7 +237,7 @@ pub(crate) fn http_client(settings: &Settings) -> Result<HttpClient, Error> {
         *request.version_mut() = Version::HTTP_11;
         request
     };
-    let finish = |mut response: Response<hyper::body::Incoming>| {
+    let finish = |mut response: Response<Incoming>| {
         drop_hop_by_hop(response.headers_mut());
         *response.version_mut() = Version::HTTP_11;
         response.map(Body::new)
@@ -201,14 +279,6 @@ async fn report(
 ) -> Result<StatusCode, Error> {
     sidecar.report(headers.get(CONTEXT).map(|handle| handle.as_bytes()), statement).await?;
     Ok(StatusCode::NO_CONTENT)
-}
-
-async fn metrics(State(sidecar): State<Sidecar>) -> impl IntoResponse {
-    ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], sidecar.metrics())
-}
-
-async fn ready(State(sidecar): State<Sidecar>) -> Result<&'static str, Error> {
-    Ok(sidecar.shared.instance.health().map(|()| "ready\n")?)
 }
 
 async fn no_target() -> Result<Response, Infallible> {

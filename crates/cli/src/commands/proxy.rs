@@ -95,7 +95,7 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
     remember(signer.id(), &folder.storage()).await?;
     let host = Host::bind(Served { tokens: Tokens::load(&instance).await?, instance: instance.lend(), folder })?;
     let member: serde_json::Value = serde_json::from_str(&signer.member(Tenants::All)?.to_json())?;
-    let started = json!({"url": proxy.url(), "local": proxy.local_url(), "agent": signer.id(), "keys": member["keys"]});
+    let started = json!({"url": proxy.url(), "local": proxy.local_url(), "metrics": proxy.metrics_url(), "agent": signer.id(), "keys": member["keys"]});
     out.result(&started, format_args!("listening on {}", proxy.url()))?;
     if let Some(url) = proxy.local_url().filter(|_| !out.json) {
         out.line(format_args!("the agent calls and reports through {url}"))?;
