@@ -30,15 +30,14 @@
 mod app;
 mod auth;
 mod background;
-mod connections;
 mod error;
 mod health;
 mod member_link;
 mod metrics;
 mod outgoing;
 mod pages;
-mod patience;
 mod peer_link;
+mod pools;
 mod problem;
 mod routes;
 mod server;

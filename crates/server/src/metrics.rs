@@ -6,6 +6,7 @@ use std::time::Duration;
 use axum::http::StatusCode;
 use hopseal_core::{Decision, Reason, Verdict};
 use hopseal_engine::{Member, PeerStatus};
+use hopseal_net::ConnectionMetrics;
 
 use prometheus_client::encoding::EncodeLabelSet;
 use prometheus_client::metrics::counter::Counter;
@@ -31,13 +32,16 @@ pub(crate) struct Metrics {
     requests: Family<Answered, Counter>,
     latency: Labelled<1, Histogram>,
     decisions: Labelled<2, Counter>,
-    pub(crate) connections: Gauge,
+    pub(crate) connections: ConnectionMetrics,
+    pub(crate) refusals: Labelled<1, Counter>,
     pub(crate) records: Gauge,
     pub(crate) tenants: Gauge,
     pub(crate) ready: Gauge,
     pub(crate) failing: Labelled<1, Gauge>,
     pub(crate) alerts: Labelled<1, Counter>,
     pub(crate) alert_failures: Counter,
+    pub(crate) alerts_refused: Gauge,
+    pub(crate) alerts_dropped: Counter,
     servers: Gauge,
     logs_written: Gauge,
     peer_behind: PerPeer,
@@ -71,19 +75,17 @@ impl Metrics {
                 "Time to an answer's headers",
                 Family::new_with_constructor(seconds),
             ),
-            decisions: add(
-                to,
-                "receipts",
-                "Deliveries over HTTP and from a broker, by verdict and reason",
-                Family::default(),
-            ),
-            connections: add(to, "http_connections", "Open connections", Gauge::default()),
+            decisions: add(to, "receipts", "Deliveries over HTTP and from a broker, by verdict and reason", Family::default()),
+            connections: ConnectionMetrics::new(to),
+            refusals: add(to, "limit_refusals", "Requests refused at a limit", Family::default()),
             records: add(to, "records", "Records in all logs", Gauge::default()),
             tenants: add(to, "tenants", "Tenants that have a log", Gauge::default()),
             ready: add(to, "ready", "1 while /readyz gives 200", Gauge::default()),
             failing: add(to, "failing", "1 while this check fails", Family::default()),
             alerts: add(to, "alerts", "Alerts that the webhook has taken", Family::default()),
             alert_failures: add(to, "alert_failures", "Posts to the webhook that failed", Counter::default()),
+            alerts_refused: add(to, "alerts_refused", "Refused alerts that are offered again", Gauge::default()),
+            alerts_dropped: add(to, "alerts_dropped", "Refused alerts that were given up", Counter::default()),
             reloads: add(to, "reloads", "Reloads of the trust file and the certificate", Family::default()),
             servers: add(to, "cluster_servers", "Servers on the database, standbys included", Gauge::default()),
             logs_written: add(to, "cluster_logs", "Logs of the database that this server writes", Gauge::default()),

@@ -10,17 +10,9 @@ use hopseal_net::SetupError;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// A setting or a file is wrong.
+    /// A setting, a file or an address can't be used.
     #[error(transparent)]
     Setup(#[from] SetupError),
-    /// The address can't be listened on.
-    #[error("can't listen on {address}: {cause}; give another address and port, such as 127.0.0.1:0")]
-    Listen {
-        /// As it was given.
-        address: String,
-        /// Why.
-        cause: std::io::Error,
-    },
     /// The store failed.
     #[error(transparent)]
     Instance(#[from] hopseal_engine::Error),

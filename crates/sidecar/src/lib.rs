@@ -22,6 +22,7 @@
 //!
 //! [`Sidecar::outbound`] wraps the agent's HTTP client, and [`Sidecar::report`] takes what never crosses the wire.
 
+mod admission;
 mod branches;
 mod cards;
 mod check;
@@ -31,7 +32,6 @@ mod held;
 mod inbound;
 mod layer;
 mod link;
-mod listener;
 mod message;
 mod metrics;
 mod outbound;
@@ -45,6 +45,7 @@ mod settings;
 mod sidecar;
 mod spool;
 mod sse;
+mod status;
 mod tasks;
 
 pub use check::{Check, Outcome, check};

@@ -20,7 +20,7 @@ pub struct Settings {
     pub upstream: Option<String>,
     /// The loopback address for the agent's calls and reports. Without one, nothing is linked downstream.
     pub local: Option<String>,
-    /// An address that serves only `/metrics` and `/readyz`.
+    /// An address that serves only `/metrics`, `/healthz` and `/readyz`.
     pub metrics: Option<String>,
     /// The agent's id, for whoever makes the signer.
     pub agent: Option<AgentId>,
@@ -53,7 +53,7 @@ pub struct Settings {
     pub scratch: Option<PathBuf>,
     /// The limit on one body, or one event of a stream. Default: 1 GiB.
     pub message_bytes: u64,
-    /// The limit on open connections to each address. Default: 8,192.
+    /// The limit on open connections to each address, or fewer if the limit on open files requires it. Default: 8,192.
     pub connections: usize,
     /// How long a client may take over its headers, pause in a body, leave an answer unread, or idle. Default: 75 s.
     #[serde(with = "humantime_serde")]
@@ -100,7 +100,7 @@ pub struct Server {
 pub struct Oidc {
     /// The `iss` of its tokens, and where its discovery document is.
     pub issuer: String,
-    /// The `aud` that a token must have.
+    /// The `aud` that a token must have. A token with no `aud` must have it as its `client_id`.
     pub audience: String,
     /// Where its keys are, in place of discovery.
     pub jwks_url: Option<String>,

@@ -3,7 +3,7 @@
 mod oidc;
 mod sessions;
 mod tokens;
-mod turns;
+pub(crate) mod turns;
 
 use std::collections::BTreeSet;
 use std::fmt;

@@ -84,7 +84,7 @@ pub(super) async fn bundle(
 /// The bundle is written whole before it is sent, since an export keeps retention waiting and a client may be slow.
 pub(crate) async fn send_bundle(app: &App, caller: &Caller, tenant: Tenant, scope: Scope) -> Answer {
     let export = export_event(&tenant, &scope);
-    let turn = app.queued(app.bundles.clone().acquire_owned()).await?;
+    let turn = app.pools.bundles.take(1).await?;
     let scratch = BufWriter::with_capacity(BUFFER_BYTES, app.scratch_file()?);
     let (file, length, turn) = app
         .query(async move |instance| {

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use axum::Router;
-use axum::body::{Body, HttpBody};
+use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::handler::Handler;
 use axum::http::{HeaderValue, StatusCode, header};
@@ -30,7 +30,7 @@ pub(crate) use self::evidence::send_bundle;
 use crate::app::App;
 use crate::auth::Access::{self, Anyone, Instance, Member, Open, Tenant};
 use crate::auth::Role::{Admin, Peer, Read, Submit};
-use crate::auth::{Caller, bearer};
+use crate::auth::{Caller, Turns, bearer};
 use crate::pages;
 use crate::problem::Problem;
 
@@ -108,7 +108,9 @@ async fn guard(
 async fn admit(app: &App, access: Access, mut request: Request, next: Next) -> Answer {
     match access {
         Open => return Ok(next.run(request).await),
-        Member if app.instance.is_member(bearer(request.headers())?) => return Ok(next.run(request).await),
+        Member if app.instance.is_member(bearer(request.headers())?) => {
+            return Ok(Turns::serve_member(request, next).await);
+        }
         _ => {}
     }
     let caller = match request.extensions_mut().remove::<Arc<Caller>>() {
@@ -116,13 +118,9 @@ async fn admit(app: &App, access: Access, mut request: Request, next: Next) -> A
         None => app.authenticate(bearer(request.headers())?).await?,
     };
     caller.may(access)?;
-    let turn = app.turns.take(&caller.name)?;
+    let name = caller.name.clone();
     request.extensions_mut().insert(caller);
-    let response = next.run(request).await;
-    if response.body().size_hint().exact().is_some() {
-        return Ok(response);
-    }
-    Ok(response.map(|body| keeping(body, turn)))
+    app.turns.serve(name, request, next).await
 }
 
 /// A body that holds on to a turn until it is sent or dropped.

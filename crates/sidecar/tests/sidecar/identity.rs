@@ -21,10 +21,15 @@ async fn only_a_token_of_the_configured_issuer_names_a_principal_and_a_tenant() 
     let a = behind(&world.sidecar("a", settings).await, completing());
 
     let now = world.instance.now().seconds();
-    let cases =
-        [(&ours, "agents", now + 60), (&other, "agents", now + 60), (&ours, "x", now + 60), (&ours, "agents", 9)];
-    for (key, audience, expires) in cases {
-        let claims = json!({"iss": issuer, "aud": audience, "exp": expires, "sub": "ada@example.com", "org": "acme"});
+    let cases = [
+        (&ours, "aud", "agents", now + 60),
+        (&other, "aud", "agents", now + 60),
+        (&ours, "aud", "x", now + 60),
+        (&ours, "aud", "agents", 9),
+        (&ours, "client_id", "agents", now + 60),
+    ];
+    for (key, claim, audience, expires) in cases {
+        let claims = json!({"iss": issuer, claim: audience, "exp": expires, "sub": "ada@example.com", "org": "acme"});
         let key = EncodingKey::from_ec_der(&key.serialize_der());
         let jwt = jsonwebtoken::encode(&Header::new(Algorithm::ES256), &claims, &key).unwrap();
         let mut request = message("");
@@ -32,10 +37,10 @@ async fn only_a_token_of_the_configured_issuer_names_a_principal_and_a_tenant() 
         assert_eq!(ask(&a, request).await, 200);
     }
     let bases = world.members("transition", "principal_basis").await;
-    assert_eq!(bases, ["verified", "fingerprint", "fingerprint", "fingerprint"]);
+    assert_eq!(bases, ["verified", "verified", "fingerprint", "fingerprint", "fingerprint"]);
     assert!(world.members("transition", "principal").await[0].starts_with("pseudonym:"));
     let tenants: Vec<_> = world.trails().await.iter().map(|trail| trail.view.id.tenant.to_string()).collect();
-    assert_eq!(tenants, ["acme", "default", "default", "default"]);
+    assert_eq!(tenants, ["acme", "acme", "default", "default", "default"]);
 }
 
 #[tokio::test]

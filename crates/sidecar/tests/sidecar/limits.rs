@@ -44,15 +44,11 @@ async fn a_body_and_its_headers_pass_at_their_limits_and_are_refused_at_once_bey
 }
 
 #[tokio::test]
-async fn a_connection_beyond_the_limit_waits_until_a_stalled_one_is_dropped() {
+async fn a_stalled_body_is_given_up() {
     let (world, mut settings) = (World::new().await, Settings::default());
-    (settings.connections, settings.client_timeout) = (1, std::time::Duration::from_millis(500));
+    settings.client_timeout = std::time::Duration::from_millis(500);
     let url = world.proxy(completing(), settings).await;
-    let mut stalled = send(&url, "content-length: 9\r\n", "{").await;
-    assert_eq!(status(&mut send(&url, "", "").await).await, 200);
-    let mut answer = [0; 12];
-    stalled.get_mut().try_read(&mut answer).unwrap();
-    assert_eq!(&answer, b"HTTP/1.1 408");
+    assert_eq!(status(&mut send(&url, "content-length: 9\r\n", "{").await).await, 408);
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "these are tests")]
 
+mod connections;
 mod identity;
 mod limits;
 mod linking;
