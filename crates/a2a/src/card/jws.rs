@@ -5,9 +5,12 @@ use hopseal_core::Timestamp;
 use jsonwebtoken::{Algorithm, AlgorithmFamily};
 use serde_json::Value;
 
-use super::{CardError, KeySet, MAX_BYTES, MAX_SIGNATURES};
+use super::{CardError, KeySet, MAX_BYTES, MAX_SIGNATURES, MAX_VALUES};
 use crate::wire::json::without_bom;
-use crate::wire::strict;
+use crate::wire::strict::{self, StrictError};
+
+/// The most JSON values in a protected header. Real ones have four or five.
+const MAX_HEADER_VALUES: usize = 256;
 
 /// A card, taken apart.
 pub(super) struct Signed {
@@ -27,9 +30,9 @@ impl Signed {
         if served.len() > MAX_BYTES {
             return Err(CardError::Malformed(format!("it is larger than {} MiB", MAX_BYTES >> 20)));
         }
-        let mut content = strict::parse(without_bom(served)).map_err(|error| match error.is_data() {
-            true => CardError::Ambiguous { line: error.line(), column: error.column() },
-            false => CardError::Malformed(error.to_string()),
+        let mut content = strict::parse(without_bom(served), MAX_VALUES).map_err(|error| match error {
+            StrictError::RepeatedKey { line, column } => CardError::Ambiguous { line, column },
+            other => CardError::Malformed(other.to_string()),
         })?;
         let members = content.as_object_mut().ok_or_else(|| CardError::Malformed("it isn't a JSON object".into()))?;
         let signatures = match members.remove("signatures") {
@@ -46,7 +49,7 @@ impl Signed {
 impl Signature {
     fn new(served: Value) -> Self {
         let json = served["protected"].as_str().and_then(|text| URL_SAFE_NO_PAD.decode_to_vec(text).ok());
-        Self { header: json.and_then(|json| strict::parse(&json).ok()).unwrap_or_default(), served }
+        Self { header: json.and_then(|json| strict::parse(&json, MAX_HEADER_VALUES).ok()).unwrap_or_default(), served }
     }
 
     pub(super) fn kid(&self) -> Option<&str> {

@@ -6,7 +6,7 @@ use jsonwebtoken::{Algorithm, DecodingKey};
 use serde_json::Value;
 
 use super::jws::{self, Signed};
-use super::{CardError, MAX_BYTES};
+use super::{CardError, MAX_BYTES, MAX_VALUES};
 use crate::wire::json::without_bom;
 use crate::wire::{Address, strict};
 
@@ -28,7 +28,7 @@ impl KeySet {
         if bytes.len() > MAX_BYTES {
             return Err(unusable(&format!("it is larger than {} MiB", MAX_BYTES >> 20)));
         }
-        let document = strict::parse(without_bom(bytes)).map_err(|error| unusable(&error.to_string()))?;
+        let document = strict::parse(without_bom(bytes), MAX_VALUES).map_err(|error| unusable(&error.to_string()))?;
         let jwks = match document.get("keys") {
             Some(Value::Array(keys)) => keys.clone(),
             None if document.get("kty").is_some() => vec![document],

@@ -26,6 +26,8 @@ use crate::{Detail, Safe};
 
 /// The largest card or JWKS that is read. Real ones have a few kilobytes.
 const MAX_BYTES: usize = 4 << 20;
+/// The most JSON values in a card or a JWKS. A skill has about twenty.
+const MAX_VALUES: usize = 50_000;
 const MAX_SIGNATURES: usize = 64;
 
 /// A card, a key or an origin that can't be used.
@@ -53,7 +55,7 @@ pub enum CardError {
     )]
     SigningKey,
     /// One more signature would take the card past a limit.
-    #[error("signed, the card would have over {MAX_SIGNATURES} signatures or {} MiB; drop old signatures", MAX_BYTES >> 20)]
+    #[error("signed, the card would have over {MAX_SIGNATURES} signatures, {MAX_VALUES} JSON values or {} MiB; drop old signatures", MAX_BYTES >> 20)]
     Full,
     /// Not an origin from which keys can be fetched safely.
     #[error("expected an origin such as https://keys.example, with no path; plain HTTP is for loopback only")]
@@ -122,7 +124,8 @@ pub fn verify(served: &[u8], keys: &KeySet, now: Timestamp) -> Verification {
     let widest =
         results.iter().filter_map(|(result, signature)| Some((result.ok()?, signature))).min_by_key(|(nth, _)| *nth);
     if let Some((nth, signature)) = widest {
-        let card = strict::parse(payloads[nth].as_bytes()).unwrap_or_default();
+        // The payload comes from the card, which is within the limit.
+        let card = strict::parse(payloads[nth].as_bytes(), usize::MAX).unwrap_or_default();
         let uncovered = uncovered(&signed.content, &card);
         let (kid, profile) = (signature.kid().map(str::to_owned), Some(profiles[nth]));
         return Verification { verdict: Verdict::Valid, explanation: None, kid, profile, uncovered, card: Some(card) };

@@ -153,13 +153,13 @@ mod tests {
         let inputs: Vec<_> = std::fs::read_dir(folder.join("input")).unwrap().map(Result::unwrap).collect();
         assert!(!inputs.is_empty());
         for input in inputs {
-            let value = crate::wire::strict::parse(&std::fs::read(input.path()).unwrap()).unwrap();
+            let value = crate::wire::strict::parse(&std::fs::read(input.path()).unwrap(), usize::MAX).unwrap();
             assert_eq!(jcs(&value), std::fs::read_to_string(folder.join("output").join(input.file_name())).unwrap());
         }
         for line in std::fs::read_to_string(folder.join("es6-numbers-10k.txt")).unwrap().lines() {
             let (bits, expected) = line.split_once(',').unwrap();
             assert_eq!(jcs(&f64::from_bits(u64::from_str_radix(bits, 16).unwrap()).into()), expected);
-            assert_eq!(jcs(&crate::wire::strict::parse(expected.as_bytes()).unwrap()), expected);
+            assert_eq!(jcs(&crate::wire::strict::parse(expected.as_bytes(), 1).unwrap()), expected);
         }
     }
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use zeroize::Zeroizing;
 
 use super::jws::{Signed, signing_input};
-use super::{CardError, MAX_BYTES, MAX_SIGNATURES, Profile};
+use super::{CardError, Profile};
 use crate::wire::json::Object;
 
 /// A private key for signing cards.
@@ -91,13 +91,9 @@ impl CardSigner {
             signatures
                 .push(json!({ "protected": protected, "signature": signature.map_err(|_| CardError::SigningKey)? }));
         }
-        let count = signatures.len();
         content["signatures"] = signatures.into();
         // With a line break after it, as it is printed.
-        if count > MAX_SIGNATURES || content.to_string().len() >= MAX_BYTES {
-            Err(CardError::Full)
-        } else {
-            Ok(content)
-        }
+        let text = format!("{content}\n");
+        if Signed::parse(text.as_bytes()).is_err() { Err(CardError::Full) } else { Ok(content) }
     }
 }

@@ -1,19 +1,26 @@
 //! Reads one entry into a call and its replies, each with its time of arrival.
 
 use std::borrow::Cow;
+use std::collections::VecDeque;
 use std::fmt;
+use std::marker::PhantomData;
 
-use hopseal_core::Timestamp;
-use serde::de::{IgnoredAny, Visitor};
+use serde::de::{IgnoredAny, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use super::Gap;
+use super::arrivals::{Arrivals, Timing};
 use crate::Redactor;
 use crate::wire::{Call, Operation, Replies, Reply, Request};
 
 /// A year. A longer span is nonsense, and must not overflow a time.
 const MAX_MILLIS: f64 = 3.2e10;
+const MAX_HEADERS: usize = 10_000;
+/// What a stream has after this many reads is taken to arrive at its end.
+const MAX_CHUNKS: usize = 1_000_000;
+
+type Headers<'a> = Option<First<Header<'a>, MAX_HEADERS>>;
 
 #[derive(Deserialize)]
 struct Entry<'a> {
@@ -40,7 +47,7 @@ struct HarRequest<'a> {
     #[serde(borrow)]
     url: Cow<'a, str>,
     #[serde(borrow)]
-    headers: Option<Vec<Header<'a>>>,
+    headers: Headers<'a>,
     #[serde(borrow)]
     post_data: Option<Body<'a>>,
 }
@@ -50,12 +57,12 @@ struct HarResponse<'a> {
     #[serde(default)]
     status: Number,
     #[serde(borrow)]
-    headers: Option<Vec<Header<'a>>>,
+    headers: Headers<'a>,
     #[serde(borrow)]
     content: Option<Body<'a>>,
     /// For each read of a stream, the milliseconds since the request began and the number of bytes.
     #[serde(rename = "_chunks")]
-    chunks: Option<Vec<(Number, Number)>>,
+    chunks: Option<First<(Number, Number), MAX_CHUNKS>>,
     #[serde(rename = "_incomplete")]
     incomplete: Option<IgnoredAny>,
 }
@@ -87,6 +94,33 @@ impl<'de> Deserialize<'de> for Number {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let number = <&RawValue>::deserialize(deserializer)?.get().trim_matches('"').parse().ok();
         Ok(Self(number.filter(|number: &f64| number.is_finite()).unwrap_or_default()))
+    }
+}
+
+/// The first `N` items of a list. The rest are skipped.
+struct First<T, const N: usize>(Vec<T>);
+
+impl<'de, T: Deserialize<'de>, const N: usize> Deserialize<'de> for First<T, N> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct List<T, const N: usize>(PhantomData<T>);
+        impl<'de, T: Deserialize<'de>, const N: usize> Visitor<'de> for List<T, N> {
+            type Value = Vec<T>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a list")
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Vec<T>, A::Error> {
+                let mut kept = Vec::new();
+                while let Some(item) = items.next_element()? {
+                    if kept.len() < N {
+                        kept.push(item);
+                    }
+                }
+                Ok(kept)
+            }
+        }
+        deserializer.deserialize_seq(List::<T, N>(PhantomData)).map(Self)
     }
 }
 
@@ -132,17 +166,18 @@ impl<'a> Body<'a> {
     }
 }
 
-fn pairs<'h>(headers: &'h Option<Vec<Header<'_>>>) -> impl Iterator<Item = (&'h str, &'h str)> {
-    headers.iter().flatten().filter_map(|header| Some((header.name.text()?, header.value.as_ref()?.text()?)))
+fn pairs<'h>(headers: &'h Headers<'_>) -> impl Iterator<Item = (&'h str, &'h str)> {
+    let headers = headers.iter().flat_map(|headers| &headers.0);
+    headers.filter_map(|header| Some((header.name.text()?, header.value.as_ref()?.text()?)))
 }
 
-/// An entry with nothing sensitive left in it. Times are in microseconds since 1970.
+/// One entry. Times are in microseconds since 1970.
 pub(super) struct Captured {
     pub(super) call: Call,
-    pub(super) replies: Vec<(u64, Reply)>,
+    pub(super) replies: Arrivals,
     pub(super) ended: u64,
     pub(super) broke_off: bool,
-    /// What is missing, if it turns out to be A2A.
+    /// What is missing, if it turns out to be A2A. The replies may show more.
     pub(super) gap: Option<Gap>,
 }
 
@@ -164,8 +199,10 @@ pub(super) fn read(json: &[u8], started: u64, redactor: &Redactor<'_>) -> Result
 
     let after = |millis: f64| started + (millis.clamp(0.0, MAX_MILLIS) * 1000.0) as u64;
     let total = entry.time.0;
-    let mut captured = Captured { call, replies: Vec::new(), ended: after(total), broke_off: false, gap: None };
+    let mut captured =
+        Captured { call, replies: Arrivals::default(), ended: after(total), broke_off: false, gap: None };
     if captured.call.operation() == Operation::Webhook {
+        captured.gap = captured.call.is_truncated().then_some(Gap::TooManyItems);
         return Ok(captured);
     }
     let mut response = entry.response.unwrap_or_default();
@@ -176,46 +213,28 @@ pub(super) fn read(json: &[u8], started: u64, redactor: &Redactor<'_>) -> Result
     let body = content.bytes();
     let header = pairs(&response.headers).find(|(name, _)| name.eq_ignore_ascii_case("content-type"));
     let content_type = header.map(|(_, value)| value).or_else(|| content.mime_type.as_ref()?.text());
-    let mut stream = Replies::new(status, content_type.unwrap_or_default());
+    let decoder = Replies::new(status, content_type.unwrap_or_default());
 
-    if !stream.is_stream() {
-        captured.replies.push((captured.ended, Reply::whole(status, &body, redactor)));
-    } else if let Some(chunks) = &response.chunks {
-        let (mut rest, mut at) = (&body[..], started);
-        for (millis, len) in chunks.iter().map(|(millis, len)| (millis.0, len.0 as usize)).chain([(total, usize::MAX)])
-        {
-            let (chunk, later) = rest.split_at(len.min(rest.len()));
-            (rest, at) = (later, at.max(after(millis)));
-            captured.replies.extend(stream.push(chunk, redactor).into_iter().map(|reply| (at, reply)));
+    captured.replies = if !decoder.is_stream() {
+        Arrivals::whole(captured.ended, Reply::whole(status, &body, redactor), &body)
+    } else if let Some(First(chunks)) = response.chunks {
+        let mut reads = VecDeque::with_capacity(chunks.len() + 1);
+        let mut at = started;
+        let mut end = 0_usize;
+        for (millis, len) in chunks {
+            at = at.max(after(millis.0));
+            end = end.saturating_add(len.0 as usize);
+            reads.push_back((at, end));
         }
-        captured.replies.extend(stream.finish(redactor).into_iter().map(|reply| (at, reply)));
-        captured.ended = at;
+        captured.ended = captured.ended.max(at);
+        reads.push_back((captured.ended, usize::MAX));
+        Arrivals::stream(decoder, body.into_owned(), Timing::Reads(reads), redactor)
     } else {
-        let mut replies = stream.push(&body, redactor);
-        replies.extend(stream.finish(redactor));
         let receiving = entry.timings.map_or(0.0, |timings| timings.receive.0.max(0.0));
-        captured.replies = spread(replies, after(total - receiving), captured.ended);
-    }
+        let timing = Timing::Between { at: after(total - receiving), last: captured.ended, latest: None };
+        Arrivals::stream(decoder, body.into_owned(), timing, redactor)
+    };
     captured.broke_off = response.incomplete.is_some();
-    let is_unread = captured.replies.iter().any(|(_, reply)| reply.is_unreadable());
-    captured.gap = match (is_unread, body.is_empty()) {
-        (_, true) if is_unread || captured.replies.is_empty() && !captured.broke_off => Some(Gap::NoReplyBody),
-        (true, _) => Some(Gap::UnreadableReply),
-        _ => lacks_request.then_some(Gap::NoRequestBody),
-    };
+    captured.gap = lacks_request.then_some(Gap::NoRequestBody);
     Ok(captured)
-}
-
-/// Most captures give only a stream's first and last moment. In between, the agent's timestamps are the best guide.
-fn spread(replies: Vec<Reply>, first: u64, last: u64) -> Vec<(u64, Reply)> {
-    let (count, mut at) = (replies.len(), first);
-    let place = |(position, mut reply): (usize, Reply)| {
-        let status = reply.said.updates().first().and_then(|update| update.status.as_ref());
-        let stamped = status.and_then(|status| u64::try_from(status.time.as_ref()?.0).ok());
-        let by_position = if position > 0 && position + 1 == count { last } else { at };
-        at = stamped.filter(|time| (at..=last).contains(time)).unwrap_or(by_position);
-        reply.arrived_by = Some(Timestamp::from_millis(last / 1000));
-        (at, reply)
-    };
-    replies.into_iter().enumerate().map(place).collect()
 }

@@ -1,7 +1,7 @@
 //! Reads a HAR capture of any size, as browsers and proxies write it.
 //!
 //! The file is read twice: once to check it, hash it and sort its entries, and once to play them to an
-//! [`Observer`] in order of arrival. Memory holds 40 bytes an entry and the exchanges that are open at one time.
+//! [`Observer`] in order of arrival. Memory holds 32 bytes an entry and the exchanges that are open at one time.
 //!
 //! ```
 //! # use hopseal_a2a::{MemoryKeys, Observer, Redactor, har::Capture};
@@ -17,19 +17,20 @@
 //! # Ok(()) }
 //! ```
 
+mod arrivals;
 mod entry;
+mod playback;
 mod scan;
 
 use std::collections::BTreeMap;
-use std::io::{self, BufReader, Read, Seek};
-use std::{fmt, vec};
+use std::fmt;
+use std::io::{self, Read, Seek};
 
-use hopseal_core::Timestamp;
 use serde::Serialize;
 
-use self::scan::Slot;
-use crate::wire::Reply;
-use crate::{AuditEvent, Exchange, Observer, Redactor, Safe};
+pub use self::playback::Playback;
+use self::scan::{Index, Slot};
+use crate::{Observer, Redactor, Safe};
 
 /// How many exchanges may be open at one time.
 const MAX_OPEN: usize = 30_000;
@@ -66,6 +67,12 @@ pub enum HarError {
         /// The limit.
         limit_mib: usize,
     },
+    /// It has more entries than can be sorted in memory.
+    #[error("the capture has more than {limit} entries; split it into several files")]
+    TooManyEntries {
+        /// The limit.
+        limit: usize,
+    },
 }
 
 /// Why an entry was skipped, or read only in part.
@@ -87,6 +94,10 @@ pub enum Gap {
     NoReplyBody,
     /// In part: the response body, or an event in it, isn't JSON.
     UnreadableReply,
+    /// In part: a message has more than 16,384 tasks and artifacts.
+    TooManyItems,
+    /// Out of order: the exchanges that were open at its start filled the memory, and were played first.
+    OutOfOrder,
 }
 
 impl fmt::Display for Gap {
@@ -99,6 +110,8 @@ impl fmt::Display for Gap {
             Self::NoResponse => "the request got no response",
             Self::NoReplyBody => "the capture has no response body, so states in it are missing",
             Self::UnreadableReply => "the response is cut short, compressed or not JSON, so states in it are missing",
+            Self::TooManyItems => "a message has more than 16,384 tasks and artifacts, so the rest are missing",
+            Self::OutOfOrder => "over 256 MiB of exchanges overlap it and were read first, so states may be misjudged",
         })
     }
 }
@@ -129,15 +142,10 @@ pub struct Summary {
     pub incomplete: BTreeMap<Gap, Tally>,
 }
 
-fn count(tallies: &mut BTreeMap<Gap, Tally>, gap: Gap, entry: u32) {
-    let tally = tallies.entry(gap).or_insert(Tally { count: 0, first_entry: entry });
-    *tally = Tally { count: tally.count + 1, first_entry: tally.first_entry.min(entry) };
-}
-
 /// A HAR file that has been checked and indexed.
 pub struct Capture<R> {
     file: R,
-    slots: Vec<Slot>,
+    index: Index,
     in_file_order: bool,
     digest: Safe,
 }
@@ -146,14 +154,14 @@ impl<R: Read + Seek> Capture<R> {
     /// Reads `file` through once, so that a broken one is refused before anything is recorded.
     pub fn open(mut file: R) -> Result<Self, HarError> {
         file.rewind()?;
-        let (mut slots, hash) = scan::scan(&mut file)?;
-        slots.sort_unstable();
-        let in_file_order = is_crowded(&slots);
+        let (mut index, hash) = scan::scan(&mut file)?;
+        index.slots.sort_unstable();
+        let in_file_order = is_crowded(&index.slots);
         if in_file_order {
-            slots.sort_unstable_by_key(|slot| slot.offset);
+            index.slots.sort_unstable_by_key(|slot| slot.offset);
         }
         file.rewind()?;
-        Ok(Self { file, slots, in_file_order, digest: Safe::tagged("sha256:", &hash) })
+        Ok(Self { file, index, in_file_order, digest: Safe::tagged("sha256:", &hash) })
     }
 
     /// `sha256:` and the file's hash in hex.
@@ -163,131 +171,14 @@ impl<R: Read + Seek> Capture<R> {
 
     /// Starts to play the capture to `observer`.
     pub fn play<'r>(self, observer: Observer, redactor: &'r Redactor<'r>) -> Playback<'r, R> {
-        Playback {
-            summary: Summary {
-                entries: self.slots.len() as u64,
-                in_file_order: self.in_file_order,
-                ..Summary::default()
-            },
-            file: BufReader::with_capacity(64 << 10, self.file),
-            offset: 0,
-            last_start: 0,
-            buffer: Vec::new(),
-            slots: self.slots.into_iter(),
-            digest: self.digest,
-            open: BTreeMap::new(),
-            observer,
-            redactor,
-        }
-    }
-}
-
-/// A capture being played.
-pub struct Playback<'r, R> {
-    file: BufReader<R>,
-    offset: u64,
-    last_start: u64,
-    buffer: Vec<u8>,
-    slots: vec::IntoIter<Slot>,
-    digest: Safe,
-    /// By the time of what happens next in each, then by place in the file.
-    open: BTreeMap<(u64, u32), Box<Open>>,
-    observer: Observer,
-    redactor: &'r Redactor<'r>,
-    summary: Summary,
-}
-
-struct Open {
-    exchange: Exchange,
-    replies: vec::IntoIter<(u64, Reply)>,
-    ended: u64,
-    broke_off: bool,
-    gap: Option<Gap>,
-}
-
-impl<R: Read + Seek> Playback<'_, R> {
-    /// The events of the next exchange to end that has any. The first of them names the capture.
-    pub fn next_exchange(&mut self) -> Result<Option<Vec<AuditEvent>>, HarError> {
-        loop {
-            let next_start = self.slots.as_slice().first().map(|slot| slot.started.unwrap_or_default());
-            // Where the clock goes back another capture begins, and the exchanges of the last one end first.
-            let next_start = next_start.filter(|start| *start >= self.last_start && self.open.len() < MAX_OPEN);
-            let due = self.open.first_entry().filter(|open| next_start.is_none_or(|start| open.key().0 <= start));
-            let mut events = if let Some(((at, number), open)) = due.map(|open| open.remove_entry()) {
-                self.advance(open, at, number)
-            } else if let Some(slot) = self.slots.next() {
-                self.start(slot)?;
-                continue;
-            } else if let Some(events) = self.observer.drain_webhooks() {
-                events
-            } else {
-                return Ok(None);
-            };
-            if let Some(first) = events.first_mut() {
-                first.capture = Some(self.digest.clone());
-                return Ok(Some(events));
-            }
-        }
-    }
-
-    /// The counts so far.
-    pub fn summary(&self) -> &Summary {
-        &self.summary
-    }
-
-    fn start(&mut self, slot: Slot) -> io::Result<()> {
-        self.file.seek_relative(slot.offset.wrapping_sub(self.offset).cast_signed())?;
-        self.buffer.resize(slot.len as usize, 0);
-        self.file.read_exact(&mut self.buffer)?;
-        (self.offset, self.last_start) = (slot.offset + u64::from(slot.len), slot.started.unwrap_or_default());
-        let read = |started| Ok((started, entry::read(&self.buffer, started, self.redactor)?));
-        match slot.started.ok_or(Gap::BrokenEntry).and_then(read) {
-            Ok((started, entry::Captured { call, replies, ended, broke_off, gap })) => {
-                let exchange = self.observer.start(call, timestamp(started));
-                self.wait(
-                    Box::new(Open { exchange, replies: replies.into_iter(), ended, broke_off, gap }),
-                    slot.number,
-                );
-            }
-            Err(gap) => count(&mut self.summary.skipped, gap, slot.number),
-        }
-        Ok(())
-    }
-
-    fn wait(&mut self, open: Box<Open>, number: u32) {
-        let next = open.replies.as_slice().first().map_or(open.ended, |(at, _)| *at);
-        self.open.insert((next, number), open);
-    }
-
-    fn advance(&mut self, mut open: Box<Open>, at: u64, number: u32) -> Vec<AuditEvent> {
-        if let Some((_, reply)) = open.replies.next() {
-            self.observer.observe(&mut open.exchange, reply, timestamp(at));
-            self.wait(open, number);
-            return Vec::new();
-        }
-        if open.broke_off {
-            self.observer.broke_off(&mut open.exchange, timestamp(at));
-        }
-        if open.exchange.is_a2a() {
-            self.summary.exchanges += 1;
-            open.gap.into_iter().for_each(|gap| count(&mut self.summary.incomplete, gap, number));
-        } else {
-            // With no body, a POST can't be told from A2A, and the operator should know that.
-            let gap = open.gap.filter(|_| open.exchange.lacks_body()).map_or(Gap::Unrelated, |_| Gap::NoRequestBody);
-            count(&mut self.summary.skipped, gap, number);
-        }
-        self.observer.finish(open.exchange, timestamp(at))
+        Playback::new(self, observer, redactor)
     }
 }
 
 /// Whether too many of these sorted entries are open at some moment.
 fn is_crowded(slots: &[Slot]) -> bool {
-    let spans = || slots.iter().filter_map(|slot| Some((slot.started?, u64::from(slot.millis) * 1000)));
+    let spans = || slots.iter().map(|slot| (slot.started, u64::from(slot.millis) * 1000));
     let mut ends: Vec<_> = spans().map(|(start, length)| start + length).collect();
     ends.sort_unstable();
     spans().skip(MAX_OPEN).zip(ends).any(|((start, _), earlier_end)| start < earlier_end)
-}
-
-fn timestamp(micros: u64) -> Timestamp {
-    Timestamp::from_millis(micros / 1000)
 }

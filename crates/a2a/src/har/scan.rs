@@ -7,25 +7,41 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use sha2::{Digest, Sha256};
 
-use super::HarError;
 use super::entry::Number;
+use super::{HarError, Tally};
 use crate::timeline::agent_time;
 
 const BLOCK_BYTES: usize = 1 << 20;
 /// A body of 100 MB in base64 fits.
 const MAX_ENTRY_BYTES: usize = 160 << 20;
+/// The most entries that are sorted. Their slots take 256 MB.
+const MAX_ENTRIES: usize = 8_000_000;
 
 /// An entry's place in the file.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Slot {
-    /// Microseconds since 1970; `None` if it gives no time that can be read.
-    pub(super) started: Option<u64>,
+    /// Microseconds since 1970.
+    pub(super) started: u64,
     pub(super) offset: u64,
     pub(super) len: u32,
     /// From 1, in the file's order.
     pub(super) number: u32,
     /// How long it was open, in whole milliseconds and at least one.
     pub(super) millis: u32,
+}
+
+/// A capture's entries.
+#[derive(Default)]
+pub(super) struct Index {
+    pub(super) slots: Vec<Slot>,
+    /// Those with no start time that can be read. They get no slot, since one may be only 2 bytes long.
+    pub(super) broken: Option<Tally>,
+}
+
+impl Index {
+    pub(super) fn entries(&self) -> u64 {
+        self.slots.len() as u64 + self.broken.map_or(0, |broken| broken.count)
+    }
 }
 
 struct Span(Option<u64>, u32);
@@ -45,7 +61,7 @@ impl<'de> Deserialize<'de> for Span {
 }
 
 /// Checks that the whole file is JSON, and gives its entries' places and its SHA-256.
-pub(super) fn scan(file: impl Read) -> Result<(Vec<Slot>, [u8; 32]), HarError> {
+pub(super) fn scan(file: impl Read) -> Result<(Index, [u8; 32]), HarError> {
     let mut window = Window { file, bytes: Vec::new(), position: 0, dropped: 0, hash: Sha256::new() };
     window.fill()?;
     match window.bytes[..] {
@@ -54,12 +70,12 @@ pub(super) fn scan(file: impl Read) -> Result<(Vec<Slot>, [u8; 32]), HarError> {
         [0x1f, 0x8b, ..] | [b'P', b'K', ..] => return Err(HarError::Compressed),
         _ => {}
     }
-    let mut slots = None;
-    window.member("log", |window| window.member("entries", |window| window.entries(slots.get_or_insert_default())))?;
+    let mut index = None;
+    window.member("log", |window| window.member("entries", |window| window.entries(index.get_or_insert_default())))?;
     if window.peek()?.is_some() {
         return Err(window.syntax("more follows the end of the HAR"));
     }
-    Ok((slots.ok_or(HarError::NoEntries)?, window.hash.finalize().into()))
+    Ok((index.ok_or(HarError::NoEntries)?, window.hash.finalize().into()))
 }
 
 struct Window<R> {
@@ -167,18 +183,21 @@ impl<R: Read> Window<R> {
         })
     }
 
-    fn entries(&mut self, slots: &mut Vec<Slot>) -> Result<(), HarError> {
+    fn entries(&mut self, index: &mut Index) -> Result<(), HarError> {
         self.items(*b"[]", |window| {
             let offset = window.offset();
-            let Span(started, millis) = window.value()?.unwrap_or(Span(None, 0));
-            // An entry is smaller than `MAX_ENTRY_BYTES`, and the number serves only in messages.
-            slots.push(Slot {
-                started,
-                offset,
-                len: (window.offset() - offset) as u32,
-                number: slots.len() as u32 + 1,
-                millis: millis.saturating_add(1),
-            });
+            let number =
+                u32::try_from(index.entries() + 1).map_err(|_| HarError::TooManyEntries { limit: MAX_ENTRIES })?;
+            let Some(Span(Some(started), millis)) = window.value()? else {
+                index.broken.get_or_insert(Tally { count: 0, first_entry: number }).count += 1;
+                return Ok(());
+            };
+            if index.slots.len() == MAX_ENTRIES {
+                return Err(HarError::TooManyEntries { limit: MAX_ENTRIES });
+            }
+            // An entry is smaller than `MAX_ENTRY_BYTES`.
+            let len = (window.offset() - offset) as u32;
+            index.slots.push(Slot { started, offset, len, number, millis: millis.saturating_add(1) });
             Ok(())
         })
     }
@@ -195,7 +214,7 @@ mod tests {
         let har = r#"{"n": -12, "log": {"entries": [{"time": -1.5e+3, "a": [true, null, "\u00e9é"]}, 1.25, {}]}}"#;
         for split in 0..har.len() {
             let file = " ".repeat(BLOCK_BYTES - split) + har;
-            assert_eq!(scan(file.as_bytes()).unwrap().0.len(), 3, "{split}");
+            assert_eq!(scan(file.as_bytes()).unwrap().0.entries(), 3, "{split}");
         }
     }
 }

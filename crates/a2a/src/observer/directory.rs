@@ -76,8 +76,8 @@ impl Directory {
     /// Learns a card's interfaces, but only on the origin that served it: a card can't claim another host's traffic.
     pub(super) fn learn_card(&mut self, call: &Call, agent: &Safe, served: &[u8]) {
         let Some(card) = Object::from_bytes(served) else { return };
-        let listed: Vec<_> = card.objects("supportedInterfaces").chain(card.objects("additionalInterfaces")).collect();
-        let addresses = listed.iter().chain([&card]).filter_map(|holder| Address::parse(&holder.text("url")?));
+        let listed = card.objects("supportedInterfaces").chain(card.objects("additionalInterfaces"));
+        let addresses = listed.chain([card]).filter_map(|holder| Address::parse(&holder.text("url")?));
         let own = addresses.filter(|address| address.origin == *call.origin);
         let interfaces = own.map(|address| ([&address.origin, address.path()].concat(), true));
         for (url, is_interface) in [(url(call, call.prefix.len()), false)].into_iter().chain(interfaces) {

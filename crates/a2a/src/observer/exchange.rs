@@ -32,6 +32,11 @@ impl Exchange {
         std::mem::take(&mut self.events)
     }
 
+    /// How many events wait to be taken.
+    pub(crate) fn waiting_events(&self) -> usize {
+        self.events.len()
+    }
+
     /// Whether the request, the place or a reply has shown this to be A2A. Until then nothing is recorded.
     pub(crate) fn is_a2a(&self) -> bool {
         self.is_a2a

@@ -168,7 +168,7 @@ impl Observer {
     /// Notes that a stream opened and then broke with no event, which is how v0.3 REST refuses a finished task.
     pub fn broke_off(&mut self, exchange: &mut Exchange, at: Timestamp) {
         if !exchange.answered && self.known_task(exchange).is_some_and(|task| task.timeline.is_over()) {
-            self.observe(exchange, Reply { said: Said::Fault(Fault::default()), streamed: true, arrived_by: None }, at);
+            self.observe(exchange, Reply::broken_stream(), at);
         }
     }
 

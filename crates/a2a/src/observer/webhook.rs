@@ -11,12 +11,14 @@ use crate::wire::{Said, Update};
 use crate::{AuditEvent, Channel, Safe};
 
 const MAX_PARKED: usize = 20_000;
+const MAX_PARKED_ARTIFACTS: usize = 100_000;
 
 /// Webhooks whose task no agent has shown yet.
 #[derive(Debug, Default)]
 pub(super) struct Parked {
     by_tick: BTreeMap<u64, Push>,
     by_task: HashMap<Safe, Vec<u64>>,
+    artifacts: usize,
 }
 
 #[derive(Debug)]
@@ -33,7 +35,9 @@ impl Parked {
         if ticks.is_empty() {
             self.by_task.remove(task_id);
         }
-        taken.iter().filter_map(|tick| self.by_tick.remove(tick)).collect()
+        let taken: Vec<_> = taken.iter().filter_map(|tick| self.by_tick.remove(tick)).collect();
+        self.artifacts -= taken.iter().map(|push| push.update.artifacts.len()).sum::<usize>();
+        taken
     }
 }
 
@@ -62,11 +66,12 @@ impl Observer {
                 None => {
                     let likely_sender = self.directory.likely_sender(&exchange.call);
                     self.parked.by_task.entry(update.task_id.clone()).or_default().push(arrived.tick);
+                    self.parked.artifacts += update.artifacts.len();
                     self.parked.by_tick.insert(arrived.tick, Push { update, arrived, likely_sender });
                 }
             }
         }
-        while self.parked.by_tick.len() > MAX_PARKED {
+        while self.parked.by_tick.len() > MAX_PARKED || self.parked.artifacts > MAX_PARKED_ARTIFACTS {
             exchange.events.extend(self.drain_webhooks().unwrap_or_default());
         }
     }

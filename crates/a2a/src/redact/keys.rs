@@ -91,7 +91,12 @@ impl<'a> TenantKeys<'a> {
 
     /// What opens the digest of `body`. `None` if the digest key is erased or was never made.
     pub fn opening(&self, body: &[u8]) -> Option<Opening> {
-        Some(DigestKey::new(&self.keys.get(&self.digest_key_name())?).opening(&Sha256::digest(body).into()))
+        self.opening_of_hash(&Sha256::digest(body).into())
+    }
+
+    /// As [`opening`](Self::opening), from the body's SHA-256.
+    pub fn opening_of_hash(&self, hash: &[u8; 32]) -> Option<Opening> {
+        Some(DigestKey::new(&self.keys.get(&self.digest_key_name())?).opening(hash))
     }
 
     /// The digest that records hold in place of `id`, if it is one that can't be stored as it is.
@@ -129,10 +134,11 @@ pub struct Opening([u8; 32]);
 impl Opening {
     /// The digest that `body` has under this opening: SHA-256 of the opening and the SHA-256 of the body.
     pub fn digest(&self, body: &[u8]) -> Safe {
-        self.seal(&Sha256::digest(body).into())
+        self.digest_of_hash(&Sha256::digest(body).into())
     }
 
-    fn seal(&self, hash: &[u8; 32]) -> Safe {
+    /// As [`digest`](Self::digest), from the body's SHA-256.
+    pub fn digest_of_hash(&self, hash: &[u8; 32]) -> Safe {
         Safe::tagged(DIGEST_TAG, &Sha256::new().chain_update(self.0).chain_update(hash).finalize())
     }
 }
@@ -168,9 +174,8 @@ impl DigestKey {
         Self(Hmac::new((&*block).into()))
     }
 
-    pub(super) fn digest(&self, body: &[u8]) -> Safe {
-        let hash = Sha256::digest(body).into();
-        self.opening(&hash).seal(&hash)
+    pub(super) fn digest_of_hash(&self, hash: &[u8; 32]) -> Safe {
+        self.opening(hash).digest_of_hash(hash)
     }
 
     pub(super) fn id(&self) -> Safe {

@@ -8,11 +8,13 @@ use std::ops::Deref;
 
 use hopseal_core::Event;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use smol_str::SmolStr;
 
 use self::keys::DigestKey;
 pub use self::keys::{Keys, MemoryKeys, Opening, Secret, TenantKeys};
 pub use self::principal::{Basis, Principal};
+use crate::wire::Content;
 
 const MAX_ID_BYTES: usize = 256;
 const MAX_NAME_BYTES: usize = 64;
@@ -69,7 +71,11 @@ impl<'a> Redactor<'a> {
 
     /// A keyed digest. Guessing a short body from it takes the tenant's key; see [`Opening`] for proving a match.
     pub fn digest(&self, body: &[u8]) -> Safe {
-        self.digest_key.digest(body)
+        self.digest_key.digest_of_hash(&Sha256::digest(body).into())
+    }
+
+    pub(crate) fn digest_content(&self, content: &Content<'_>) -> Safe {
+        self.digest_key.digest_of_hash(&content.sha256())
     }
 
     /// Tells this digest key from any other, and gives nothing of it away.

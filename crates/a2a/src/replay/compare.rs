@@ -16,9 +16,11 @@ pub struct ReportedTask {
     compares_content: bool,
 }
 
-/// A body that holds no Task, or several.
+/// A body that holds no Task, several, or one with too many artifacts to read.
 #[derive(Debug, thiserror::Error)]
-#[error("expected one A2A Task, with an `id` and a `status`, such as the reply to GetTask")]
+#[error(
+    "expected one A2A Task, with an `id`, a `status` and fewer than 16,384 artifacts, such as the reply to GetTask"
+)]
 pub struct NotATask;
 
 /// One thing on which the record and the agent disagree.
@@ -36,8 +38,11 @@ pub struct Difference {
 impl ReportedTask {
     /// Reads a Task of either version, bare or in a reply.
     pub fn read(body: &[u8], redactor: &Redactor<'_>) -> Result<Self, NotATask> {
-        match Reply::whole(200, body, redactor).said.updates() {
-            [task] if task.status.is_some() => Ok(Self { task: task.clone(), compares_content: true }),
+        let reply = Reply::whole(200, body, redactor);
+        match reply.said.updates() {
+            [task] if task.status.is_some() && !reply.is_truncated() => {
+                Ok(Self { task: task.clone(), compares_content: true })
+            }
             _ => Err(NotATask),
         }
     }

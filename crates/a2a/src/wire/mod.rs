@@ -2,7 +2,9 @@
 //! part on any thread and hold its [`Observer`](crate::Observer) only for the rest.
 
 mod abridge;
+mod canonical;
 mod content;
+mod digested;
 pub(crate) mod json;
 mod reply;
 mod request;
@@ -10,7 +12,8 @@ mod route;
 pub(crate) mod strict;
 
 pub use self::abridge::{ABRIDGED_ABOVE, Abridger};
-pub use self::content::digested_parts;
+pub use self::content::Content;
+pub use self::digested::visit_digested;
 pub(crate) use self::reply::{Artifact, Fault, Said, Status, Update};
 pub use self::reply::{Replies, Reply};
 pub use self::request::{Call, Request};

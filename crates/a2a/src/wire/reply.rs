@@ -6,13 +6,18 @@ use std::sync::Arc;
 use hopseal_core::Timestamp;
 use sse_core::{SseDecoder, SseEvent};
 
-use super::content::{content, metadata};
-use super::json::{Object, Raw};
+use super::content::{Content, content, metadata};
+use super::json::Object;
 use crate::timeline::{AgentTime, agent_time};
 use crate::{Redactor, Safe, TaskState};
 
 /// The largest reply, or event of a stream, that is read.
 const MAX_BODY_BYTES: usize = 192 << 20;
+/// The most tasks and artifacts that are read from one message. Each takes as little as 3 bytes to send, and becomes
+/// a signed hop.
+const MAX_ITEMS: usize = 16_384;
+/// About what one task, artifact or error takes in a [`Reply`], with its digests.
+const ITEM_BYTES: usize = 320;
 /// Nanoseconds and an offset fit. A longer time has an annotation, which could hold anything.
 const MAX_TIME_BYTES: usize = 35;
 
@@ -36,6 +41,7 @@ pub struct Reply {
     pub(crate) streamed: bool,
     /// When it had certainly arrived, if a capture doesn't give the time itself.
     pub(crate) arrived_by: Option<Timestamp>,
+    is_truncated: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -95,6 +101,22 @@ pub(crate) struct Fault {
     pub(crate) says_terminal: bool,
 }
 
+/// Counts the tasks and artifacts of one message against [`MAX_ITEMS`].
+#[derive(Default)]
+pub(super) struct ItemCount(usize);
+
+impl ItemCount {
+    /// Counts one more, and says whether it may be read.
+    fn admit(&mut self) -> bool {
+        self.0 += 1;
+        !self.is_over_limit()
+    }
+
+    pub(super) fn is_over_limit(&self) -> bool {
+        self.0 > MAX_ITEMS
+    }
+}
+
 impl Update {
     pub(crate) fn state(&self) -> Option<TaskState> {
         self.status.as_ref()?.state.as_ref().ok().copied()
@@ -106,6 +128,14 @@ impl Said {
         match self {
             Self::Updates(updates) => updates,
             _ => &[],
+        }
+    }
+
+    pub(crate) fn records(&self) -> usize {
+        match self {
+            Self::Updates(updates) => updates.iter().map(|update| 1 + update.artifacts.len()).sum(),
+            Self::Message { .. } | Self::Card { .. } | Self::Fault(_) => 1,
+            Self::Nothing | Self::Unreadable => 0,
         }
     }
 
@@ -136,20 +166,22 @@ impl Replies {
     }
 
     /// Takes more of the body, with no content encoding, and gives the stream's events that are now complete.
+    ///
+    /// A decoded event can be many times larger than its text, so give a long stream in pieces.
     pub fn push(&mut self, mut bytes: &[u8], redactor: &Redactor<'_>) -> Vec<Reply> {
         let Some(stream) = &mut self.stream else {
             self.whole.take_if(|whole| whole.len() + bytes.len() > MAX_BODY_BYTES);
             self.whole.iter_mut().for_each(|whole| whole.extend_from_slice(bytes));
             return Vec::new();
         };
-        let said = std::iter::from_fn(|| stream.next(&mut bytes)).filter_map(|event| match event {
+        let replies = std::iter::from_fn(|| stream.next(&mut bytes)).filter_map(|event| match event {
             Ok(SseEvent::Message(event)) => {
-                Some(read_body(event.data.as_bytes(), None, event.event == "error", redactor))
+                Some(Reply::read(event.data.as_bytes(), None, event.event == "error", redactor))
             }
             Ok(SseEvent::Retry(_)) => None,
-            Err(_) => Some(Said::Unreadable),
+            Err(_) => Some(Reply::new(Said::Unreadable)),
         });
-        said.map(|said| Reply { said, streamed: true, arrived_by: None }).collect()
+        replies.map(|reply| Reply { streamed: true, ..reply }).collect()
     }
 
     /// Ends the body, and gives the whole reply, or a last event that no blank line followed.
@@ -164,11 +196,41 @@ impl Replies {
 impl Reply {
     /// Reads a reply that isn't a stream and is all at hand.
     pub fn whole(status: u16, body: &[u8], redactor: &Redactor<'_>) -> Self {
-        let said = match status {
-            204 | 300..400 => Said::Nothing,
-            _ => read_body(body, (!is_success(status)).then_some(status), false, redactor),
-        };
-        Self { said, streamed: false, arrived_by: None }
+        match status {
+            204 | 300..400 => Self::new(Said::Nothing),
+            _ => Self::read(body, (!is_success(status)).then_some(status), false, redactor),
+        }
+    }
+
+    fn new(said: Said) -> Self {
+        Self { said, streamed: false, arrived_by: None, is_truncated: false }
+    }
+
+    /// Stands for a stream that broke before its first event.
+    pub(crate) fn broken_stream() -> Self {
+        Self { streamed: true, ..Self::new(Said::Fault(Fault::default())) }
+    }
+
+    fn read(bytes: &[u8], failure: Option<u16>, is_error_event: bool, redactor: &Redactor<'_>) -> Self {
+        let mut items = ItemCount::default();
+        let said = read_body(bytes, failure, is_error_event, &mut items, redactor);
+        Self { is_truncated: items.is_over_limit(), ..Self::new(said) }
+    }
+
+    /// How many tasks, artifacts, messages, cards and errors it holds. Each may become a record.
+    pub fn records(&self) -> usize {
+        self.said.records()
+    }
+
+    /// Whether it has more than 16,384 tasks and artifacts, so that the rest of them weren't read.
+    pub fn is_truncated(&self) -> bool {
+        self.is_truncated
+    }
+
+    /// About how much memory it holds.
+    pub(crate) fn footprint(&self) -> usize {
+        let card = if let Said::Card { served, .. } = &self.said { served.len() } else { 0 };
+        size_of::<Self>() + self.records() * ITEM_BYTES + card
     }
 
     /// The tasks that it shows, each with its state if it gives one.
@@ -195,14 +257,21 @@ fn decoder() -> SseDecoder {
     SseDecoder::with_limit(NonZeroUsize::MIN.saturating_add(MAX_BODY_BYTES))
 }
 
-pub(super) fn events_in(stream: &[u8]) -> Vec<String> {
-    let (mut decoder, ended) = (decoder(), [stream, b"\n\n"].concat());
-    let mut rest = &ended[..];
-    let data = |event| if let Ok(SseEvent::Message(event)) = event { Some(event.data) } else { None };
-    std::iter::from_fn(|| decoder.next(&mut rest)).filter_map(data).collect()
+/// The data of each event, including a last one that no blank line follows.
+pub(super) fn events_in(mut stream: &[u8]) -> impl Iterator<Item = String> {
+    let mut decoder = decoder();
+    let mut ending = &b"\n\n"[..];
+    let events = std::iter::from_fn(move || decoder.next(&mut stream).or_else(|| decoder.next(&mut ending)));
+    events.filter_map(|event| if let Ok(SseEvent::Message(event)) = event { Some(event.data) } else { None })
 }
 
-fn read_body(bytes: &[u8], failure: Option<u16>, is_error_event: bool, redactor: &Redactor<'_>) -> Said {
+fn read_body(
+    bytes: &[u8],
+    failure: Option<u16>,
+    is_error_event: bool,
+    items: &mut ItemCount,
+    redactor: &Redactor<'_>,
+) -> Said {
     let body = Object::from_bytes(bytes);
     let error = body.as_ref().and_then(|body| body.object("error"));
     if failure.is_some() || is_error_event || error.is_some() {
@@ -217,7 +286,7 @@ fn read_body(bytes: &[u8], failure: Option<u16>, is_error_event: bool, redactor:
         let served = wrapped.map_or(bytes, |raw| raw.get().as_bytes());
         return Said::Card { served: served.into(), digest: redactor.digest(served) };
     }
-    read_result(&result, redactor)
+    read_result(&result, items, redactor)
 }
 
 fn read_fault(error: &Object<'_>, status: Option<u16>, bytes: &[u8], redactor: &Redactor<'_>) -> Fault {
@@ -240,12 +309,13 @@ fn read_fault(error: &Object<'_>, status: Option<u16>, bytes: &[u8], redactor: &
 }
 
 /// Reads a Task, a list of them, an update or a message, in its v1.0 wrapper or with v0.3's `kind`.
-pub(super) fn read_result(result: &Object<'_>, redactor: &Redactor<'_>) -> Said {
+pub(super) fn read_result(result: &Object<'_>, items: &mut ItemCount, redactor: &Redactor<'_>) -> Said {
     if result.raw("tasks").is_some() {
-        return Said::Updates(result.objects("tasks").filter_map(|task| read_update(&task, false, redactor)).collect());
+        let updates = result.objects("tasks").filter_map(|task| read_update(&task, false, items, redactor));
+        return Said::Updates(updates.collect());
     }
     let inner = ["task", "statusUpdate", "artifactUpdate"].into_iter().find_map(|name| result.object(name));
-    if let Some(update) = read_update(inner.as_ref().unwrap_or(result), inner.is_some(), redactor) {
+    if let Some(update) = read_update(inner.as_ref().unwrap_or(result), inner.is_some(), items, redactor) {
         return Said::Updates(vec![update]);
     }
     let inner = result.object("message").or_else(|| result.object("msg"));
@@ -254,27 +324,30 @@ pub(super) fn read_result(result: &Object<'_>, redactor: &Redactor<'_>) -> Said 
         Some(content) => Said::Message {
             task_id: message.scalar("taskId").map(|id| redactor.id(&id)),
             context_id: message.scalar("contextId").map(|id| redactor.id(&id)),
-            digest: Some(redactor.digest(&content)),
+            digest: Some(redactor.digest_content(&content)),
         },
         None => Said::Nothing,
     }
 }
 
-fn read_update(update: &Object<'_>, wrapped: bool, redactor: &Redactor<'_>) -> Option<Update> {
-    let status = update.object("status").map(|status| read_status(&status, update, redactor));
-    let append = update.parsed("append") == Some(true);
-    let artifacts = update.raw("artifact").into_iter().chain(update.list("artifacts"));
-    let artifacts: Vec<_> = artifacts.filter_map(|raw| read_artifact(raw, append, redactor)).collect();
-    if status.is_none() && artifacts.is_empty() {
+fn read_update(update: &Object<'_>, wrapped: bool, items: &mut ItemCount, redactor: &Redactor<'_>) -> Option<Update> {
+    let task_id = update.scalar("taskId").or_else(|| update.scalar("id"))?;
+    let status = update.object("status");
+    let mut artifacts = update.object("artifact").into_iter().chain(update.objects("artifacts")).peekable();
+    if status.is_none() && artifacts.peek().is_none() || !items.admit() {
         return None;
     }
+    let status = status.map(|status| read_status(&status, update, redactor));
+    let append = update.parsed("append") == Some(true);
+    let artifacts = artifacts.take_while(|_| items.admit());
+    let artifacts = artifacts.map(|artifact| read_artifact(&artifact, append, redactor)).collect();
     let context_id = update.scalar("contextId").map(|id| redactor.id(&id));
     let has_kind =
         update.text("kind").is_some_and(|kind| ["task", "status-update", "artifact-update"].contains(&&*kind));
     let has_known_state =
         status.as_ref().is_some_and(|status| status.state.as_ref().is_ok_and(|state| *state != TaskState::Unspecified));
     Some(Update {
-        task_id: redactor.id(&update.scalar("taskId").or_else(|| update.scalar("id"))?),
+        task_id: redactor.id(&task_id),
         marked: has_kind || context_id.is_some() || has_known_state || wrapped && update.raw("taskId").is_some(),
         context_id,
         status,
@@ -291,18 +364,17 @@ fn read_status(status: &Object<'_>, holder: &Object<'_>, redactor: &Redactor<'_>
         // ProtoJSON leaves out an enum's default.
         state: state.map_or(Ok(TaskState::Unspecified), |text| text.parse().map_err(|_| redactor.name(&text))),
         time: time.and_then(|text| Some((agent_time(&text)?, Safe::vetted(&text)))),
-        message_digest: message.as_ref().and_then(content).map(|content| redactor.digest(&content)),
-        metadata_digest: metadata(holder).map(|metadata| redactor.digest(&metadata)),
+        message_digest: message.as_ref().and_then(content).map(|content| redactor.digest_content(&content)),
+        metadata_digest: metadata(holder).map(|metadata| redactor.digest_content(&metadata)),
     }
 }
 
-fn read_artifact(raw: Raw<'_>, append: bool, redactor: &Redactor<'_>) -> Option<Artifact> {
-    let artifact = Object::from_raw(raw)?;
-    Some(Artifact {
+fn read_artifact(artifact: &Object<'_>, append: bool, redactor: &Redactor<'_>) -> Artifact {
+    Artifact {
         id: artifact.scalar("artifactId").map(|id| redactor.id(&id)),
         name: artifact.text("name").map(|name| redactor.artifact_name(&name)),
-        digest: redactor.digest(&content(&artifact).unwrap_or_default()),
-        metadata_digest: metadata(&artifact).map(|metadata| redactor.digest(&metadata)),
+        digest: redactor.digest_content(&content(artifact).unwrap_or(Content::bytes(b""))),
+        metadata_digest: metadata(artifact).map(|metadata| redactor.digest_content(&metadata)),
         append,
-    })
+    }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::content::content;
 use super::json::{Object, Raw};
-use super::reply::{Said, read_result};
+use super::reply::{ItemCount, Said, read_result};
 use super::route::{Address, Operation, decode, rest_route};
 use crate::{Caller, Principal, Redactor, Safe};
 
@@ -100,6 +100,7 @@ pub struct Call {
     pub(crate) hook: Option<Safe>,
     /// What a webhook says.
     pub(crate) pushed: Option<Said>,
+    is_truncated: bool,
 }
 
 impl Call {
@@ -121,7 +122,8 @@ impl Call {
         if route.is_none() && request.method != "POST" {
             return None;
         }
-        let pushed = (route.is_none() && rpc_method.is_none()).then(|| read_result(&body, redactor));
+        let mut items = ItemCount::default();
+        let pushed = (route.is_none() && rpc_method.is_none()).then(|| read_result(&body, &mut items, redactor));
         let pushed = pushed.filter(Said::is_surely_a2a);
         let operation = match (&route, &rpc_method) {
             (Some(route), _) => route.operation,
@@ -178,11 +180,12 @@ impl Call {
             context_id: message.scalar("contextId").map(|id| redactor.id(&id)),
             references: references.filter(|id| !id.is_empty()).map(|id| redactor.id(&id)).collect(),
             request_digest: has_body.then(|| redactor.digest(request.body)),
-            input_digest: content(&message).map(|content| redactor.digest(&content)),
+            input_digest: content(&message).map(|content| redactor.digest_content(&content)),
             hook: match operation {
                 Operation::Webhook => Some(hook(&address, redactor)),
                 _ => hook_url(&params).map(|address| hook(&address, redactor)),
             },
+            is_truncated: pushed.is_some() && items.is_over_limit(),
             pushed,
         })
     }
@@ -195,7 +198,24 @@ impl Call {
     /// A webhook as a POST of no known meaning, for a receiver that only follows its own reply.
     #[must_use]
     pub fn without_push(self) -> Self {
-        Self { operation: Operation::Unknown, distinctive: false, hook: None, pushed: None, ..self }
+        Self {
+            operation: Operation::Unknown,
+            distinctive: false,
+            hook: None,
+            pushed: None,
+            is_truncated: false,
+            ..self
+        }
+    }
+
+    /// How many tasks it refers to, and how many tasks and artifacts a webhook holds. Each may become a record.
+    pub fn records(&self) -> usize {
+        self.references.len() + self.pushed.as_ref().map_or(0, Said::records)
+    }
+
+    /// Whether it is a webhook with more than 16,384 tasks and artifacts, so that the rest of them weren't read.
+    pub fn is_truncated(&self) -> bool {
+        self.is_truncated
     }
 
     /// The state that a webhook tells of.

@@ -1,24 +1,58 @@
-//! JSON that every parser reads the same way.
+//! JSON that every parser reads the same way, as a tree of bounded size.
 
-use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use std::cell::Cell;
+
+use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
-/// Refuses a repeated key, with an error that [is of data](serde_json::Error::is_data).
-///
-/// `Value`'s own reader keeps the last of two, and takes an object with a key private to `serde_json` for other JSON.
-pub(crate) fn parse(bytes: &[u8]) -> serde_json::Result<Value> {
-    serde_json::from_slice(bytes).map(|Strict(value)| value)
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum StrictError {
+    #[error("a key is repeated at line {line} column {column}")]
+    RepeatedKey { line: usize, column: usize },
+    #[error("it has more than {0} JSON values")]
+    TooManyValues(usize),
+    #[error(transparent)]
+    Syntax(serde_json::Error),
 }
 
-struct Strict(Value);
+/// Refuses a repeated key, and more than `max_values` values: one takes as little as 2 bytes to send, and up to 700 in
+/// a tree.
+///
+/// `Value`'s own reader keeps the last of two keys, and takes an object with a key private to `serde_json` for other
+/// JSON.
+pub(crate) fn parse(bytes: &[u8], max_values: usize) -> Result<Value, StrictError> {
+    let values = Cell::new(0);
+    let mut input = serde_json::Deserializer::from_slice(bytes);
+    let parsed = Builder { values: &values, max_values }.deserialize(&mut input);
+    parsed.and_then(|value| input.end().map(|()| value)).map_err(|error| {
+        if values.get() > max_values {
+            StrictError::TooManyValues(max_values)
+        } else if error.is_data() {
+            StrictError::RepeatedKey { line: error.line(), column: error.column() }
+        } else {
+            StrictError::Syntax(error)
+        }
+    })
+}
 
-impl<'de> Deserialize<'de> for Strict {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Builder).map(Self)
+#[derive(Clone, Copy)]
+struct Builder<'a> {
+    /// How many have begun.
+    values: &'a Cell<usize>,
+    max_values: usize,
+}
+
+impl<'de> DeserializeSeed<'de> for Builder<'_> {
+    type Value = Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        self.values.update(|count| count + 1);
+        if self.values.get() > self.max_values {
+            return Err(de::Error::custom("too many values"));
+        }
+        deserializer.deserialize_any(self)
     }
 }
-
-struct Builder;
 
 macro_rules! scalars {
     ($($visit:ident($scalar:ty)),*) => {
@@ -28,7 +62,7 @@ macro_rules! scalars {
     };
 }
 
-impl<'de> Visitor<'de> for Builder {
+impl<'de> Visitor<'de> for Builder<'_> {
     type Value = Value;
 
     fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -42,7 +76,7 @@ impl<'de> Visitor<'de> for Builder {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
-        std::iter::from_fn(|| items.next_element().transpose()).map(|item| item.map(|Strict(value)| value)).collect()
+        std::iter::from_fn(|| items.next_element_seed(self).transpose()).collect()
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Value, A::Error> {
@@ -51,7 +85,7 @@ impl<'de> Visitor<'de> for Builder {
             if object.contains_key(&key) {
                 return Err(de::Error::custom("a key is repeated"));
             }
-            object.insert(key, members.next_value::<Strict>()?.0);
+            object.insert(key, members.next_value_seed(self)?);
         }
         Ok(object.into())
     }

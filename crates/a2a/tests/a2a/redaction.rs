@@ -1,6 +1,5 @@
 //! Digests, pseudonyms and erasure.
 
-use hopseal_a2a::wire::digested_parts;
 use hopseal_a2a::{MemoryKeys, Opening, Redactor, TenantKeys};
 use serde_json::json;
 

@@ -223,3 +223,13 @@ pub(crate) fn jwt(claims: &Value) -> String {
     let encode = |text: String| base64_simd::URL_SAFE_NO_PAD.encode_to_string(text);
     format!("{}.{}.c2lnbmF0dXJl", encode(json!({"alg": "ES256"}).to_string()), encode(claims.to_string()))
 }
+
+/// Everything in `body` that a record may hold a digest of, the body first.
+pub(crate) fn digested_parts(body: &[u8]) -> Vec<Vec<u8>> {
+    let mut parts = Vec::new();
+    let _ = hopseal_a2a::wire::visit_digested::<()>(body, |part| {
+        parts.push(part.to_vec());
+        std::ops::ControlFlow::Continue(())
+    });
+    parts
+}

@@ -204,12 +204,16 @@ fn a_method_in_the_body_cannot_disguise_a_rest_request() {
 }
 
 #[test]
-fn one_webhook_cannot_park_more_tasks_than_the_observer_holds() {
-    let tasks: Vec<_> = (0..20_100).map(|id| task_with_id(&id.to_string(), "working")).collect();
-    let (keys, body) = (MemoryKeys::default(), json!({ "tasks": tasks }).to_string());
-    let request = Request::new("POST", "https://client.example/hook", &[], body.as_bytes());
-    let call = Call::read(&request, &Redactor::new(&keys, "acme")).unwrap();
-    assert_eq!(Observer::default().start(call, Timestamp::default()).take_events().len(), 100);
+fn a_few_webhooks_cannot_park_more_tasks_than_the_observer_holds() {
+    let keys = MemoryKeys::default();
+    let mut observer = Observer::default();
+    for (ids, given_up) in [(0..10_000, 0), (10_000..20_100, 100)] {
+        let tasks: Vec<_> = ids.map(|id| task_with_id(&id.to_string(), "working")).collect();
+        let body = json!({ "tasks": tasks }).to_string();
+        let request = Request::new("POST", "https://client.example/hook", &[], body.as_bytes());
+        let call = Call::read(&request, &Redactor::new(&keys, "acme")).unwrap();
+        assert_eq!(observer.start(call, Timestamp::default()).take_events().len(), given_up);
+    }
 }
 
 #[test]

@@ -1,8 +1,9 @@
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use hopseal::Tenant;
-use hopseal::a2a::wire::digested_parts;
+use hopseal::a2a::wire::visit_digested;
 use hopseal::a2a::{BodyMatch, Opening, Search};
 use serde_json::json;
 
@@ -41,7 +42,11 @@ pub(crate) struct Arguments {
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
     let body = files::read_bytes(&arguments.body)?;
     if let Some((digest, opening)) = arguments.check.zip(arguments.opening) {
-        let part = digested_parts(&body).into_iter().find(|part| *opening.digest(part) == digest);
+        let found = visit_digested(&body, |part| {
+            let is_match = *opening.digest_of_hash(&part.sha256()) == digest;
+            if is_match { ControlFlow::Break(part.to_vec()) } else { ControlFlow::Continue(()) }
+        });
+        let part = found.break_value();
         // The rest of the file may have been changed at will, so say exactly what is proved.
         let part_only = part.as_ref().filter(|part| **part != body).map(|part| String::from_utf8_lossy(part));
         let verdict = match (&part, &part_only) {

@@ -1,13 +1,18 @@
 //! Shows which records hold the digest of a body.
 
-use foldhash::HashMap;
+use std::ops::ControlFlow;
+
+use foldhash::{HashMap, HashSet};
 use hopseal_a2a::replay::Recorded;
-use hopseal_a2a::wire::digested_parts;
+use hopseal_a2a::wire::visit_digested;
 use hopseal_a2a::{Opening, TenantKeys};
 use hopseal_core::Value;
 
 use super::Search;
 use crate::{Error, Instance};
+
+/// The most different parts of one body that are looked for. Each takes about 200 bytes.
+const MAX_PARTS: usize = 1_000_000;
 
 /// A record that holds the digest of a body, or of a part of it.
 #[derive(Clone, Debug)]
@@ -25,17 +30,47 @@ pub struct BodyMatch {
     pub opening: Opening,
 }
 
+/// The SHA-256 of everything in a body that a record may hold a digest of.
+#[derive(Default)]
+struct PartHashes {
+    all: HashSet<[u8; 32]>,
+    /// That of the body itself.
+    whole: Option<[u8; 32]>,
+}
+
+impl PartHashes {
+    fn of(body: &[u8]) -> Result<Self, Error> {
+        let mut hashes = Self::default();
+        let visited = visit_digested(body, |part| {
+            let hash = part.sha256();
+            hashes.whole.get_or_insert(hash);
+            hashes.all.insert(hash);
+            if hashes.all.len() > MAX_PARTS { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        });
+        if visited.is_break() {
+            return Err(Error::Request(format!(
+                "the body has more than {MAX_PARTS} different messages, artifacts and other parts; give only the \
+                 message or the events in question"
+            )));
+        }
+        Ok(hashes)
+    }
+}
+
 impl Instance {
     /// The records among those that meet `search` that hold a digest of `body`, or of a message, artifact, error text
     /// or piece of metadata in it. Digests aren't indexed, so name the task if you can.
+    ///
+    /// A body with more than a million different parts is refused.
     pub async fn match_body(&self, search: Search, body: &[u8]) -> Result<Vec<BodyMatch>, Error> {
         self.check_custody().await?;
-        let (parts, mut matches) = (digested_parts(body), Vec::new());
+        let parts = PartHashes::of(body)?;
+        let mut matches = Vec::new();
         for tenant in self.tenants_among(search.tenant.as_ref()) {
             let keys = TenantKeys::new(self.vault(), tenant.as_str());
-            let opened = parts.iter().filter_map(|part| {
-                let opening = keys.opening(part)?;
-                Some((opening.digest(part).to_string(), (opening, part == body)))
+            let opened = parts.all.iter().filter_map(|hash| {
+                let opening = keys.opening_of_hash(hash)?;
+                Some((opening.digest_of_hash(hash).to_string(), (opening, parts.whole == Some(*hash))))
             });
             let openings: HashMap<_, _> = opened.collect();
             let mut events = self.find(Search { tenant: Some(tenant), ..search.clone() });

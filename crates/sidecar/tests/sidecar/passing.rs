@@ -133,8 +133,11 @@ async fn large_messages_pass_unchanged_and_their_digests_can_be_proved() {
         assert!(response.text().await.unwrap() == body);
         assert_eq!(world.members("artifact", "abridged").await, ["true"]);
         let keys = hopseal_engine::a2a::Redactor::new(world.instance.vault(), "default");
-        let parts = hopseal_engine::a2a::wire::digested_parts(body.as_bytes());
-        let digests: Vec<_> = parts.iter().map(|part| keys.digest(part).to_string()).collect();
+        let mut digests = Vec::new();
+        let _ = hopseal_engine::a2a::wire::visit_digested::<()>(body.as_bytes(), |part| {
+            digests.push(keys.digest(&part.to_vec()).to_string());
+            std::ops::ControlFlow::Continue(())
+        });
         assert!(digests.contains(&world.members("artifact", "digest").await[0]));
         assert!(digests.contains(&world.members("request", "request_digest").await[0]));
         assert_eq!(world.members("transition", "to").await, ["TASK_STATE_COMPLETED"]);
