@@ -1,21 +1,26 @@
 //! Callees' Agent Cards.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::{Bytes, to_bytes};
+use axum::body::{Body, Bytes, HttpBody};
 use axum::http::{HeaderMap, HeaderValue};
 use axum::response::Response;
+use futures_util::StreamExt;
 use hopseal_core::{Event, Timestamp, Trust};
 use hopseal_engine::a2a::card::{self, KeySet, Verdict, Verification};
 use tokio::time::{Instant, timeout};
-use tower::ServiceExt;
+use tower::{BoxError, ServiceExt};
 
+use crate::budget::{Budgets, Kind};
+use crate::buffer::Buffer;
+use crate::error::withheld;
 use crate::link::AGENT;
-use crate::message::{Message, Next, get};
+use crate::message::{Message, Next, get, no_reply};
 use crate::routes::Callee;
 use crate::sidecar::Shared;
+use crate::{Error, Settings};
 
-const MAX_CARD_BYTES: usize = 4 << 20;
 const FETCH_TIMEOUT: Duration = Duration::from_secs(3);
 const FRESH: Duration = Duration::from_secs(300);
 /// A card that wasn't there, or that bars calls, is asked for again sooner.
@@ -41,8 +46,14 @@ impl CardOutcome {
     }
 }
 
-/// The first card that is served at one of `urls`, with the headers that came with it.
+/// As [`fetch_within`], for a check that runs with no sidecar.
 pub(crate) async fn fetch(urls: &[String], client: Next) -> Result<(HeaderMap, Bytes), String> {
+    let budgets = Budgets::new(&Settings::default(), Default::default()).map_err(|error| error.to_string())?;
+    fetch_within(&budgets, urls, client).await
+}
+
+/// The first card that is served at one of `urls`, with the headers that came with it.
+async fn fetch_within(budgets: &Arc<Budgets>, urls: &[String], client: Next) -> Result<(HeaderMap, Bytes), String> {
     let mut failure = String::new();
     for url in urls {
         let client = client.clone();
@@ -53,7 +64,7 @@ pub(crate) async fn fetch(urls: &[String], client: Next) -> Result<(HeaderMap, B
             if !head.status.is_success() {
                 return Err(format!("it answers {}", head.status).into());
             }
-            Ok::<_, tower::BoxError>((head.headers, to_bytes(body, MAX_CARD_BYTES).await?))
+            Ok::<_, BoxError>((head.headers, read_card(budgets, body).await?))
         };
         match timeout(FETCH_TIMEOUT, fetch).await.unwrap_or_else(|late| Err(late.into())) {
             Ok(card) => return Ok(card),
@@ -61,6 +72,16 @@ pub(crate) async fn fetch(urls: &[String], client: Next) -> Result<(HeaderMap, B
         }
     }
     Err(failure)
+}
+
+async fn read_card(budgets: &Arc<Budgets>, body: Body) -> Result<Bytes, BoxError> {
+    let mut card = Buffer::new(budgets, Kind::Card);
+    card.announce(body.size_hint().lower()).await?;
+    let mut chunks = body.into_data_stream();
+    while let Some(chunk) = chunks.next().await {
+        card.push(chunk?).await?;
+    }
+    Ok(card.into_bytes())
 }
 
 impl Callee {
@@ -88,17 +109,23 @@ impl Callee {
         if let Some(card) = last.as_ref().filter(is_fresh) {
             return card.outcome.clone();
         }
-        let served = fetch(&self.card_urls, client).await.ok();
+        let served = fetch_within(&shared.budgets, &self.card_urls, client).await.ok();
         last.insert(self.judge(shared, served.as_ref().map(|(_, card)| &card[..]))).outcome.clone()
     }
 
     /// Passes on the agent's own request for the card, since that is the copy that it will act on.
-    pub(crate) async fn read_passing_card(&self, shared: &Shared, message: Message, client: Next) -> Option<Response> {
-        let (head, body) = message.send(client, None).await?.into_parts();
-        let served = to_bytes(body, MAX_CARD_BYTES).await.ok()?;
+    pub(crate) async fn read_passing_card(&self, shared: &Shared, message: Message, client: Next) -> Response {
+        let Some(response) = message.send(client, None).await else { return no_reply() };
+        let (head, body) = response.into_parts();
+        let served = match read_card(&shared.budgets, body).await {
+            Ok(served) => served,
+            Err(error) => return error.downcast_ref::<Error>().map_or_else(no_reply, withheld),
+        };
         if head.status.is_success() {
-            *self.last_card.lock().await = Some(self.judge(shared, Some(&served)));
+            // Checking a card takes many times its size, so a route's cards are checked one at a time.
+            let mut last = self.last_card.lock().await;
+            *last = Some(self.judge(shared, Some(&served)));
         }
-        Some(Response::from_parts(head, served.into()))
+        Response::from_parts(head, served.into())
     }
 }

@@ -1,7 +1,7 @@
 //! Why a sidecar can't start, or turns a request down.
 
 use axum::Json;
-use axum::http::StatusCode;
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use hopseal_core::SignError;
 use hopseal_net::SetupError;
@@ -28,6 +28,9 @@ pub enum Error {
     /// A message is past a limit, or in a form that hides what it says.
     #[error("the message can't be recorded: {0}")]
     Unreadable(&'static str),
+    /// A budget or the disk is full for now.
+    #[error("there is no room for the message: {0}; try again later")]
+    NoRoom(&'static str),
     /// A report is wrong.
     #[error("the report can't be recorded: {0}")]
     Report(String),
@@ -49,10 +52,24 @@ pub(crate) fn refusal(status: StatusCode, message: &str) -> Response {
     (status, Json(serde_json::json!({"error": error}))).into_response()
 }
 
+/// The answer in place of a reply that can't be passed on.
+pub(crate) fn withheld(error: &Error) -> Response {
+    match error {
+        Error::Unreadable(cause) | Error::NoRoom(cause) => {
+            refusal(StatusCode::BAD_GATEWAY, &format!("the reply can't be recorded: {cause}"))
+        }
+        _ => refusal(StatusCode::BAD_GATEWAY, "the reply can't be recorded; see the sidecar's log"),
+    }
+}
+
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
         match self {
             Self::Unreadable(_) => refusal(StatusCode::PAYLOAD_TOO_LARGE, &self.to_string()),
+            Self::NoRoom(_) => {
+                let refusal = refusal(StatusCode::SERVICE_UNAVAILABLE, &self.to_string());
+                ([(header::RETRY_AFTER, "1")], refusal).into_response()
+            }
             Self::Report(_) => refusal(StatusCode::BAD_REQUEST, &self.to_string()),
             // The cause may name paths, and is in the operator's log.
             _ => refusal(StatusCode::SERVICE_UNAVAILABLE, "the call can't be recorded, so it is refused"),

@@ -33,7 +33,8 @@ async fn handle(shared: Arc<Shared>, message: Message, agent: Next, mut answer: 
     let invitation = message.head.headers.get(CALL).map(|header| shared.invitation(header, message.body.text()));
     let inherited = invitation.as_ref().and_then(|invitation| Some(invitation.as_ref().ok()?.call.hop().tenant()));
     let tenant = inherited.or_else(|| verified.as_ref()?.tenant.as_ref()).unwrap_or(&shared.tenant).clone();
-    let Some(call) = message.read(&shared, &tenant, verified.as_ref().map(Verified::principal)) else {
+    let (call, permit) = message.read(&shared, &tenant, verified.as_ref().map(Verified::principal)).await;
+    let Some(call) = call else {
         tokio::select! {
             response = message.pass(agent, None) => drop(answer.send(response.unwrap_or_else(no_reply))),
             () = answer.closed() => {}
@@ -41,12 +42,14 @@ async fn handle(shared: Arc<Shared>, message: Message, agent: Next, mut answer: 
         return;
     };
     shared.metrics.request("inbound");
+    let references = if call.operation().is_message() { call.records() } else { 0 };
     let visit = Box::pin(Visit::begin(&shared, &tenant, &message, call, invitation)).await;
+    drop(permit);
     match shared.tolerate(visit) {
         Ok(Some(watcher)) => {
             let handle = watcher.hold.as_ref().and_then(|hold| shared.handles.make(&hold.0.place));
             let response = Box::pin(message.send(agent, handle.map(|handle| (CONTEXT, handle))));
-            Relay { shared: &shared, tenant, watcher }.run(response, answer).await;
+            Relay { shared: &shared, tenant, watcher, references }.run(response, answer).await;
         }
         Ok(None) => drop(answer.send(Box::pin(message.pass(agent, None)).await.unwrap_or_else(no_reply))),
         Err(error) => drop(answer.send(error.into_response())),

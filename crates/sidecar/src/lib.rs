@@ -23,12 +23,15 @@
 //! [`Sidecar::outbound`] wraps the agent's HTTP client, and [`Sidecar::report`] takes what never crosses the wire.
 
 mod admission;
+mod batch;
 mod branches;
+mod budget;
+mod buffer;
 mod cards;
 mod check;
 mod coverage;
+mod disk;
 mod error;
-mod held;
 mod inbound;
 mod layer;
 mod link;
@@ -36,6 +39,7 @@ mod message;
 mod metrics;
 mod outbound;
 mod outlet;
+mod pool;
 mod principal;
 mod proxy;
 mod relay;
@@ -47,6 +51,7 @@ mod spool;
 mod sse;
 mod status;
 mod tasks;
+mod upload;
 
 pub use check::{Check, Outcome, check};
 pub use coverage::{Coverage, Tally, Unfinished};

@@ -2,21 +2,21 @@
 
 use std::sync::Arc;
 
-use axum::body::{Body, HttpBody};
+use axum::body::Body;
 use axum::extract::Request;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
-use axum::response::{IntoResponse, Response};
-use futures_util::StreamExt;
+use axum::response::Response;
 use hopseal_core::Tenant;
 use hopseal_engine::a2a::wire::{self, Call};
 use hopseal_engine::a2a::{Principal, Redactor};
-use tokio::sync::oneshot;
+use tokio::sync::{SemaphorePermit, oneshot};
 use tower::util::BoxCloneService;
 use tower::{BoxError, ServiceExt};
 
+use crate::budget::Kind;
+use crate::buffer::Buffer;
 use crate::error::refusal;
-use crate::held::Held;
 use crate::link;
 use crate::sidecar::Shared;
 
@@ -28,7 +28,7 @@ pub(crate) type Answer = oneshot::Sender<Response>;
 /// A request that has arrived in full.
 pub(crate) struct Message {
     pub(crate) head: Parts,
-    pub(crate) body: Held,
+    pub(crate) body: Buffer,
 }
 
 impl Message {
@@ -37,20 +37,24 @@ impl Message {
         if text_of(&head.headers, header::CONTENT_TYPE).to_ascii_lowercase().starts_with("application/grpc") {
             return Err(refusal(StatusCode::NOT_IMPLEMENTED, "gRPC can't be recorded; use JSON-RPC or REST").into());
         }
-        Held::admit(body.size_hint().lower(), &shared.settings).map_err(IntoResponse::into_response)?;
-        let (mut chunks, mut body) = (body.into_data_stream(), Held::default());
-        loop {
-            match tokio::time::timeout(shared.settings.client_timeout, chunks.next()).await {
-                Ok(None) => return Ok(Self { head, body }),
-                Ok(Some(Ok(chunk))) => body.push(chunk, &shared.settings).await.map_err(IntoResponse::into_response)?,
-                Ok(Some(Err(_))) => return Err(refusal(StatusCode::BAD_REQUEST, "the request's body broke off").into()),
-                Err(_) => return Err(refusal(StatusCode::REQUEST_TIMEOUT, "the request's body stalled").into()),
-            }
-        }
+        let body = shared.receive(Kind::Request, &head.headers, body).await?;
+        Ok(Self { head, body })
     }
 
     /// `None` only for a read that isn't A2A. Any other request might do something, whatever it looks like.
-    pub(crate) fn read(&self, shared: &Shared, tenant: &Tenant, principal: Option<Principal<'_>>) -> Option<Call> {
+    ///
+    /// The permit covers the records in the call, as [`Budgets::decode`](crate::budget::Budgets::decode) describes.
+    pub(crate) async fn read<'s>(
+        &self,
+        shared: &'s Shared,
+        tenant: &Tenant,
+        principal: Option<Principal<'_>>,
+    ) -> (Option<Call>, Option<SemaphorePermit<'s>>) {
+        let count = |call: &Option<Call>| call.as_ref().map_or(0, Call::records);
+        shared.budgets.decode(|| self.decode(shared, tenant, principal), count).await
+    }
+
+    fn decode(&self, shared: &Shared, tenant: &Tenant, principal: Option<Principal<'_>>) -> Option<Call> {
         let path = self.head.uri.path_and_query().map_or("/", |path| path.as_str());
         let redactor = shared.redactor(tenant);
         let call = self.read_as(self.head.method.as_str(), path, shared, &redactor, principal);
@@ -90,7 +94,7 @@ impl Message {
     pub(crate) async fn pass(mut self, next: Next, own: Option<(header::HeaderName, HeaderValue)>) -> Option<Response> {
         link::strip(&mut self.head.headers);
         self.head.headers.extend(own);
-        let sent = match self.body.into_body().await {
+        let sent = match self.body.into_body() {
             Ok(body) => next.oneshot(Request::from_parts(self.head, body)).await,
             Err(error) => Err(error.into()),
         };

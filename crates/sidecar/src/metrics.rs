@@ -6,7 +6,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-type Labelled<T> = Family<[(&'static str, T); 1], Counter>;
+pub(crate) type Labelled<T> = Family<[(&'static str, T); 1], Counter>;
 
 #[derive(Default)]
 pub(crate) struct Metrics {
@@ -17,6 +17,9 @@ pub(crate) struct Metrics {
     pub(crate) hops: Counter,
     pub(crate) failures: Counter,
     pub(crate) refused: Counter,
+    pub(crate) refused_bodies: Labelled<&'static str>,
+    pub(crate) memory: Gauge,
+    pub(crate) scratch: Gauge,
     pub(crate) unfinished: Gauge,
     pub(crate) backlog: Gauge,
     pub(crate) spool_failures: Counter,
@@ -32,6 +35,9 @@ impl Metrics {
         registry.register("hops", "Hops signed and stored", all.hops.clone());
         registry.register("recording_failures", "Times that traffic couldn't be recorded", all.failures.clone());
         registry.register("refused_calls", "Calls with no route, or barred by a card", all.refused.clone());
+        registry.register("refused_bodies", "Bodies that were past a limit or a budget", all.refused_bodies.clone());
+        registry.register("body_memory_bytes", "Memory that bodies and their records hold", all.memory.clone());
+        registry.register("scratch_bytes", "Disk space that scratch files hold", all.scratch.clone());
         registry.register("unfinished_tasks", "Tasks met since the start and not seen to end", all.unfinished.clone());
         registry.register("spool_backlog", "Records that the server or broker hasn't taken", all.backlog.clone());
         registry.register("spool_failures", "Failures to reach the server or broker", all.spool_failures.clone());

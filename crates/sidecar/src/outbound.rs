@@ -11,6 +11,7 @@ use hopseal_engine::a2a::{Safe, TaskState};
 
 use crate::Error;
 use crate::branches::{Entry, Hold, Link, Place, branch_name};
+use crate::budget::Refused;
 use crate::cards::CardOutcome;
 use crate::error::refusal;
 use crate::link::{self, CALL, CONTEXT, LinkError, TARGET};
@@ -40,12 +41,14 @@ async fn handle(shared: Arc<Shared>, message: Message, callee: Arc<Callee>, clie
     let context = message.head.headers.get(CONTEXT).ok_or("no_context");
     let context = context.and_then(|handle| shared.handles.read(handle.as_bytes()).ok_or("unknown_context"));
     let tenant = context.as_ref().map_or(&shared.tenant, |place| &place.trail.tenant).clone();
-    let call = message.read(&shared, &tenant, None);
+    let (call, permit) = message.read(&shared, &tenant, None).await;
+    // Only a webhook's content becomes records here. Any other call goes on to wait for its callee.
+    let permit = permit.filter(|_| call.as_ref().is_some_and(|call| call.operation() == Operation::Webhook));
     let recorded = match call.map(|call| (call.operation(), call)) {
         None => Ok(()),
         Some((Operation::Card, _)) => {
             let response = Box::pin(callee.read_passing_card(&shared, message, client)).await;
-            return drop(answer.send(response.unwrap_or_else(no_reply)));
+            return drop(answer.send(response));
         }
         Some((Operation::Webhook, call)) => Box::pin(record_webhook(&shared, &tenant, context.ok(), call)).await,
         Some((_, call)) => {
@@ -54,7 +57,7 @@ async fn handle(shared: Arc<Shared>, message: Message, callee: Arc<Callee>, clie
             match trip {
                 Ok(Some((watcher, header))) => {
                     let response = Box::pin(message.send(client, header.map(|header| (CALL, header))));
-                    return Relay { shared: &shared, tenant, watcher }.run(response, answer).await;
+                    return Relay { shared: &shared, tenant, watcher, references: 0 }.run(response, answer).await;
                 }
                 Ok(None) => {
                     shared.metrics.refused.inc();
@@ -65,6 +68,7 @@ async fn handle(shared: Arc<Shared>, message: Message, callee: Arc<Callee>, clie
             }
         }
     };
+    drop(permit);
     let _ = answer.send(match shared.tolerate(recorded) {
         Ok(_) => Box::pin(message.pass(client, None)).await.unwrap_or_else(no_reply),
         Err(error) => error.into_response(),
@@ -74,6 +78,9 @@ async fn handle(shared: Arc<Shared>, message: Message, callee: Arc<Callee>, clie
 /// The agent's push notification about its own task.
 async fn record_webhook(shared: &Shared, tenant: &Tenant, context: Option<Place>, call: Call) -> Result<(), Error> {
     shared.metrics.request("webhook");
+    if call.is_truncated() {
+        return Err(shared.budgets.refuse(Refused::TooManyItems));
+    }
     let (ids, now) = (Vec::from_iter(call.task_id().cloned()), shared.instance.now());
     let agent = shared.redactor(tenant).agent(shared.id().as_str());
     let _turn = shared.tasks.turn(&ids).await;

@@ -2,22 +2,25 @@
 
 use std::time::Duration;
 
-use axum::body::{Body, BodyDataStream, Bytes};
+use axum::body::{Body, BodyDataStream, Bytes, HttpBody};
+use axum::http::header;
 use axum::http::response::Parts;
-use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 use hopseal_core::{Delivery, Tenant};
+use hopseal_engine::a2a::Redactor;
 use hopseal_engine::a2a::wire::{Replies, Reply};
 use tokio::sync::mpsc;
 
 use crate::Error;
-use crate::error::refusal;
-use crate::held::Held;
+use crate::batch::{Batch, Batcher};
+use crate::budget::{Kind, Refused};
+use crate::buffer::Buffer;
+use crate::error::withheld;
 use crate::link::{self, HOP};
 use crate::message::{Answer, no_reply, text_of};
 use crate::sidecar::Shared;
-use crate::sse::{Cutter, HOP_COMMENT};
+use crate::sse::HOP_COMMENT;
 
 /// After its client has gone, a blocking call still has an outcome, which is awaited this long.
 const LINGER: Duration = Duration::from_secs(600);
@@ -70,6 +73,8 @@ pub(crate) struct Relay<'a, W> {
     pub(crate) shared: &'a Shared,
     pub(crate) tenant: Tenant,
     pub(crate) watcher: W,
+    /// How many tasks the request refers to. Each is recorded with some part of the response.
+    pub(crate) references: usize,
 }
 
 type Sender = mpsc::Sender<Result<Body, Broke>>;
@@ -83,8 +88,7 @@ impl<W: Watcher> Relay<'_, W> {
         let (mut head, body) = match patiently(self.shared, &mut answer, response).await {
             Some(Some(response)) => response.into_parts(),
             none => {
-                let ending = Some(if none.is_some() { Ending::Unanswered } else { Ending::Abandoned });
-                let _ = self.see(Seen { ending, ..Seen::default() }).await;
+                self.end(if none.is_some() { Ending::Unanswered } else { Ending::Abandoned }).await;
                 return drop(answer.send(no_reply()));
             }
         };
@@ -98,90 +102,107 @@ impl<W: Watcher> Relay<'_, W> {
             let (sender, passed) = channel();
             head.headers.remove(header::CONTENT_LENGTH);
             let _ = answer.send(Response::from_parts(head, passed));
-            self.stream(body.into_data_stream(), replies, sender).await;
+            self.stream(body.into_data_stream(), sender).await;
         } else {
-            let response = self.whole(head, body.into_data_stream(), seen, &mut answer).await;
+            let response = self.whole(head, body, seen, &mut answer).await;
             let _ = answer.send(response.unwrap_or_else(IntoResponse::into_response));
         }
     }
 
-    async fn see(&mut self, seen: Seen) -> Result<Option<Delivery>, Error> {
-        Ok(self.shared.tolerate(Box::pin(self.watcher.see(seen)).await)?.flatten())
+    /// Records `seen` with the replies that `decode` gives.
+    async fn see(
+        &mut self,
+        seen: Seen,
+        decode: impl Fn(&Redactor<'_>) -> Vec<Reply> + Sync,
+    ) -> Result<Option<Delivery>, Error> {
+        let Self { shared, tenant, references, .. } = &*self;
+        let shared = *shared;
+        let references = *references;
+        let count = |replies: &Vec<Reply>| references + replies.iter().map(Reply::records).sum::<usize>();
+        let (replies, _permit) = shared.budgets.decode(|| decode(&shared.redactor(tenant)), count).await;
+        if replies.iter().any(Reply::is_truncated) {
+            shared.tolerate::<()>(Err(shared.budgets.refuse(Refused::TooManyItems)))?;
+        }
+        Ok(shared.tolerate(Box::pin(self.watcher.see(Seen { replies, ..seen })).await)?.flatten())
+    }
+
+    async fn see_batch(&mut self, batch: &mut Batch, ending: Option<Ending>) -> Result<Option<Delivery>, Error> {
+        let seen = Seen { hop: batch.hop.take(), is_abridged: batch.is_abridged(), ending, ..Seen::default() };
+        self.see(seen, |redactor| batch.decode(redactor)).await
+    }
+
+    /// Records the end of an exchange that has nothing more to pass on.
+    async fn end(&mut self, ending: Ending) {
+        let _ = Box::pin(self.see(Seen { ending: Some(ending), ..Seen::default() }, |_| Vec::new())).await;
     }
 
     /// The refusal to send, unless the operator lets what can't be recorded pass.
     async fn withhold(&mut self, error: Error) -> Option<Response> {
         let refused = self.shared.tolerate::<()>(Err(error)).err();
-        let ending = Some(if refused.is_some() { Ending::Withheld } else { Ending::Abandoned });
-        let _ = self.see(Seen { ending, ..Seen::default() }).await;
-        refused.map(|_| refusal(StatusCode::BAD_GATEWAY, "the reply can't be recorded; see the sidecar's log"))
+        self.end(if refused.is_some() { Ending::Withheld } else { Ending::Abandoned }).await;
+        refused.as_ref().map(withheld)
     }
 
-    async fn whole(
-        &mut self,
-        mut head: Parts,
-        mut chunks: BodyDataStream,
-        mut seen: Seen,
-        answer: &mut Answer,
-    ) -> Result<Response, Error> {
-        let mut held = Held::default();
-        let ending = loop {
-            match patiently(self.shared, answer, chunks.next()).await {
-                Some(Some(Ok(chunk))) => {
-                    if let Err(error) = held.push(chunk, &self.shared.settings).await {
-                        return Ok(self.withhold(error).await.unwrap_or_else(no_reply));
-                    }
-                }
-                Some(Some(Err(_))) => break Ending::Broken,
-                Some(None) => break Ending::Whole,
-                None => break Ending::Abandoned,
-            }
+    async fn whole(&mut self, mut head: Parts, body: Body, seen: Seen, answer: &mut Answer) -> Result<Response, Error> {
+        let (buffer, ending) = match collect(self.shared, body, answer).await {
+            Ok(collected) => collected,
+            Err(error) => return Ok(self.withhold(error).await.unwrap_or_else(no_reply)),
         };
-        seen.replies.push(Reply::whole(head.status.as_u16(), held.text(), &self.shared.redactor(&self.tenant)));
-        let hop = self.see(Seen { is_abridged: held.is_abridged(), ending: Some(ending), ..seen }).await?;
+        let status = head.status.as_u16();
+        let seen = Seen { is_abridged: buffer.is_abridged(), ending: Some(ending), ..seen };
+        let hop = match self.see(seen, |redactor| vec![Reply::whole(status, buffer.text(), redactor)]).await {
+            Err(error @ Error::Unreadable(_)) => {
+                self.end(Ending::Withheld).await;
+                return Ok(withheld(&error));
+            }
+            recorded => recorded?,
+        };
         head.headers.extend(hop.and_then(|hop| Some((HOP, hop.hop().to_string().try_into().ok()?))));
-        let mut body = held.into_body().await?;
+        let mut body = buffer.into_body()?;
         if ending != Ending::Whole {
             body = joined(stream::iter([Ok(body), Err(Broke)]));
         }
         Ok(Response::from_parts(head, body))
     }
 
-    async fn stream(&mut self, mut chunks: BodyDataStream, mut replies: Replies, sender: Sender) {
-        let (mut cutter, mut partial, shared) = (Cutter::default(), Held::default(), self.shared);
+    async fn stream(&mut self, mut chunks: BodyDataStream, sender: Sender) {
+        let shared = self.shared;
         let cut_off = shared.cut_off.child_token();
+        let mut batcher = Batcher::new(&shared.budgets);
+        let mut chunk = Bytes::new();
         let ending = loop {
-            let chunk = tokio::select! {
-                biased;
-                () = cut_off.cancelled() => break Ending::Abandoned,
-                () = sender.closed() => break Ending::Abandoned,
-                chunk = chunks.next() => chunk,
-            };
-            let pieces = match chunk {
-                Some(Ok(chunk)) => self.cut(chunk, &mut cutter, &mut partial).await,
-                Some(Err(_)) => break Ending::Broken,
-                None => break Ending::Whole,
-            };
-            let Ok(Some(mut pieces)) = shared.tolerate(pieces) else { break Ending::Withheld };
-            if pieces.is_empty() {
+            if chunk.is_empty() {
+                let next = tokio::select! {
+                    biased;
+                    () = cut_off.cancelled() => break Ending::Abandoned,
+                    () = sender.closed() => break Ending::Abandoned,
+                    next = chunks.next() => next,
+                };
+                chunk = match next {
+                    Some(Ok(next)) => next,
+                    Some(Err(_)) => break Ending::Broken,
+                    None => break Ending::Whole,
+                };
+            }
+            let Ok(Some(mut batch)) = shared.tolerate(batcher.take(&mut chunk).await) else { break Ending::Withheld };
+            if batch.is_empty() {
                 continue;
             }
-            let seen = self.read(&mut pieces, &mut replies);
-            let Ok(hop) = self.see(seen).await else { break Ending::Withheld };
-            cut_off.run_until_cancelled(pass_on(&sender, hop, pieces)).await;
+            let Ok(hop) = self.see_batch(&mut batch, None).await else { break Ending::Withheld };
+            cut_off.run_until_cancelled(pass_on(&sender, hop, batch)).await;
         };
         drop(chunks);
 
-        // Some clients take a last event that no blank line follows.
         let is_passed = matches!(ending, Ending::Whole | Ending::Broken);
-        let mut pieces = Vec::from_iter((is_passed && !partial.is_empty()).then_some(partial));
-        let mut seen = self.read(&mut pieces, &mut replies);
-        seen.replies.extend(replies.finish(&shared.redactor(&self.tenant)));
-        let recorded = self.see(Seen { ending: Some(ending), ..seen }).await;
+        let mut last = Some(batcher.finish()).filter(|_| is_passed).unwrap_or_default();
+        let recorded = self.see_batch(&mut last, Some(ending)).await;
+        if matches!(recorded, Err(Error::Unreadable(_))) {
+            self.end(Ending::Withheld).await;
+        }
         let finish = async {
             let is_whole = ending == Ending::Whole && recorded.is_ok();
             if let Ok(hop) = recorded {
-                pass_on(&sender, hop, pieces).await;
+                pass_on(&sender, hop, last).await;
             }
             if !is_whole {
                 let _ = sender.send(Err(Broke)).await;
@@ -190,35 +211,22 @@ impl<W: Watcher> Relay<'_, W> {
         // A stream that is cut off mustn't look as if it had ended.
         let _ = tokio::time::timeout(if cut_off.is_cancelled() { FLUSH } else { LINGER }, finish).await;
     }
+}
 
-    /// The events and comments that `chunk` completes.
-    async fn cut(&self, mut chunk: Bytes, cutter: &mut Cutter, partial: &mut Held) -> Result<Vec<Held>, Error> {
-        let mut pieces = Vec::new();
-        while let Some(length) = cutter.cut(&chunk) {
-            partial.push(chunk.split_to(length), &self.shared.settings).await?;
-            pieces.push(std::mem::take(partial));
+/// A reply that isn't a stream, as far as it comes, and how it ends.
+async fn collect(shared: &Shared, body: Body, answer: &mut Answer) -> Result<(Buffer, Ending), Error> {
+    let mut buffer = Buffer::new(&shared.budgets, Kind::Reply);
+    buffer.announce(body.size_hint().lower()).await?;
+    let mut chunks = body.into_data_stream();
+    let ending = loop {
+        match patiently(shared, answer, chunks.next()).await {
+            Some(Some(Ok(chunk))) => buffer.push(chunk).await?,
+            Some(Some(Err(_))) => break Ending::Broken,
+            Some(None) => break Ending::Whole,
+            None => break Ending::Abandoned,
         }
-        if !chunk.is_empty() {
-            partial.push(chunk, &self.shared.settings).await?;
-        }
-        Ok(pieces)
-    }
-
-    /// Reads the pieces, and takes the other side's hops out of them.
-    fn read(&self, pieces: &mut Vec<Held>, replies: &mut Replies) -> Seen {
-        let (mut seen, redactor) = (Seen::default(), self.shared.redactor(&self.tenant));
-        pieces.retain(|piece| {
-            let text = piece.text();
-            if let Some(hop) = text.strip_prefix(HOP_COMMENT.as_bytes()) {
-                seen.hop = Some(hop.into());
-                return false;
-            }
-            seen.is_abridged |= piece.is_abridged();
-            seen.replies.extend(replies.push(text, &redactor));
-            true
-        });
-        seen
-    }
+    };
+    Ok((buffer, ending))
 }
 
 /// `None` if the client has been gone too long, or the sidecar stops.
@@ -235,12 +243,12 @@ async fn patiently<T>(shared: &Shared, answer: &mut Answer, work: impl Future<Ou
     }
 }
 
-async fn pass_on(sender: &Sender, hop: Option<Delivery>, pieces: Vec<Held>) {
+async fn pass_on(sender: &Sender, hop: Option<Delivery>, batch: Batch) {
     if let Some(hop) = hop {
         let _ = sender.send(Ok(format!("{HOP_COMMENT}{}\n", hop.hop()).into())).await;
     }
-    for piece in pieces {
-        let _ = sender.send(piece.into_body().await.map_err(|_| Broke)).await;
+    for buffer in batch.buffers {
+        let _ = sender.send(buffer.into_body().map_err(|_| Broke)).await;
     }
 }
 

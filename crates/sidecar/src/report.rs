@@ -2,10 +2,19 @@
 
 use std::sync::Arc;
 
+use axum::Json;
+use axum::extract::{DefaultBodyLimit, FromRequest, Request, State};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodRouter, post};
 use hopseal_engine::a2a::{Principal, Report, TaskState, Trigger};
 use serde::Deserialize;
 
 use crate::branches::Place;
+use crate::budget::Kind;
+use crate::buffer::{Buffer, MAX_REPORT_BYTES};
+use crate::link::CONTEXT;
 use crate::sidecar::Shared;
 use crate::{Error, Sidecar};
 
@@ -34,6 +43,26 @@ pub enum Identity {
     Service(String),
 }
 
+/// Every member that a [`Statement`] may have.
+///
+/// serde builds a tree of a tagged enum before it checks any member, and a tree can be many times larger than its
+/// text. A report that parses as this has no list and no unknown member, so its tree is small.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+#[expect(dead_code, reason = "only the shape is checked")]
+struct StatementShape {
+    r#type: String,
+    task_id: Option<String>,
+    state: Option<String>,
+    message: Option<String>,
+    name: Option<String>,
+    content: Option<String>,
+    approver: Option<Identity>,
+    scope: Option<String>,
+    evidence: Option<String>,
+    caller: Option<Identity>,
+}
+
 impl Identity {
     fn principal(&self) -> Principal<'_> {
         match self {
@@ -54,6 +83,35 @@ impl Sidecar {
             recorded => self.shared.tolerate(recorded).map(drop),
         }
     }
+}
+
+/// `POST /v1/reports`.
+pub(crate) fn route() -> MethodRouter<Sidecar> {
+    post(receive).layer(DefaultBodyLimit::max(MAX_REPORT_BYTES))
+}
+
+async fn receive(State(sidecar): State<Sidecar>, request: Request) -> Response {
+    let (head, body) = request.into_parts();
+    let shared = sidecar.shared.clone();
+    match shared.receive(Kind::Report, &head.headers, body).await {
+        // Detached, so that the body counts against the budget until it is recorded, even if the agent hangs up.
+        Ok(body) => {
+            shared.detached(|_, answer| async { drop(answer.send(answer_report(sidecar, head, body).await)) }).await
+        }
+        Err(refusal) => *refusal,
+    }
+}
+
+async fn answer_report(sidecar: Sidecar, head: Parts, body: Buffer) -> Response {
+    let context = head.headers.get(CONTEXT).cloned();
+    let body = body.into_bytes();
+    let shape = Json::<StatementShape>::from_request(Request::from_parts(head, body.clone().into()), &()).await;
+    let statement = match shape.map(drop).and_then(|()| Json::<Statement>::from_bytes(&body)) {
+        Ok(Json(statement)) => statement,
+        Err(rejection) => return rejection.into_response(),
+    };
+    let recorded = sidecar.report(context.as_ref().map(|handle| handle.as_bytes()), statement).await;
+    recorded.map(|()| StatusCode::NO_CONTENT).into_response()
 }
 
 async fn record(shared: Arc<Shared>, context: Option<Place>, statement: Statement) -> Result<(), Error> {

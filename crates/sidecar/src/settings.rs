@@ -53,6 +53,12 @@ pub struct Settings {
     pub scratch: Option<PathBuf>,
     /// The limit on one body, or one event of a stream. Default: 1 GiB.
     pub message_bytes: u64,
+    /// The memory for all bodies in flight and the records that are made from them. Default: 384 MiB.
+    pub memory_bytes: u64,
+    /// The space for all scratch files. Requests may take half of it. Default: 4 GiB.
+    pub scratch_bytes: u64,
+    /// The free space that scratch files must leave on their disk. Default: 1 GiB, or a quarter of a disk under 4 GiB.
+    pub min_free_bytes: Option<u64>,
     /// The limit on open connections to each address, or fewer if the limit on open files requires it. Default: 8,192.
     pub connections: usize,
     /// How long a client may take over its headers, pause in a body, leave an answer unread, or idle. Default: 75 s.
@@ -130,6 +136,9 @@ impl Default for Settings {
             allow_unrecorded: false,
             scratch: None,
             message_bytes: 1 << 30,
+            memory_bytes: 384 << 20,
+            scratch_bytes: 4 << 30,
+            min_free_bytes: None,
             connections: 8192,
             client_timeout: Duration::from_secs(75),
             shutdown_timeout: Duration::from_secs(20),

@@ -6,15 +6,18 @@ use hopseal_core::{AgentId, Signer, Submitter, Tenant, Tenants, Trust};
 use hopseal_engine::Instance;
 use hopseal_engine::a2a::Redactor;
 use hopseal_net::Issuer;
+use tokio::sync::Semaphore;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 use crate::branches::Branches;
+use crate::budget::Budgets;
 use crate::link::{Handles, SeenCalls};
 use crate::metrics::Metrics;
 use crate::routes::Routes;
 use crate::spool::Spool;
 use crate::tasks::Tasks;
+use crate::upload::MAX_DRAINS;
 use crate::{Error, Settings};
 
 /// Marks the hops that were written here, as against those of a replica that came from a peer.
@@ -34,6 +37,9 @@ pub(crate) struct Shared {
     pub(crate) submitter: Submitter,
     pub(crate) tenant: Tenant,
     pub(crate) settings: Settings,
+    pub(crate) budgets: Arc<Budgets>,
+    /// One permit for each refused upload that is still being read.
+    pub(crate) drains: Arc<Semaphore>,
     pub(crate) routes: Routes,
     pub(crate) issuer: Option<Issuer>,
     pub(crate) branches: Branches,
@@ -60,6 +66,8 @@ impl Sidecar {
         crate::check::may_sign(&trust, &signer, &tenant, instance.now()).map_err(Error::settings)?;
         let metrics = Metrics::new();
         let shared = Arc::new(Shared {
+            budgets: Budgets::new(&settings, metrics.refused_bodies.clone())?,
+            drains: Semaphore::new(MAX_DRAINS).into(),
             routes: Routes::new(&settings.routes)?,
             issuer: crate::principal::issuer(&settings)?,
             branches: Branches::default(),
@@ -86,7 +94,9 @@ impl Sidecar {
 
     /// The metrics, in OpenMetrics text.
     pub fn metrics(&self) -> String {
-        let Shared { metrics, tasks, spool, instance, .. } = &*self.shared;
+        let Shared { metrics, tasks, spool, instance, budgets, .. } = &*self.shared;
+        metrics.memory.set(budgets.memory_used() as i64);
+        metrics.scratch.set(budgets.scratch.used() as i64);
         metrics.unfinished.set(tasks.unfinished() as i64);
         metrics.backlog.set(spool.as_ref().map_or(0, |spool| spool.backlog(instance)) as i64);
         metrics.text()

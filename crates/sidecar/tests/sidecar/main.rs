@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "these are tests")]
 
 mod connections;
+mod budgets;
 mod identity;
 mod limits;
 mod linking;
