@@ -29,7 +29,7 @@ use std::io::{self, Read, Seek};
 use serde::Serialize;
 
 pub use self::playback::Playback;
-use self::scan::{Index, Slot};
+use self::scan::{Index, MAX_ENTRIES, Slot};
 use crate::{Observer, Redactor, Safe};
 
 /// How many exchanges may be open at one time.
@@ -154,7 +154,7 @@ impl<R: Read + Seek> Capture<R> {
     /// Reads `file` through once, so that a broken one is refused before anything is recorded.
     pub fn open(mut file: R) -> Result<Self, HarError> {
         file.rewind()?;
-        let (mut index, hash) = scan::scan(&mut file)?;
+        let (mut index, hash) = scan::scan(&mut file, MAX_ENTRIES)?;
         index.slots.sort_unstable();
         let in_file_order = is_crowded(&index.slots);
         if in_file_order {

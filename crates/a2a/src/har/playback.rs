@@ -32,7 +32,9 @@ pub struct Playback<'r, R> {
     /// By the time of what happens next in each, then by place in the file.
     open: BTreeMap<(u64, u32), Box<Open>>,
     open_bytes: usize,
+    max_open_bytes: usize,
     waiting_events: usize,
+    max_waiting_events: usize,
     /// The latest moment that was played early to free memory.
     played_ahead_to: u64,
     /// Events that are complete, beyond those that fitted into the last trail.
@@ -71,7 +73,9 @@ impl<'r, R: Read + Seek> Playback<'r, R> {
             digest,
             open: BTreeMap::new(),
             open_bytes: 0,
+            max_open_bytes: MAX_OPEN_BYTES,
             waiting_events: 0,
+            max_waiting_events: MAX_WAITING_EVENTS,
             played_ahead_to: 0,
             surplus: VecDeque::new(),
             observer,
@@ -118,7 +122,7 @@ impl<'r, R: Read + Seek> Playback<'r, R> {
             && (self.last_start..at).contains(&next.started)
             && self.open.len() < MAX_OPEN
         {
-            if self.open_bytes + next.len as usize <= MAX_OPEN_BYTES {
+            if self.open_bytes + next.len as usize <= self.max_open_bytes {
                 return None;
             }
             self.played_ahead_to = self.played_ahead_to.max(at);
@@ -156,7 +160,7 @@ impl<'r, R: Read + Seek> Playback<'r, R> {
     /// Keeps an exchange until its next reply or its end. Gives its events if there are too many to keep.
     fn wait(&mut self, mut open: Box<Open>, number: u32) -> Vec<AuditEvent> {
         let waiting = open.exchange.waiting_events();
-        let is_full = waiting >= MAX_TRAIL_EVENTS || self.waiting_events + waiting > MAX_WAITING_EVENTS;
+        let is_full = waiting >= MAX_TRAIL_EVENTS || self.waiting_events + waiting > self.max_waiting_events;
         let events = if is_full { open.exchange.take_events() } else { Vec::new() };
         self.open_bytes += open.footprint();
         self.waiting_events += open.exchange.waiting_events();
@@ -194,4 +198,44 @@ fn count(tallies: &mut BTreeMap<Gap, Tally>, gap: Gap, entry: u32) {
 
 fn timestamp(micros: u64) -> Timestamp {
     Timestamp::from_millis(micros / 1000)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::MemoryKeys;
+
+    /// Plays two streams of three errors each, which overlap. Gives the trails' lengths and the gaps.
+    fn play(max_open_bytes: usize, max_waiting_events: usize) -> (Vec<usize>, Vec<(Gap, u32)>) {
+        let entry = json!({
+            "startedDateTime": "2027-01-01T00:00:00Z",
+            "time": 100,
+            "request": {"method": "GET", "url": "https://a.example/tasks/t:subscribe"},
+            "response": {
+                "status": 200,
+                "content": {"mimeType": "text/event-stream", "text": "data: {\"error\": {}}\n\n".repeat(3)},
+            },
+        });
+        let har = json!({"log": {"entries": [entry, entry]}}).to_string();
+        let keys = MemoryKeys::default();
+        let redactor = Redactor::new(&keys, "acme");
+        let playback = Capture::open(io::Cursor::new(har)).unwrap().play(Observer::default(), &redactor);
+        let mut playback = Playback { max_open_bytes, max_waiting_events, ..playback };
+        let trails = std::iter::from_fn(|| playback.next_exchange().unwrap()).map(|events| events.len()).collect();
+        assert_eq!((playback.open_bytes, playback.waiting_events), (0, 0));
+        (trails, playback.summary.incomplete.iter().map(|(gap, tally)| (*gap, tally.first_entry)).collect())
+    }
+
+    #[test]
+    fn an_entry_waits_while_open_exchanges_fill_the_memory_and_is_counted() {
+        assert_eq!(play(MAX_OPEN_BYTES, MAX_WAITING_EVENTS), (vec![3, 3], vec![]));
+        assert_eq!(play(100, MAX_WAITING_EVENTS), (vec![3, 3], vec![(Gap::OutOfOrder, 2)]));
+    }
+
+    #[test]
+    fn events_are_given_early_when_too_many_wait() {
+        assert_eq!(play(MAX_OPEN_BYTES, 1), (vec![2, 1, 2, 1], vec![]));
+    }
 }

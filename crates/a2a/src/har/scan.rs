@@ -15,7 +15,7 @@ const BLOCK_BYTES: usize = 1 << 20;
 /// A body of 100 MB in base64 fits.
 const MAX_ENTRY_BYTES: usize = 160 << 20;
 /// The most entries that are sorted. Their slots take 256 MB.
-const MAX_ENTRIES: usize = 8_000_000;
+pub(super) const MAX_ENTRIES: usize = 8_000_000;
 
 /// An entry's place in the file.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,7 +61,7 @@ impl<'de> Deserialize<'de> for Span {
 }
 
 /// Checks that the whole file is JSON, and gives its entries' places and its SHA-256.
-pub(super) fn scan(file: impl Read) -> Result<(Index, [u8; 32]), HarError> {
+pub(super) fn scan(file: impl Read, max_entries: usize) -> Result<(Index, [u8; 32]), HarError> {
     let mut window = Window { file, bytes: Vec::new(), position: 0, dropped: 0, hash: Sha256::new() };
     window.fill()?;
     match window.bytes[..] {
@@ -71,7 +71,9 @@ pub(super) fn scan(file: impl Read) -> Result<(Index, [u8; 32]), HarError> {
         _ => {}
     }
     let mut index = None;
-    window.member("log", |window| window.member("entries", |window| window.entries(index.get_or_insert_default())))?;
+    window.member("log", |window| {
+        window.member("entries", |window| window.entries(index.get_or_insert_default(), max_entries))
+    })?;
     if window.peek()?.is_some() {
         return Err(window.syntax("more follows the end of the HAR"));
     }
@@ -183,17 +185,16 @@ impl<R: Read> Window<R> {
         })
     }
 
-    fn entries(&mut self, index: &mut Index) -> Result<(), HarError> {
+    fn entries(&mut self, index: &mut Index, limit: usize) -> Result<(), HarError> {
         self.items(*b"[]", |window| {
             let offset = window.offset();
-            let number =
-                u32::try_from(index.entries() + 1).map_err(|_| HarError::TooManyEntries { limit: MAX_ENTRIES })?;
+            let number = u32::try_from(index.entries() + 1).map_err(|_| HarError::TooManyEntries { limit })?;
             let Some(Span(Some(started), millis)) = window.value()? else {
                 index.broken.get_or_insert(Tally { count: 0, first_entry: number }).count += 1;
                 return Ok(());
             };
-            if index.slots.len() == MAX_ENTRIES {
-                return Err(HarError::TooManyEntries { limit: MAX_ENTRIES });
+            if index.slots.len() == limit {
+                return Err(HarError::TooManyEntries { limit });
             }
             // An entry is smaller than `MAX_ENTRY_BYTES`.
             let len = (window.offset() - offset) as u32;
@@ -214,7 +215,17 @@ mod tests {
         let har = r#"{"n": -12, "log": {"entries": [{"time": -1.5e+3, "a": [true, null, "\u00e9é"]}, 1.25, {}]}}"#;
         for split in 0..har.len() {
             let file = " ".repeat(BLOCK_BYTES - split) + har;
-            assert_eq!(scan(file.as_bytes()).unwrap().0.entries(), 3, "{split}");
+            assert_eq!(scan(file.as_bytes(), MAX_ENTRIES).unwrap().0.entries(), 3, "{split}");
         }
+    }
+
+    #[test]
+    fn only_entries_with_a_start_time_get_a_slot_and_too_many_are_refused() {
+        let entry = r#"{"startedDateTime": "2027-01-01T00:00:00Z"}"#;
+        let har = format!(r#"{{"log": {{"entries": [{entry}, 0, {{}}, {entry}]}}}}"#);
+        let (index, _) = scan(har.as_bytes(), 2).unwrap();
+        assert_eq!(Vec::from_iter(index.slots.iter().map(|slot| slot.number)), [1, 4]);
+        assert_eq!(index.broken, Some(Tally { count: 2, first_entry: 2 }));
+        assert!(matches!(scan(har.as_bytes(), 1), Err(HarError::TooManyEntries { limit: 1 })));
     }
 }

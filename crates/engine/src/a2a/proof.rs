@@ -39,17 +39,17 @@ struct PartHashes {
 }
 
 impl PartHashes {
-    fn of(body: &[u8]) -> Result<Self, Error> {
+    fn of(body: &[u8], limit: usize) -> Result<Self, Error> {
         let mut hashes = Self::default();
         let visited = visit_digested(body, |part| {
             let hash = part.sha256();
             hashes.whole.get_or_insert(hash);
             hashes.all.insert(hash);
-            if hashes.all.len() > MAX_PARTS { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            if hashes.all.len() > limit { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });
         if visited.is_break() {
             return Err(Error::Request(format!(
-                "the body has more than {MAX_PARTS} different messages, artifacts and other parts; give only the \
+                "the body has more than {limit} different messages, artifacts and other parts; give only the \
                  message or the events in question"
             )));
         }
@@ -64,7 +64,7 @@ impl Instance {
     /// A body with more than a million different parts is refused.
     pub async fn match_body(&self, search: Search, body: &[u8]) -> Result<Vec<BodyMatch>, Error> {
         self.check_custody().await?;
-        let parts = PartHashes::of(body)?;
+        let parts = PartHashes::of(body, MAX_PARTS)?;
         let mut matches = Vec::new();
         for tenant in self.tenants_among(search.tenant.as_ref()) {
             let keys = TenantKeys::new(self.vault(), tenant.as_str());
@@ -93,5 +93,17 @@ impl Instance {
             }
         }
         Ok(matches)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_repeated_part_counts_once_against_the_limit() {
+        let body = br#"[{"message": "a"}, {"message": "a"}, {"message": "b"}]"#;
+        assert_eq!(PartHashes::of(body, 3).unwrap().all.len(), 3);
+        assert!(matches!(PartHashes::of(body, 2), Err(Error::Request(text)) if text.contains("more than 2")));
     }
 }
