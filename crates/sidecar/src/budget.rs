@@ -1,6 +1,6 @@
 //! How memory and scratch space are shared among all the messages in flight.
 //!
-//! Nothing here can deadlock. A request never waits for room, and a reply waits only for [`REPLY_WAIT`]. Records have
+//! Nothing here can deadlock. A request never waits for room, and a reply waits only for a fixed time. Records have
 //! a part of the memory to themselves, and whoever holds some of it waits only for the store.
 
 use std::sync::Arc;
@@ -19,6 +19,8 @@ const SMALL_BYTES: u64 = 8 << 10;
 const MEDIUM_BYTES: u64 = 256 << 10;
 /// The agent has already acted on the request, so its reply is worth a short wait.
 const REPLY_WAIT: Duration = Duration::from_secs(5);
+/// A reply that holds no memory yet is in nobody's way, so it may wait this much longer.
+const QUEUE_WAIT: Duration = Duration::from_secs(25);
 /// About what one record takes from being read until its signed hop is on disk.
 const RECORD_BYTES: u64 = 6 << 10;
 /// A message with no more records than this never waits for them.
@@ -89,9 +91,8 @@ impl Budgets {
         }))
     }
 
-    /// Resizes a reservation in [`memory`](Self::memory).
-    pub(crate) async fn take_memory(&self, reservation: &mut Reservation, kind: Kind, bytes: u64) -> Result<(), Error> {
-        // How full the memory may be once this body is in it.
+    /// How full the memory may be once such a body is in it.
+    fn memory_ceiling(&self, kind: Kind, bytes: u64) -> u64 {
         let eighths = match kind {
             // A stream to a slow reader holds many small events at once, so it doesn't count as small.
             Kind::Events => 7,
@@ -100,7 +101,20 @@ impl Budgets {
             Kind::Request | Kind::Report if bytes <= MEDIUM_BYTES => 5,
             Kind::Request | Kind::Report => 4,
         };
-        let ceiling = self.body_bytes / 8 * eighths;
+        self.body_bytes / 8 * eighths
+    }
+
+    /// Gives an empty reservation some time to get room for a whole reply. It may still be empty afterwards.
+    pub(crate) async fn queue_reply(&self, reservation: &mut Reservation, bytes: u64) {
+        let ceiling = self.memory_ceiling(Kind::Reply, bytes);
+        if bytes <= ceiling && !reservation.try_resize(bytes, ceiling) {
+            let _ = Box::pin(tokio::time::timeout(QUEUE_WAIT, reservation.resize(bytes, ceiling))).await;
+        }
+    }
+
+    /// Resizes a reservation in [`memory`](Self::memory).
+    pub(crate) async fn take_memory(&self, reservation: &mut Reservation, kind: Kind, bytes: u64) -> Result<(), Error> {
+        let ceiling = self.memory_ceiling(kind, bytes);
         if bytes > ceiling {
             return Err(self.refuse(Refused::TooLargeForMemory));
         }

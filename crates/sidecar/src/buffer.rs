@@ -5,7 +5,7 @@ use std::io::{self, Seek};
 use std::sync::Arc;
 
 use axum::body::{Body, Bytes};
-use futures_util::StreamExt;
+use futures_util::{StreamExt, stream};
 use hopseal_engine::a2a::wire::{ABRIDGED_ABOVE, Abridger};
 use tokio_util::io::ReaderStream;
 
@@ -16,14 +16,15 @@ use crate::pool::Reservation;
 pub(crate) const MAX_REPORT_BYTES: usize = 16 << 20;
 const MAX_CARD_BYTES: u64 = 4 << 20;
 const MAX_ABRIDGED_BYTES: usize = 32 << 20;
-const WRITE_BYTES: usize = 1 << 20;
-const READ_BYTES: usize = 256 << 10;
-/// The memory that it takes to read a scratch file back.
-const FILE_BUFFER_BYTES: u64 = 2 * READ_BYTES as u64;
+/// How much of a scratch file is written or read at once.
+const BLOCK_BYTES: usize = 256 << 10;
+/// A body in a scratch file holds its last block, and two more while it is read back.
+const FILE_BUFFER_BYTES: u64 = 3 * BLOCK_BYTES as u64;
 
 pub(crate) struct Buffer {
     budgets: Arc<Budgets>,
     kind: Kind,
+    /// The body, or the end of it that isn't in the file.
     /// Copied, since a sender chooses how small its chunks are and each would cost more than its bytes.
     bytes: Vec<u8>,
     length: u64,
@@ -71,6 +72,7 @@ impl Buffer {
         let in_memory = length.min(self.max_in_memory());
         if !self.kind.is_upload() {
             // A reply that waits for all its room at once holds none that another needs.
+            self.budgets.queue_reply(&mut self.memory, in_memory).await;
             return self.grow_to(in_memory).await;
         }
         // An upload is only checked. It gets room as its bytes arrive, so announcing a body takes nothing from others.
@@ -120,23 +122,27 @@ impl Buffer {
         Ok(())
     }
 
-    /// Writes what is in memory and then `chunk` to the scratch file.
-    async fn spill(&mut self, mut chunk: Bytes) -> Result<(), Error> {
+    /// Moves what is in memory to a scratch file, and adds `chunk` a block at a time.
+    async fn spill(&mut self, chunk: Bytes) -> Result<(), Error> {
         let budgets = &self.budgets;
         let spilled = match &mut self.spilled {
             Some(spilled) => spilled,
-            none => none.insert(Box::new(Spilled {
-                file: budgets.disk.create()?.into(),
-                space: Reservation::empty(&budgets.scratch),
-                abridger: Abridger::default(),
-            })),
+            none => {
+                let file = budgets.disk.create()?.into();
+                let space = Reservation::empty(&budgets.scratch);
+                let spilled = none.insert(Box::new(Spilled { file, space, abridger: Abridger::default() }));
+                spilled.abridger.push(&self.bytes);
+                spilled
+            }
         };
         budgets.take_scratch(&mut spilled.space, self.kind, self.length).await?;
-        if self.bytes.capacity() > 0 {
-            spilled.append(budgets, std::mem::take(&mut self.bytes).into()).await?;
-        }
-        while !chunk.is_empty() {
-            spilled.append(budgets, chunk.split_to(chunk.len().min(WRITE_BYTES))).await?;
+        for piece in chunk.chunks(BLOCK_BYTES) {
+            if self.bytes.len() + piece.len() > BLOCK_BYTES {
+                spilled.append(budgets, std::mem::take(&mut self.bytes)).await?;
+            }
+            self.bytes.reserve_exact(BLOCK_BYTES - self.bytes.len());
+            self.bytes.extend_from_slice(piece);
+            spilled.abridger.push(piece);
             let abridged = spilled.abridger.text().len();
             if abridged > MAX_ABRIDGED_BYTES {
                 return Err(budgets.refuse(Refused::AbridgedTooLarge));
@@ -159,7 +165,7 @@ impl Buffer {
         self.spilled.as_ref().map_or(&self.bytes, |spilled| spilled.abridger.text())
     }
 
-    /// A report or a card as it came. Neither ever goes to a file.
+    /// What is in memory. For a report or a card, that is all of it.
     pub(crate) fn into_bytes(self) -> Bytes {
         Bytes::from_owner(Outgoing { bytes: self.bytes, _memory: self.memory })
     }
@@ -170,28 +176,25 @@ impl Buffer {
         let mut file = spilled.file.try_clone()?;
         file.rewind()?;
         self.memory.shrink_to(FILE_BUFFER_BYTES);
-        let reservations = (self.memory, spilled.space);
-        let chunks = ReaderStream::with_capacity(tokio::fs::File::from_std(file), READ_BYTES);
-        Ok(Body::from_stream(chunks.inspect(move |_| {
-            // The stream owns them, so they last as long as the file.
-            let _kept = &reservations;
-        })))
+        let space = spilled.space;
+        let blocks = ReaderStream::with_capacity(tokio::fs::File::from_std(file), BLOCK_BYTES).inspect(move |_| {
+            // The stream owns the reservation, so it lasts as long as the file.
+            let _kept = &space;
+        });
+        Ok(Body::from_stream(blocks.chain(stream::iter([Ok(self.into_bytes())]))))
     }
 }
 
 impl Spilled {
-    async fn append(&mut self, budgets: &Arc<Budgets>, bytes: Bytes) -> Result<(), Error> {
+    async fn append(&self, budgets: &Arc<Budgets>, bytes: Vec<u8>) -> Result<(), Error> {
         let write = {
             let budgets = budgets.clone();
             let file = self.file.clone();
-            let bytes = bytes.clone();
             move || budgets.disk.append(&file, &bytes)
         };
         match tokio::task::spawn_blocking(write).await.map_err(io::Error::from)? {
-            Err(error) if error.kind() == io::ErrorKind::StorageFull => return Err(budgets.refuse(Refused::DiskLow)),
-            written => written?,
+            Err(error) if error.kind() == io::ErrorKind::StorageFull => Err(budgets.refuse(Refused::DiskLow)),
+            written => Ok(written?),
         }
-        self.abridger.push(&bytes);
-        Ok(())
     }
 }

@@ -46,6 +46,7 @@ mod relay;
 mod report;
 mod routes;
 mod settings;
+mod short_reads;
 mod sidecar;
 mod spool;
 mod sse;

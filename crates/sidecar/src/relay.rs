@@ -216,7 +216,10 @@ impl<W: Watcher> Relay<'_, W> {
 /// A reply that isn't a stream, as far as it comes, and how it ends.
 async fn collect(shared: &Shared, body: Body, answer: &mut Answer) -> Result<(Buffer, Ending), Error> {
     let mut buffer = Buffer::new(&shared.budgets, Kind::Reply);
-    buffer.announce(body.size_hint().lower()).await?;
+    match patiently(shared, answer, buffer.announce(body.size_hint().lower())).await {
+        Some(announced) => announced?,
+        None => return Ok((buffer, Ending::Abandoned)),
+    }
     let mut chunks = body.into_data_stream();
     let ending = loop {
         match patiently(shared, answer, chunks.next()).await {
