@@ -16,7 +16,7 @@ use crate::sidecar::Shared;
 
 /// How many refused uploads are read to their end at one time. Each fills its connection's buffer.
 pub(crate) const MAX_DRAINS: usize = 256;
-const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Shared {
     /// The whole body, or the response that refuses it.
