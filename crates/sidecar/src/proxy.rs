@@ -4,20 +4,18 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Json;
 use axum::body::Body;
-use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::extract::Request;
 use axum::http::uri::{Authority, Scheme};
 use axum::http::{HeaderMap, StatusCode, Uri, Version, header};
 use axum::response::Response;
-use axum::routing::post;
 use hopseal_net::tls::{self, Roots};
 use hopseal_net::{HEADER_BYTES, Listener, Serving, fit_connections};
 use hyper::body::Incoming;
 use hyper_rustls::HttpsConnectorBuilder;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use reqwest::Url;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
@@ -25,15 +23,15 @@ use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Layer, ServiceExt, service_fn};
 
 use crate::error::refusal;
-use crate::link::{CONTEXT, TARGET};
+use crate::link::TARGET;
 use crate::routes::base_url;
+use crate::short_reads::ShortReads;
 use crate::status::Status;
-use crate::{Error, Settings, Sidecar, Statement, admission};
+use crate::{Error, Settings, Sidecar, admission};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Sooner than Gunicorn, Uvicorn and Node drop an idle connection, which would lose a request that is sent just then.
 const IDLE_TIMEOUT: Duration = Duration::from_millis(1500);
-const MAX_REPORT_BYTES: usize = 16 << 20;
 /// The limit on connections to the `metrics` address, where only probes and scrapers call.
 const PROBE_CONNECTIONS: usize = 128;
 const HOP_BY_HOP: [&str; 7] =
@@ -172,7 +170,7 @@ fn with_any_body(request: Request<Incoming>) -> Request {
 
 /// What answers at `local`: calls to others, reports, and the probes.
 fn for_agent(sidecar: &Sidecar, status: &Arc<Status>, client: HttpClient) -> Handler {
-    let own = status.routes().route("/v1/reports", post(report).layer(DefaultBodyLimit::max(MAX_REPORT_BYTES)));
+    let own = status.routes().route("/v1/reports", crate::report::route());
     let own = Handler::new(own.fallback(no_target).with_state(sidecar.clone()));
     let calls = Handler::new(sidecar.outbound().layer(client));
     Handler::new(service_fn(move |request: Request| {
@@ -224,6 +222,7 @@ pub(crate) fn http_client(settings: &Settings) -> Result<HttpClient, Error> {
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+    let tcp = tcp.map_response(|stream| TokioIo::new(ShortReads(stream.into_inner())));
     let secure = HttpsConnectorBuilder::new().with_tls_config(tls::client(roots, settings.identity.as_ref())?);
     let client = Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
@@ -270,15 +269,6 @@ fn drop_hop_by_hop(headers: &mut HeaderMap) {
     for name in named.split(',').map(str::trim).filter(|name| !name.starts_with("hopseal-")).chain(HOP_BY_HOP) {
         headers.remove(name);
     }
-}
-
-async fn report(
-    State(sidecar): State<Sidecar>,
-    headers: HeaderMap,
-    Json(statement): Json<Statement>,
-) -> Result<StatusCode, Error> {
-    sidecar.report(headers.get(CONTEXT).map(|handle| handle.as_bytes()), statement).await?;
-    Ok(StatusCode::NO_CONTENT)
 }
 
 async fn no_target() -> Result<Response, Infallible> {

@@ -129,7 +129,8 @@ fn a_card_has_its_limits_and_long_keys_cost_no_more_than_their_size() {
     capped(&shell, 0, &format!("{sign} && {verify}"));
     refused(&shell, 2, "hopseal card sign signed.json --key key", "over 64 signatures");
     for (card, cause) in [
-        (json!({"signatures": vec![json!({}); 100_000]}).to_string(), "at most 64"),
+        (json!({"signatures": vec![json!({}); 10_000]}).to_string(), "at most 64"),
+        (json!({"skills": vec![0; 100_000]}).to_string(), "more than 50000 JSON values"),
         (json!({"name": "n".repeat(20 << 20)}).to_string(), "larger than 4 MiB"),
         ("[".repeat(1 << 20), "recursion limit"),
     ] {
