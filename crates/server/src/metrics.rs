@@ -75,7 +75,12 @@ impl Metrics {
                 "Time to an answer's headers",
                 Family::new_with_constructor(seconds),
             ),
-            decisions: add(to, "receipts", "Deliveries over HTTP and from a broker, by verdict and reason", Family::default()),
+            decisions: add(
+                to,
+                "receipts",
+                "Deliveries over HTTP and from a broker, by verdict and reason",
+                Family::default(),
+            ),
             connections: ConnectionMetrics::new(to),
             refusals: add(to, "limit_refusals", "Requests refused at a limit", Family::default()),
             records: add(to, "records", "Records in all logs", Gauge::default()),

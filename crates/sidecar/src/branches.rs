@@ -37,6 +37,10 @@ pub(crate) struct Line {
     pub(crate) place: Place,
     /// `None` until it is read from the log.
     head: tokio::sync::Mutex<Option<Head>>,
+    /// Whether a write has failed since the head was read, so that only the log knows where the branch ends.
+    has_failed: AtomicBool,
+    /// Each write shares this until its outcome is known.
+    writes: tokio::sync::RwLock<()>,
     /// The exchanges and calls in progress, which will write here.
     holds: AtomicUsize,
     /// Whether it closes with its last hold.
@@ -106,6 +110,8 @@ impl Branches {
             let line = Arc::new(Line {
                 place: place.clone(),
                 head: None.into(),
+                has_failed: false.into(),
+                writes: ().into(),
                 holds: 0.into(),
                 is_done: false.into(),
                 about: Mutex::default(),
@@ -153,19 +159,29 @@ impl Shared {
     pub(crate) async fn hold(&self, place: &Place) -> Result<Option<Hold>, Error> {
         let line = self.branches.line(place);
         let mut head = line.head.lock().await;
-        if head.is_none()
-            && let Some(history) = self.instance.trail(&place.trail).await?
-        {
-            let hops: Vec<_> = self.own_hops(&history).filter(|hop| *hop.branch() == place.branch).collect();
-            *head = hops.last().map(|last| Head { last: Delivery::clone(last), length: hops.len() });
-            let mut events = hops.iter().map(|hop| AuditEvent::from_event(&hop.hop().event())).peekable();
-            let caller = events.peek().map(|request| request.caller.clone()).unwrap_or_default();
-            *line.about.lock() = About { task_id: events.find_map(|event| event.task_id), caller, vouched: None };
-        }
+        self.read_head(&line, &mut head).await?;
         let is_open = head.as_ref().is_some_and(|head| !head.last.hop().closes());
         line.holds.fetch_add(is_open.into(), SeqCst);
         drop(head);
         Ok(is_open.then_some(Hold(line)))
+    }
+
+    /// Reads the head from the log, unless the one in memory is known to be right.
+    async fn read_head(&self, line: &Line, head: &mut Option<Head>) -> Result<(), Error> {
+        if head.is_some() && !line.has_failed.load(SeqCst) {
+            return Ok(());
+        }
+        let _no_writes = line.writes.write().await;
+        let Some(history) = self.recovered_instance()?.trail(&line.place.trail).await? else { return Ok(()) };
+        let hops: Vec<_> = self.own_hops(&history).filter(|hop| *hop.branch() == line.place.branch).collect();
+        if head.is_none() {
+            let mut events = hops.iter().map(|hop| AuditEvent::from_event(&hop.hop().event())).peekable();
+            let caller = events.peek().map(|request| request.caller.clone()).unwrap_or_default();
+            *line.about.lock() = About { task_id: events.find_map(|event| event.task_id), caller, vouched: None };
+        }
+        *head = hops.last().map(|last| Head { last: Delivery::clone(last), length: hops.len() });
+        line.has_failed.store(false, SeqCst);
+        Ok(())
     }
 
     /// Starts a branch with its first hop, which the caller has just signed.
@@ -208,7 +224,6 @@ impl Shared {
         lets_go: bool,
     ) -> Result<Option<Delivery>, Error> {
         let mut locked = line.head.lock().await;
-        let Some(head) = locked.as_mut() else { return Ok(None) };
         let is_last = lets_go && line.holds.fetch_sub(1, SeqCst) == 1;
         let closes = is_last && line.is_done.load(SeqCst);
         if closes && entries.is_empty() {
@@ -222,6 +237,8 @@ impl Shared {
         if entries.is_empty() {
             return Ok(None);
         }
+        self.read_head(line, &mut locked).await?;
+        let Some(head) = locked.as_mut() else { return Ok(None) };
         let (mut last, mut hops, end) = (head.last.clone(), Vec::new(), head.length + entries.len());
         for (entry, number) in entries.into_iter().zip(head.length..) {
             last = self.sign(&last, entry, number, closes && number + 1 == end, &mut hops)?;
@@ -230,8 +247,10 @@ impl Shared {
         self.instance.save_keys().await?;
         let pending = self.instance.enqueue(&self.submitter, hops).await?;
         *head = Head { last: last.clone(), length: end };
+        let _writing = line.writes.read().await;
         drop(locked);
-        self.stored(pending).await.map(|()| Some(last))
+        self.stored(pending).await.inspect_err(|_| line.has_failed.store(true, SeqCst))?;
+        Ok(Some(last))
     }
 
     fn sign(

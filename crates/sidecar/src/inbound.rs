@@ -167,14 +167,23 @@ impl<'a> Visit<'a> {
 type Shown = (Safe, Option<TaskState>);
 
 impl Watcher for Visit<'_> {
-    async fn see(&mut self, Seen { replies, is_abridged, ending, .. }: Seen) -> Result<Option<Delivery>, Error> {
+    async fn see(&mut self, seen: Seen) -> Result<Option<Delivery>, Error> {
+        let tasks = &self.shared.tasks;
+        let ids: Vec<_> = seen.replies.iter().flat_map(Reply::tasks).map(|(id, _)| id.clone()).collect();
+        let _turn = tasks.turn(&ids).await;
+        let recorded = self.record(seen, &ids).await;
+        recorded.inspect_err(|_| tasks.forget(&self.tenant, &ids))
+    }
+}
+
+impl Visit<'_> {
+    /// `ids` are the tasks in the replies, whose turn the caller has.
+    async fn record(&mut self, seen: Seen, ids: &[Safe]) -> Result<Option<Delivery>, Error> {
+        let Seen { replies, is_abridged, ending, .. } = seen;
         let (shared, tenant) = (self.shared, self.tenant.clone());
-        let ids: Vec<_> = replies.iter().flat_map(Reply::tasks).map(|(id, _)| id.clone()).collect();
-        let _turn = shared.tasks.turn(&ids).await;
-        // After a failed write, the observer knows of states that aren't on disk.
         shared.instance.health()?;
-        if !self.is_first {
-            shared.recall(&tenant, &self.agent, &ids).await?;
+        if !self.is_first || self.is_served {
+            shared.recall(&tenant, &self.agent, ids).await?;
         }
         self.is_served |= !ids.is_empty();
         let is_unreadable = replies.iter().any(Reply::is_unreadable);

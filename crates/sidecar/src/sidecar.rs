@@ -59,7 +59,9 @@ impl Sidecar {
     pub async fn start(instance: Instance, signer: Signer, settings: Settings) -> Result<Self, Error> {
         let (submitter, tenant) = (SUBMITTER.parse().map_err(Error::settings)?, settings.home_tenant()?);
         let mut trust = Trust::clone(&instance.trust());
-        if trust.agent(signer.id()).is_none() {
+        // A trust file that lists the agent, and yet hasn't brought it in, is an old one: the agent was removed since.
+        let is_in_file = instance.config().trust.as_ref().is_some_and(|file| file.agent(signer.id()).is_some());
+        if trust.agent(signer.id()).is_none() && !is_in_file {
             trust.insert(signer.member(Tenants::All).map_err(Error::settings)?);
             instance.set_trust(&submitter, trust.clone()).await?;
         }
@@ -118,6 +120,12 @@ impl Shared {
 
     pub(crate) fn redactor<'a>(&'a self, tenant: &'a Tenant) -> Redactor<'a> {
         Redactor::new(self.instance.vault(), tenant.as_str())
+    }
+
+    /// The instance, for reading what was stored. Until it has recovered, it may not show a write that seemed to fail.
+    pub(crate) fn recovered_instance(&self) -> Result<&Instance, Error> {
+        self.instance.health()?;
+        Ok(&self.instance)
     }
 
     pub(crate) fn may_sign_in(&self, tenant: &Tenant) -> bool {

@@ -46,6 +46,12 @@ impl Tasks {
         with(self.observers.lock().entry(tenant.clone()).or_default())
     }
 
+    /// After a failed write, has these tasks read from the log again. Otherwise a state that was never stored would
+    /// count as a repeat the next time that it is seen.
+    pub(crate) fn forget<'a>(&self, tenant: &Tenant, ids: impl IntoIterator<Item = &'a Safe>) {
+        self.observe(tenant, |observer| ids.into_iter().for_each(|id| observer.forget(id)));
+    }
+
     pub(crate) async fn turn(&self, ids: &[Safe]) -> Turn<'_> {
         let mut numbers: Vec<_> = ids.iter().map(|id| self.hasher.hash_one(id) as usize % TURNS).collect();
         numbers.sort_unstable();
@@ -92,7 +98,8 @@ impl Shared {
             if self.tasks.observe(tenant, |observer| observer.knows(agent, id)) {
                 continue;
             }
-            let mut trails = self.instance.trails(Query::default().tenant(tenant.clone()).with(Field::Task, id));
+            let mut trails =
+                self.recovered_instance()?.trails(Query::default().tenant(tenant.clone()).with(Field::Task, id));
             let mut events = Vec::new();
             while let Some(history) = trails.next().await? {
                 let closed: Vec<_> = self.own_hops(&history).filter(|hop| hop.hop().closes()).collect();
@@ -146,6 +153,11 @@ impl Shared {
         context: Option<&Place>,
         events: &[AuditEvent],
     ) -> Result<(), Error> {
+        let written = self.write_aside(tenant, context, events).await;
+        written.inspect_err(|_| self.tasks.forget(tenant, events.iter().filter_map(|event| event.task_id.as_ref())))
+    }
+
+    async fn write_aside(&self, tenant: &Tenant, context: Option<&Place>, events: &[AuditEvent]) -> Result<(), Error> {
         self.instance.health()?;
         let Some(first) = events.first() else { return Ok(()) };
         let own = first.task_id.iter().flat_map(|id| self.tasks.places(tenant, id).into_iter().rev());

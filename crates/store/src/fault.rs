@@ -56,9 +56,15 @@ struct Contents {
     writes: u64,
     planned: Option<(u64, Failure)>,
     failing_sync: Option<Failure>,
+    recovers: bool,
 }
 
 impl Disk {
+    /// A disk whose failures are transient, as those of a data folder are: its store goes on without being reopened.
+    pub fn recovering() -> Self {
+        Self(Arc::new(Contents { recovers: true, ..Contents::default() }.into()))
+    }
+
     /// Opens what the disk holds, as a new process would. Any earlier [`Storage`] fails from now on.
     pub fn open(&self) -> Result<Storage, StoreError> {
         let mut contents = self.0.lock();
@@ -96,6 +102,11 @@ impl Disk {
 }
 
 impl Contents {
+    fn injected(&self) -> StoreError {
+        let error = StoreError::io(PLACE, "an injected fault");
+        if self.recovers { error.recoverable() } else { error }
+    }
+
     /// Counts a write, and says how it is to fail.
     fn next_write(&mut self) -> Option<Failure> {
         self.writes += 1;
@@ -120,8 +131,8 @@ impl Handle {
         let mut contents = self.contents()?;
         match contents.next_write() {
             None => change(),
-            Some(Failure::Persisted) => change().and(Err(injected())),
-            Some(_) => Err(injected()),
+            Some(Failure::Persisted) => change().and(Err(contents.injected())),
+            Some(_) => Err(contents.injected()),
         }
     }
 }
@@ -138,7 +149,7 @@ impl Kv for Handle {
     fn write(&self, batch: Vec<Change>) -> Result<(), StoreError> {
         let mut contents = self.contents()?;
         match contents.next_write() {
-            Some(Failure::Lost) => return Err(injected()),
+            Some(Failure::Lost) => return Err(contents.injected()),
             later => contents.failing_sync = later,
         }
         contents.batches.push(batch.clone());
@@ -151,11 +162,15 @@ impl Kv for Handle {
         if failure != Some(Failure::Unsynced) {
             contents.synced = contents.batches.len();
         }
-        failure.map_or(Ok(()), |_| Err(injected()))
+        failure.map_or(Ok(()), |_| Err(contents.injected()))
     }
 
     fn reclaim(&self) -> Result<(), StoreError> {
         self.contents().map(drop)
+    }
+
+    fn recover(&self) -> Result<bool, StoreError> {
+        Ok(self.contents()?.recovers)
     }
 }
 
@@ -175,8 +190,4 @@ impl Keyring for Handle {
     fn erase(&self, name: &str) -> Result<bool, StoreError> {
         self.change_keyring(|| self.keyring.erase(name))
     }
-}
-
-fn injected() -> StoreError {
-    StoreError::io(PLACE, "an injected fault")
 }

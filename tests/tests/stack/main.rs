@@ -16,6 +16,7 @@ mod proofs;
 mod quarantine;
 mod queries;
 mod recorder;
+mod recovery;
 mod retention;
 mod review;
 mod rig;

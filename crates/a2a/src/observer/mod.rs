@@ -62,6 +62,13 @@ impl Observer {
         self.tasks.get(task_id)?.iter().find(|task| task.agent == *agent)?.timeline.current()
     }
 
+    /// Drops what it knows of the tasks with this id, as when their latest events may not have been stored.
+    pub fn forget(&mut self, task_id: &Safe) {
+        if let Some(tasks) = self.tasks.get_mut(task_id) {
+            tasks.clear();
+        }
+    }
+
     /// Picks a task up from its recorded events, in order, as after a restart.
     pub fn recall<'e>(&mut self, agent: &Safe, task_id: &Safe, events: impl IntoIterator<Item = &'e AuditEvent>) {
         let task = self.task(agent, task_id);

@@ -83,15 +83,30 @@ impl Recorder {
         let observe = |report| tasks.observer.report(self.signer.id().as_str(), report, &redactor, now);
         let events: Vec<_> = reports.iter().flat_map(observe).collect();
         let hops = events.iter().map(|event| self.sign(event, &mut tasks)).collect::<Result<Vec<_>, _>>();
-        let (instance, submitter) = (self.instance.clone(), self.submitter.clone());
-        // Later hops build on these, so they are queued even if the caller stops waiting.
-        let queued = tokio::spawn(async move {
-            let _in_order = tasks;
-            instance.shared().running()?;
-            instance.save_keys().await?;
-            instance.enqueue(&submitter, hops.map_err(unsignable)?).await
+        let instance = self.instance.clone();
+        let submitter = self.submitter.clone();
+        let shared_tasks = self.tasks.clone();
+        let task_ids: Vec<_> = events.iter().filter_map(|event| event.task_id.clone()).collect();
+        // Later hops build on these, so they are stored even if the caller stops waiting.
+        let stored = tokio::spawn(async move {
+            let queued = async {
+                let _in_order = tasks;
+                instance.shared().running()?;
+                instance.save_keys().await?;
+                instance.enqueue(&submitter, hops.map_err(unsignable)?).await
+            };
+            let receipts = async { queued.await?.receipts().await }.await;
+            if receipts.is_err() {
+                // Only the log can tell what was stored. Otherwise a retry would be taken for a repeated state.
+                let mut tasks = shared_tasks.lock().await;
+                for id in &task_ids {
+                    tasks.observer.forget(id);
+                    tasks.heads.remove(id);
+                }
+            }
+            receipts
         });
-        queued.await.map_err(|_| Error::Closed)??.receipts().await?.iter().try_for_each(require_accepted)?;
+        stored.await.map_err(|_| Error::Closed)??.iter().try_for_each(require_accepted)?;
         Ok(events)
     }
 

@@ -2,11 +2,12 @@
 
 #![allow(clippy::unwrap_used, reason = "these are tests")]
 
-mod connections;
 mod budgets;
+mod connections;
 mod identity;
 mod limits;
 mod linking;
 mod passing;
+mod recovery;
 mod spool;
 mod world;
