@@ -14,6 +14,12 @@ async fn first_seen(rig: &Rig, nonce: &str) -> Timestamp {
     rig.history(&root).await.records[0].1.observed
 }
 
+/// How many deliveries are on the quarantine list.
+async fn listed(rig: &Rig) -> usize {
+    let trails = rig.found(Query::default()).await;
+    trails.iter().flat_map(|trail| &trail.view.branches).map(|branch| branch.held.len()).sum()
+}
+
 #[tokio::test]
 async fn a_clock_that_is_set_back_hides_no_hop_and_ages_no_trail() {
     for restarts in [false, true] {
@@ -48,7 +54,7 @@ async fn a_jump_forwards_leaves_the_quarantine_list_as_it_is() {
     rig.send(&diamond(&acme(), "held")[1]).await;
     rig.clock.advance(3650 * DAY);
     assert_eq!(first_seen(&rig, "later").await, rig.clock.now());
-    assert_eq!(rig.found(Query::default().held()).await.len(), 1);
+    assert_eq!(listed(&rig).await, 1);
 }
 
 #[tokio::test]
@@ -71,5 +77,5 @@ async fn a_delivery_expires_once_the_window_has_really_passed() {
     rig.send(&diamond(&acme(), "held")[1]).await;
     tokio::time::sleep(4 * window).await;
     rig.send(&diamond(&acme(), "later")[0]).await;
-    assert_eq!(rig.found(Query::default().held()).await.len(), 0);
+    assert_eq!(listed(&rig).await, 0);
 }
