@@ -22,8 +22,10 @@
 mod entitlement;
 mod entry;
 mod explain;
+mod lean;
 mod membership;
 mod outcome;
+mod parts;
 mod quarantine;
 mod status;
 mod step;
@@ -33,6 +35,7 @@ mod trail;
 mod view;
 
 pub use outcome::Outcome;
+pub use parts::{Part, Parts, Totals};
 pub use step::{Changes, Dismissal, Step, StepError};
 pub use trail::Trail;
 pub use view::{BranchView, DeliveryView, TrailView};

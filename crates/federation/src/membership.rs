@@ -1,10 +1,10 @@
 //! The membership set: which content is placed, and where.
 
 use foldhash::HashMap;
-use hopseal_core::{Branch, Hash};
+use hopseal_core::Hash;
 use serde::{Deserialize, Serialize};
 
-use crate::entitlement::{Slot, Slots};
+use crate::entitlement::Slots;
 use crate::entry::Arrival;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -20,12 +20,6 @@ pub(crate) struct Membership {
     by_hash: HashMap<Hash, usize>,
 }
 
-impl Placed {
-    pub(crate) fn slot(&self, branch: &Branch) -> Option<&Slot> {
-        self.slots.iter().find(|slot| slot.branch == *branch)
-    }
-}
-
 impl Membership {
     pub(crate) fn get(&self, hash: &Hash) -> Option<&Placed> {
         self.by_hash.get(hash).map(|&at| &self.in_order[at])
@@ -35,8 +29,8 @@ impl Membership {
         self.by_hash.contains_key(hash)
     }
 
-    pub(crate) fn slot_mut(&mut self, prev: &Hash, branch: &Branch) -> Option<&mut Slot> {
-        self.in_order[*self.by_hash.get(prev)?].slots.iter_mut().find(|slot| slot.branch == *branch)
+    pub(crate) fn get_mut(&mut self, hash: &Hash) -> Option<&mut Placed> {
+        self.by_hash.get(hash).map(|&at| &mut self.in_order[at])
     }
 
     pub(crate) fn insert(&mut self, hash: Hash, placed: Placed) {

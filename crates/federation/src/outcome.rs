@@ -76,10 +76,11 @@ impl Outcome {
 }
 
 impl Trail {
-    pub(crate) fn outcome(&self, entry: &Entry, hop: &Claims) -> Outcome {
+    pub(crate) fn outcome(&self, entry: &Entry, hop: Option<&Claims>) -> Outcome {
         let reason = entry.decision.reason;
         let is_accepted = matches!(reason, None | Some(Reason::Duplicate));
-        let reopened = (is_accepted && !hop.opens().is_empty()).then(|| self.opened_twice(entry)).flatten();
+        let reopened =
+            (is_accepted && hop.is_none_or(|hop| !hop.opens().is_empty())).then(|| self.opened_twice(entry)).flatten();
         Outcome {
             hash: entry.hash,
             trail: self.id.clone(),
@@ -94,7 +95,7 @@ impl Trail {
                 Some(child) => {
                     Some(format!("{}; it forks {child}, which another hop opens too", self.explain(entry, None)))
                 }
-                None => reason.map(|_| self.explain(entry, Some(hop))),
+                None => reason.map(|_| self.explain(entry, hop)),
             },
         }
     }
@@ -104,9 +105,9 @@ impl Trail {
         is_replay.then(|| self.placed_entry(&entry.hash)).flatten().map(|original| &original.branch)
     }
 
-    fn opened_twice(&self, entry: &Entry) -> Option<&Branch> {
-        let mut branches = self.members.get(&entry.hash)?.slots.iter().map(|slot| &slot.branch);
-        branches.find(|branch| **branch != entry.branch && self.entitlements.grants(branch).len() > 1)
+    fn opened_twice(&self, entry: &Entry) -> Option<Branch> {
+        let (home, slots) = self.slots_after(&entry.hash)?;
+        Some(self.entitlements.first_reopened(home, slots)?.branch(home))
     }
 }
 

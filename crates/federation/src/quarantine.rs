@@ -14,13 +14,16 @@ pub(crate) enum Held {
     Vetted(Vetted),
     /// From the log. A stored verdict is no proof, so the signature is checked again before it can move.
     Restored(Delivery),
+    /// Under an unknown key, in a [lean](crate::Trail::lean) trail. Its entry has all that rows 3 to 9 ask.
+    Unloaded,
 }
 
 impl Held {
-    pub(crate) fn claims(&self) -> &Arc<Claims> {
+    pub(crate) fn claims(&self) -> Option<&Arc<Claims>> {
         match self {
-            Self::Vetted(vetted) => vetted.claims(),
-            Self::Restored(delivery) => delivery.hop().claims(),
+            Self::Vetted(vetted) => Some(vetted.claims()),
+            Self::Restored(delivery) => Some(delivery.hop().claims()),
+            Self::Unloaded => None,
         }
     }
 
@@ -28,8 +31,13 @@ impl Held {
         let own = match self {
             Self::Vetted(vetted) => vetted.footprint(),
             Self::Restored(delivery) => delivery.hop().footprint(),
+            Self::Unloaded => 0,
         };
-        own + 2 * size_of::<Self>() + size_of::<(Hash, Vec<Arrival>)>() * 2 * (2 + self.claims().joins().len())
+        own + 2 * size_of::<Self>() + size_of::<(Hash, Vec<Arrival>)>() * 2 * (2 + self.joins().len())
+    }
+
+    fn joins(&self) -> &[Hash] {
+        self.claims().map_or(&[], |hop| hop.joins())
     }
 }
 
@@ -47,9 +55,8 @@ pub(crate) struct Quarantine {
 }
 
 impl Quarantine {
-    pub(crate) fn hold(&mut self, arrival: Arrival, held: Held, is_placed: impl Fn(&Hash) -> bool) {
-        let hop = held.claims();
-        let awaited = hop.joins().iter().copied().chain(hop.prev()).chain([hop.hash()]);
+    pub(crate) fn hold(&mut self, arrival: Arrival, entry: &Entry, held: Held, is_placed: impl Fn(&Hash) -> bool) {
+        let awaited = held.joins().iter().copied().chain(entry.prev).chain([entry.hash]);
         for hash in awaited.filter(|hash| !is_placed(hash)) {
             self.awaiting_hop.entry(hash).or_default().push(arrival);
         }

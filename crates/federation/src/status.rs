@@ -6,12 +6,23 @@ use foldhash::HashSet;
 use hopseal_core::{Branch, BranchStatus, Claims, Hash, Reason, Standing, Timestamp, Trust};
 
 use crate::Trail;
-use crate::entry::Entry;
+use crate::entry::{Arrival, Entry};
+
+/// Why a delivery puts its branch in doubt.
+#[derive(Clone, Copy)]
+pub(crate) enum Doubt {
+    Held,
+    /// It was first seen at or after this time, since when its key is revoked.
+    Revoked(Timestamp),
+    Swappable,
+}
 
 impl Trail {
     /// The status of its worst branch, without the cost of a whole [`Trail::view`].
     pub fn status(&self, trust: &Trust) -> BranchStatus {
-        if self.forked_branches().next().is_some() {
+        if self.entitlements.reopened() > 0
+            || self.entries.iter().any(|entry| entry.decision.reason == Some(Reason::Fork))
+        {
             BranchStatus::Forked
         } else if !self.doubts(trust).is_empty() {
             BranchStatus::ProvenanceUnconfirmed
@@ -22,56 +33,52 @@ impl Trail {
         }
     }
 
-    pub(crate) fn forked_branches(&self) -> impl Iterator<Item = &Branch> {
-        let second_arms = self.entries.iter().filter(|entry| entry.decision.reason == Some(Reason::Fork));
-        let opened_twice = self.entitlements.branches().filter(|branch| self.entitlements.grants(branch).len() > 1);
-        second_arms.map(|entry| &entry.branch).chain(opened_twice)
-    }
-
-    /// Each doubt as a sentence, with the branch that it concerns.
-    pub(crate) fn doubts(&self, trust: &Trust) -> Vec<(&Branch, String)> {
+    /// Each doubt, with the delivery that raises it.
+    pub(crate) fn doubts(&self, trust: &Trust) -> Vec<(Arrival, Doubt)> {
         let closing = self.members.iter().filter(|placed| placed.closes);
-        let closed = &closing.map(|placed| &self.entries[placed.arrival].branch).collect();
-        let held = self.quarantine.held.iter().map(|(arrival, held)| (&self.entries[*arrival], &**held.claims()));
-        let held = held
-            .filter(|(entry, hop)| self.held_raises_doubt(entry, hop, trust, closed))
-            .map(|(entry, hop)| (&entry.branch, self.explain(entry, Some(hop))));
+        let closed = closing.map(|placed| &self.entries[placed.arrival].branch).collect();
+        let mut doubts = Vec::new();
+        for (arrival, held) in &self.quarantine.held {
+            if self.held_raises_doubt(&self.entries[*arrival], held.claims().map(AsRef::as_ref), trust, &closed) {
+                doubts.push((*arrival, Doubt::Held));
+            }
+        }
 
-        let placed = || self.members.iter().map(|placed| &self.entries[placed.arrival]);
-        let stolen = placed().filter_map(|entry| {
-            let Entry { author, kid, hash, .. } = entry;
-            let revoked = Timestamp::from_seconds(trust.agent(author)?.key(kid)?.revoked?);
-            (entry.first_seen >= revoked).then(|| {
-                let hash = hash.short();
-                (
-                    &entry.branch,
-                    format!(
-                        "{author}'s hop {hash} was first seen after {revoked}, since when its key {kid} is revoked"
-                    ),
-                )
-            })
-        });
+        let placed = || self.members.iter().map(|placed| (placed.arrival, &self.entries[placed.arrival]));
+        doubts.extend(placed().filter_map(|(arrival, entry)| {
+            let revoked = Timestamp::from_seconds(trust.agent(&entry.author)?.key(&entry.kid)?.revoked?);
+            (entry.first_seen >= revoked).then_some((arrival, Doubt::Revoked(revoked)))
+        }));
 
         let swappable = self.swappable();
-        let swapped =
-            placed().filter(|entry| entry.decision.reason.is_none() && swappable.contains(&entry.hash)).map(|entry| {
-                let (author, hash) = (&entry.author, entry.hash.short());
-                (
-                    &entry.branch,
-                    format!("{author}'s hop {hash} names no branch, and may have changed places with a sibling's"),
-                )
-            });
-        held.chain(stolen).chain(swapped).collect()
+        let swapped = placed().filter(|(_, entry)| entry.decision.reason.is_none() && swappable.contains(&entry.hash));
+        doubts.extend(swapped.map(|(arrival, _)| (arrival, Doubt::Swappable)));
+        doubts
     }
 
-    fn held_raises_doubt(&self, entry: &Entry, hop: &Claims, trust: &Trust, closed: &HashSet<&Branch>) -> bool {
+    /// A doubt as a sentence.
+    pub(crate) fn describe(&self, arrival: Arrival, doubt: Doubt) -> String {
+        let entry @ Entry { author, kid, .. } = &self.entries[arrival];
+        let hash = entry.hash.short();
+        match doubt {
+            Doubt::Held => self.explain(entry, self.held_claims(arrival)),
+            Doubt::Revoked(since) => {
+                format!("{author}'s hop {hash} was first seen after {since}, since when its key {kid} is revoked")
+            }
+            Doubt::Swappable => {
+                format!("{author}'s hop {hash} names no branch, and may have changed places with a sibling's")
+            }
+        }
+    }
+
+    /// `hop` is `None` only if its key is unknown.
+    fn held_raises_doubt(&self, entry: &Entry, hop: Option<&Claims>, trust: &Trust, closed: &HashSet<&Branch>) -> bool {
         match entry.decision.reason {
             Some(Reason::MissingPredecessor) => {
-                trust.standing(hop) == Standing::Good && self.could_yet_extend(entry, closed)
+                hop.is_some_and(|hop| trust.standing(hop) == Standing::Good) && self.could_yet_extend(entry, closed)
             }
             Some(Reason::UnknownSigner | Reason::KeyNotValid | Reason::OutsideTenant) => {
-                let slot = entry.prev.and_then(|prev| self.members.get(&prev)?.slot(&entry.branch));
-                !slot.is_some_and(|slot| slot.filled)
+                !self.slot_of(entry).is_some_and(|slot| slot.filled)
             }
             _ => true,
         }
@@ -93,12 +100,7 @@ impl Trail {
         let mut seen_on: BTreeMap<Hash, BTreeMap<Hash, BTreeSet<&Branch>>> = BTreeMap::new();
         for entry in self.entries.iter().filter(|entry| entry.bound_to.is_none() && entry.ever_checked) {
             let Some(prev) = entry.prev else { continue };
-            if self
-                .members
-                .get(&prev)
-                .and_then(|placed| placed.slot(&entry.branch))
-                .is_some_and(|slot| slot.admits(&entry.author))
-            {
+            if self.slot_of(entry).is_some_and(|slot| slot.admits(&entry.author)) {
                 seen_on.entry(prev).or_default().entry(entry.hash).or_default().insert(&entry.branch);
             }
         }

@@ -71,9 +71,22 @@ pub enum StepError {
     /// It names a delivery that isn't held.
     #[error("delivery {0} of the trail isn't in quarantine")]
     NotHeld(u64),
+    /// It needs the bytes of a held delivery, which the trail lacks.
+    #[error("it decides delivery {0} of the trail, whose record can't be found")]
+    NotSupplied(u64),
     /// It places a hop where no slot is.
     #[error("it places a hop that has no slot in the trail")]
     NoSlot,
+}
+
+impl Step {
+    /// The number of the delivery that it brings or changes, given its own number.
+    pub fn delivery_number(&self, own: u64) -> u64 {
+        match self {
+            Self::Delivered { .. } => own,
+            Self::Redecided { of, .. } | Self::Dismissed { of, .. } => *of,
+        }
+    }
 }
 
 impl fmt::Display for Dismissal {

@@ -15,6 +15,7 @@ enum Stowed<'a> {
     Vetted(&'a Bytes),
     /// Its signature is checked again before it can move.
     Delivery(Branch, [&'a Bytes; 3]),
+    Unloaded,
 }
 
 /// A decision serialises for people, in a way that can't be read back.
@@ -28,18 +29,25 @@ pub(crate) struct PlainDecision {
 impl Trail {
     /// Bytes for [`Trail::unstow`], of use only to this process; `None` if it has to be restored from its steps.
     pub fn stow(&self) -> Option<Vec<u8>> {
-        let Self { id, entries, members, entitlements, quarantine, unplaced, steps, footprint } = self;
+        if self.has_skipped {
+            return None;
+        }
+        let Self {
+            id, entries, members, entitlements, quarantine, unplaced, steps, footprint, weight, is_lean, ..
+        } = self;
         let footprint = footprint - quarantine.held.values().map(Held::footprint).sum::<usize>();
         let (placed, unplaced) = (Vec::from_iter(members.iter()), Vec::from_iter(unplaced.values()));
-        let all = (id, (steps, footprint, entries, entitlements), placed, unplaced);
+        let all = (id, (steps, footprint, weight, is_lean, entries, entitlements), placed, unplaced);
         let mut bytes = postcard::to_io(&all, Vec::with_capacity(self.footprint / 2)).ok()?;
         for (arrival, held) in &quarantine.held {
             let (sealed, delivery) = match held {
                 Held::Vetted(vetted) => (vetted.stow(), vetted.delivery()),
                 Held::Restored(delivery) => (None, Some(delivery.clone())),
+                Held::Unloaded => (None, None),
             };
             let stowed = match &delivery {
                 Some(delivery) => Stowed::Delivery(delivery.branch().clone(), delivery.hop().parts().map(Bytes::new)),
+                None if matches!(held, Held::Unloaded) => Stowed::Unloaded,
                 None => Stowed::Vetted(Bytes::new(sealed.as_ref()?)),
             };
             bytes = postcard::to_io(&(arrival, stowed), bytes).ok()?;
@@ -51,8 +59,8 @@ impl Trail {
     pub fn unstow(bytes: &[u8], trust: &Trust) -> Option<Self> {
         let ((id, own, placed, unplaced), mut rest): ((TrailId, _, Vec<Placed>, Vec<Arrival>), _) =
             postcard::take_from_bytes(bytes).ok()?;
-        let (steps, footprint, entries, entitlements) = own;
-        let mut trail = Self { steps, footprint, entries, entitlements, ..Self::new(id) };
+        let (steps, footprint, weight, is_lean, entries, entitlements) = own;
+        let mut trail = Self { steps, footprint, weight, is_lean, entries, entitlements, ..Self::new(id) };
         for placed in placed {
             trail.members.insert(trail.entries.get(placed.arrival)?.hash, placed);
         }
@@ -66,6 +74,7 @@ impl Trail {
             ((arrival, stowed), rest) = postcard::take_from_bytes(rest).ok()?;
             let held = match stowed {
                 Stowed::Vetted(bytes) => Held::Vetted(Vetted::unstow(bytes, trust)?),
+                Stowed::Unloaded => Held::Unloaded,
                 Stowed::Delivery(branch, parts) => {
                     Held::Restored(Delivery::new(branch, Hop::from_parts(parts.map(|part| &**part)).ok()?).ok()?)
                 }

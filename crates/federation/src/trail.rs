@@ -1,10 +1,8 @@
 //! A trail's state, and the ways in which it changes.
 
-use std::sync::Arc;
-
 use foldhash::HashMap;
 use hopseal_core::{
-    Branch, Checked, Claims, Decision, Delivery, ForgeryRate, Hash, Reason, Timestamp, TrailId, Trust, Verdict,
+    AgentId, Branch, Checked, Claims, Decision, Delivery, ForgeryRate, Hash, Reason, Timestamp, TrailId, Trust, Verdict,
 };
 
 use crate::entitlement::{Entitlements, Slot};
@@ -23,8 +21,20 @@ pub struct Trail {
     pub(crate) quarantine: Quarantine,
     /// The latest entry of each delivery that wasn't placed on arrival. The membership set knows the others.
     pub(crate) unplaced: HashMap<(Branch, Hash), Arrival>,
+    /// The number of each skipped rejection that was recalled.
+    pub(crate) recalled: HashMap<(Branch, Hash), u64>,
+    pub(crate) has_skipped: bool,
+    pub(crate) is_lean: bool,
     pub(crate) steps: u64,
     pub(crate) footprint: usize,
+    pub(crate) weight: usize,
+}
+
+/// What became of the latest copy of a delivery that wasn't placed on arrival.
+struct Earlier {
+    number: u64,
+    verdict: Verdict,
+    is_dropped: bool,
 }
 
 /// The room that hash tables and spare capacity add to each thing that a trail remembers.
@@ -40,7 +50,11 @@ impl Trail {
             entitlements: Entitlements::default(),
             quarantine: Quarantine::default(),
             unplaced: HashMap::default(),
+            recalled: HashMap::default(),
+            has_skipped: false,
+            is_lean: false,
             steps: 0,
+            weight: 0,
             footprint: 2 * size_of::<Self>(),
         }
     }
@@ -60,6 +74,16 @@ impl Trail {
         self.footprint
     }
 
+    /// Roughly the memory that its whole [view](Self::view) and its hops would take.
+    pub fn weight(&self) -> usize {
+        self.weight
+    }
+
+    /// The decision that stands for the delivery with this number.
+    pub fn decision(&self, number: u64) -> Option<Decision> {
+        Some(self.entries[self.arrival_of(number)?].decision)
+    }
+
     /// Whether any hop is placed in it.
     pub fn has_placed(&self) -> bool {
         self.members.iter().next().is_some()
@@ -71,9 +95,9 @@ impl Trail {
             && self.members.iter().rev().flat_map(|placed| &placed.slots).all(|slot| slot.filled)
     }
 
-    /// The hops that count as held, in order of arrival.
-    pub fn held(&self) -> impl Iterator<Item = &Claims> {
-        self.quarantine.held.values().map(|held| &**held.claims())
+    /// The author of each delivery that counts as held, in order of arrival.
+    pub fn held_authors(&self) -> impl Iterator<Item = &AgentId> {
+        self.quarantine.held.keys().map(|arrival| &self.entries[*arrival].author)
     }
 
     /// Decides a delivery of this trail, and then every held delivery that this could move.
@@ -87,10 +111,10 @@ impl Trail {
         let author = vetted.author().map_or(delivery.hop().author(), |author| author.id());
         let entry = Entry::new(self.steps, &delivery, author, decision, first_seen);
         if let Some(number) = self.repeated(&entry) {
-            return self.outcome(&Entry { number, ..entry }, delivery.hop());
+            return self.outcome(&Entry { number, ..entry }, Some(delivery.hop()));
         }
         let arrival = self.arrive(entry, Held::Vetted(vetted));
-        let outcome = self.outcome(&self.entries[arrival], delivery.hop());
+        let outcome = self.outcome(&self.entries[arrival], Some(delivery.hop()));
         self.record(Step::Delivered { delivery, decision, first_seen }, changes);
         self.settle(trust, changes);
         outcome
@@ -106,8 +130,7 @@ impl Trail {
 
     /// Whether this delivery came before, and left quarantine with its signature never checked.
     pub fn has_dropped(&self, delivery: &Delivery) -> bool {
-        let earlier = self.unplaced.get(&(delivery.branch().clone(), delivery.hop().fingerprint()));
-        earlier.is_some_and(|arrival| self.entries[*arrival].is_dropped())
+        self.earlier(delivery.branch(), delivery.hop().fingerprint()).is_some_and(|earlier| earlier.is_dropped)
     }
 
     /// Decides again the held deliveries whose authors' entries in the trust file have changed.
@@ -140,6 +163,8 @@ impl Trail {
 
     /// Repeats a step from our own log, taking its decision as given. Evidence from anywhere else goes through
     /// [`Trail::admit`].
+    ///
+    /// Before a step that checks the signature of a delivery that it [`lacks`](Self::lacks), supply that delivery.
     pub fn restore(&mut self, number: u64, step: &Step) -> Result<(), StepError> {
         if number != self.steps {
             return Err(StepError::OutOfOrder { expected: self.steps, found: number });
@@ -151,6 +176,9 @@ impl Trail {
             }
             Step::Redecided { of, decision } => {
                 let arrival = self.held_arrival(*of)?;
+                if decision.signature_checked && self.lacks(*of) {
+                    return Err(StepError::NotSupplied(*of));
+                }
                 self.redecide(arrival, *decision);
                 (arrival, Some(decision))
             }
@@ -172,6 +200,40 @@ impl Trail {
         self.members.get(hash).map(|placed| &self.entries[placed.arrival])
     }
 
+    /// The branch of a placed hop, and the slots that follow it.
+    pub(crate) fn slots_after(&self, hash: &Hash) -> Option<(&Branch, &[Slot])> {
+        self.members.get(hash).map(|placed| (&self.entries[placed.arrival].branch, &placed.slots[..]))
+    }
+
+    /// The slot that a delivery fills, or would fill.
+    pub(crate) fn slot_of(&self, entry: &Entry) -> Option<&Slot> {
+        let (home, slots) = self.slots_after(&entry.prev?)?;
+        Some(&slots[Slot::position(slots, home, &entry.branch)?])
+    }
+
+    pub(crate) fn held_claims(&self, arrival: Arrival) -> Option<&Claims> {
+        Some(self.quarantine.held.get(&arrival)?.claims()?)
+    }
+
+    pub(crate) fn arrival_of(&self, number: u64) -> Option<Arrival> {
+        self.entries.binary_search_by_key(&number, |entry| entry.number).ok()
+    }
+
+    fn earlier(&self, branch: &Branch, fingerprint: Hash) -> Option<Earlier> {
+        let key = (branch.clone(), fingerprint);
+        let entry = self.unplaced.get(&key).map(|arrival| &self.entries[*arrival]);
+        match self.recalled.get(&key) {
+            Some(&number) if entry.is_none_or(|entry| entry.number < number) => {
+                Some(Earlier { number, verdict: Verdict::Reject, is_dropped: false })
+            }
+            _ => entry.map(|entry| Earlier {
+                number: entry.number,
+                verdict: entry.decision.verdict(),
+                is_dropped: entry.is_dropped(),
+            }),
+        }
+    }
+
     /// The number of the earlier delivery that `entry` adds nothing to.
     fn repeated(&self, entry: &Entry) -> Option<u64> {
         if let Some(Reason::Duplicate | Reason::Fork) = entry.decision.reason
@@ -179,8 +241,8 @@ impl Trail {
         {
             return Some(original.number);
         }
-        let earlier = &self.entries[*self.unplaced.get(&(entry.branch.clone(), entry.fingerprint))?];
-        (earlier.decision.verdict() == entry.decision.verdict() && !earlier.is_dropped()).then_some(earlier.number)
+        let earlier = self.earlier(&entry.branch, entry.fingerprint)?;
+        (earlier.verdict == entry.decision.verdict() && !earlier.is_dropped).then_some(earlier.number)
     }
 
     /// Goes over the woken deliveries in order of arrival, pass after pass, until nothing more moves.
@@ -195,8 +257,11 @@ impl Trail {
             if let Some(Held::Restored(_)) = self.quarantine.held.get(&arrival) {
                 self.check_again(trust, false, changes);
             }
-            let Some(Held::Vetted(vetted)) = self.quarantine.held.get(&arrival) else { continue };
-            let decision = table::decide(self, vetted);
+            let decision = match self.quarantine.held.get(&arrival) {
+                Some(Held::Vetted(vetted)) => table::decide(self, vetted),
+                Some(Held::Unloaded) => table::decide_unloaded(self, &self.entries[arrival]),
+                Some(Held::Restored(_)) | None => continue,
+            };
             if decision != self.entries[arrival].decision {
                 self.report_redecision(arrival, decision, changes);
             }
@@ -207,6 +272,7 @@ impl Trail {
     fn check_again(&mut self, trust: &Trust, wakes: bool, changes: &mut Changes) {
         let stale = self.quarantine.held.iter().filter_map(|(arrival, held)| match held {
             Held::Restored(delivery) => Some((*arrival, Ok(delivery.clone()))),
+            Held::Unloaded => None,
             Held::Vetted(vetted) if vetted.is_current(trust) => None,
             Held::Vetted(vetted) => Some((*arrival, vetted.delivery().ok_or_else(|| vetted.under(trust)))),
         });
@@ -230,8 +296,10 @@ impl Trail {
     }
 
     fn report_redecision(&mut self, arrival: Arrival, decision: Decision, changes: &mut Changes) {
-        let Some(hop) = self.redecide(arrival, decision) else { return };
-        changes.redecided.push(self.outcome(&self.entries[arrival], &hop));
+        let Some(held) = self.quarantine.held.get(&arrival) else { return };
+        let hop = held.claims().cloned();
+        self.redecide(arrival, decision);
+        changes.redecided.push(self.outcome(&self.entries[arrival], hop.as_deref()));
         self.record(Step::Redecided { of: self.entries[arrival].number, decision }, changes);
     }
 
@@ -243,6 +311,7 @@ impl Trail {
     fn arrive(&mut self, entry: Entry, held: Held) -> Arrival {
         let arrival = self.entries.len();
         self.footprint += entry.footprint() + BOOKKEEPING;
+        self.weight += entry.weight as usize;
         if !entry.decision.places() {
             self.unplaced.insert((entry.branch.clone(), entry.fingerprint), arrival);
             self.footprint += BOOKKEEPING;
@@ -250,22 +319,27 @@ impl Trail {
         let decision = entry.decision;
         self.entries.push(entry);
         if decision.verdict() == Verdict::Quarantine {
-            self.hold(arrival, held);
-        } else if decision.places() {
-            self.place(arrival, held.claims());
+            self.hold(arrival, if self.is_lean && !decision.signature_checked { Held::Unloaded } else { held });
+        } else if let Some(hop) = held.claims().filter(|_| decision.places()) {
+            self.place(arrival, hop);
         }
         arrival
     }
 
     pub(crate) fn hold(&mut self, arrival: Arrival, held: Held) {
         self.footprint += held.footprint();
-        self.quarantine.hold(arrival, held, |hash| self.members.contains(hash));
+        self.quarantine.hold(arrival, &self.entries[arrival], held, |hash| self.members.contains(hash));
         self.quarantine.claim(arrival, &self.entries[arrival]);
     }
 
-    fn redecide(&mut self, arrival: Arrival, decision: Decision) -> Option<Arc<Claims>> {
-        let hop = self.quarantine.held.get(&arrival)?.claims().clone();
+    fn redecide(&mut self, arrival: Arrival, decision: Decision) {
+        let hop = self.quarantine.held.get(&arrival).and_then(Held::claims).cloned();
         let entry = &mut self.entries[arrival];
+        if let Some(hop) = hop.as_ref().filter(|_| decision.signature_checked) {
+            self.footprint -= entry.footprint();
+            entry.kid = hop.kid().clone();
+            self.footprint += entry.footprint();
+        }
         self.quarantine.withdraw_claim(arrival, entry);
         entry.decision = decision;
         entry.ever_checked |= decision.signature_checked;
@@ -274,10 +348,9 @@ impl Trail {
             entry.dismissed = None;
             self.release(arrival);
         }
-        if decision.places() {
+        if let Some(hop) = hop.filter(|_| decision.places()) {
             self.place(arrival, &hop);
         }
-        Some(hop)
     }
 
     fn take_off_list(&mut self, arrival: Arrival, how: Dismissal) -> Step {
@@ -304,27 +377,26 @@ impl Trail {
             return;
         }
         let slots = if let Some(prev) = entry.prev {
-            let Some(slot) = self.members.slot_mut(&prev, &entry.branch) else { return };
+            let Some(Placed { arrival: before, slots, .. }) = self.members.get_mut(&prev) else { return };
+            let Some(at) = Slot::position(slots, &self.entries[*before].branch, &entry.branch) else { return };
+            let slot = &mut slots[at];
             if !std::mem::replace(&mut slot.filled, true) {
                 self.quarantine.slots_changed(&prev);
             }
             slot.successors(hop)
         } else {
             let main = Slot::of_root(hop);
-            self.entitlements.grant(&main, entry.hash);
+            self.entitlements.grant_main(&main, arrival);
             main.successors(hop)
         };
-        for opened in slots.iter().filter(|slot| slot.branch != entry.branch) {
-            self.entitlements.grant(opened, entry.hash);
-            self.footprint += BOOKKEEPING + opened.branch.as_str().len();
-        }
-        self.footprint += size_of_val(&*slots) + hop.opens().iter().map(|opening| opening.footprint()).sum::<usize>();
+        self.footprint += size_of_val(&*slots) + self.entitlements.grant(&entry.branch, &slots, arrival);
         self.members.insert(entry.hash, Placed { arrival, closes: hop.closes(), slots });
         self.quarantine.hop_placed(entry);
     }
 
     fn held_arrival(&self, number: u64) -> Result<Arrival, StepError> {
-        let arrival = self.entries.binary_search_by_key(&number, |entry| entry.number).ok();
-        arrival.filter(|arrival| self.quarantine.held.contains_key(arrival)).ok_or(StepError::NotHeld(number))
+        self.arrival_of(number)
+            .filter(|arrival| self.quarantine.held.contains_key(arrival))
+            .ok_or(StepError::NotHeld(number))
     }
 }

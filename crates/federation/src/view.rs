@@ -1,11 +1,12 @@
 //! A trail as people and programs read it.
 
 use foldhash::HashMap;
-use hopseal_core::{AgentId, Branch, BranchStatus, Decision, Hash, KeyId, Timestamp, TrailId, Trust, Verdict};
+use hopseal_core::{AgentId, Branch, BranchStatus, Decision, Hash, KeyId, Reason, Timestamp, TrailId, Trust, Verdict};
 use serde::{Serialize, Serializer};
 
 use crate::entry::Arrival;
-use crate::{Dismissal, Trail};
+use crate::status::Doubt;
+use crate::{Dismissal, Part, Totals, Trail};
 
 /// A trail's branches and statuses at one moment.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -20,6 +21,10 @@ pub struct TrailView {
     pub empty_branches: usize,
     /// Every branch that was opened or delivered to, each before those below it.
     pub branches: Vec<BranchView>,
+    /// Set if this is only one part of a very large trail. The branches are then those that the part's deliveries are
+    /// on or open, and list only its deliveries. Statuses and `empty_branches` still speak for the whole trail.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub part: Option<Part>,
 }
 
 /// One branch of a [`TrailView`].
@@ -76,27 +81,72 @@ pub struct DeliveryView {
     pub explanation: String,
 }
 
+/// What a view takes from the whole trail, whichever deliveries it shows.
+pub(crate) struct Outline {
+    /// For each branch that was delivered to: its status, and whether it is closed.
+    delivered: HashMap<Branch, (BranchStatus, bool)>,
+    pub(crate) doubts: Vec<(Arrival, Doubt)>,
+    pub(crate) totals: Totals,
+    status: BranchStatus,
+    empty_branches: usize,
+}
+
 impl Trail {
     /// The trail as it stands under `trust`, which is the one that its decisions were last made with.
+    ///
+    /// It takes about [`Trail::weight`] of memory. [`Trail::into_parts`] bounds that.
     pub fn view(&self, trust: &Trust) -> TrailView {
-        let named = self.entitlements.branches().chain(self.entries.iter().map(|entry| &entry.branch));
-        let mut branches: HashMap<&Branch, BranchView> = HashMap::default();
-        for branch in named {
-            branches.entry(branch).or_insert_with(|| self.bare_branch(branch));
-        }
-        let mut edit = |branch: &Branch, change: &mut dyn FnMut(&mut BranchView)| branches.get_mut(branch).map(change);
+        self.view_of(&self.outline(trust), |_| true)
+    }
 
-        for placed in self.members.iter() {
+    pub(crate) fn outline(&self, trust: &Trust) -> Outline {
+        let doubts = self.doubts(trust);
+        let mut delivered = HashMap::default();
+        let mut raise = |arrival: Arrival, status: BranchStatus, closes: bool| {
+            let state = delivered.entry(self.entries[arrival].branch.clone()).or_insert((status, closes));
+            *state = (status.max(state.0), closes || state.1);
+        };
+        for (arrival, entry) in self.entries.iter().enumerate() {
+            match entry.decision.reason {
+                None => {}
+                Some(Reason::Fork) => raise(arrival, BranchStatus::Forked, false),
+                Some(_) => raise(arrival, BranchStatus::Empty, false),
+            }
+        }
+        self.members.iter().for_each(|placed| raise(placed.arrival, BranchStatus::Confirmed, placed.closes));
+        doubts.iter().for_each(|(arrival, _)| raise(*arrival, BranchStatus::ProvenanceUnconfirmed, false));
+
+        let mut totals = Totals { branches: self.entitlements.opened(), ..self.count_deliveries() };
+        let mut not_empty = self.entitlements.reopened();
+        let mut worst = if not_empty > 0 { BranchStatus::Forked } else { BranchStatus::Empty };
+        for (branch, (status, _)) in &delivered {
+            let openers = self.entitlements.grants(branch).len();
+            totals.branches += usize::from(openers == 0);
+            not_empty += usize::from(openers <= 1 && *status != BranchStatus::Empty);
+            worst = worst.max(*status);
+        }
+        Outline { delivered, doubts, totals, status: worst, empty_branches: totals.branches - not_empty }
+    }
+
+    /// The view with only the deliveries that are `shown`.
+    pub(crate) fn view_of(&self, outline: &Outline, shown: impl Fn(Arrival) -> bool) -> TrailView {
+        let mut branches: HashMap<Branch, BranchView> = HashMap::default();
+        let mut edit = |branch: &Branch, change: &mut dyn FnMut(&mut BranchView)| {
+            change(branches.entry(branch.clone()).or_insert_with(|| self.bare_branch(branch, outline, &shown)));
+        };
+        for placed in self.members.iter().filter(|placed| shown(placed.arrival)) {
             let entry = &self.entries[placed.arrival];
-            edit(&entry.branch, &mut |view| {
-                view.closed |= placed.closes;
-                view.status = BranchStatus::Confirmed;
-                if entry.decision.reason.is_none() {
-                    view.hops.push(self.delivery_view(placed.arrival));
-                }
-            });
+            if entry.decision.reason.is_none() {
+                edit(&entry.branch, &mut |view| view.hops.push(self.delivery_view(placed.arrival)));
+            }
+            for slot in placed.slots.iter().filter(|slot| slot.is_opened()) {
+                edit(&slot.branch(&entry.branch), &mut |_| {});
+            }
         }
         for (arrival, entry) in self.entries.iter().enumerate() {
+            if entry.decision.reason.is_none() || !shown(arrival) {
+                continue;
+            }
             edit(&entry.branch, &mut |view| match entry.decision.verdict() {
                 Verdict::Accept => {}
                 Verdict::Reject => view.rejected.push(self.delivery_view(arrival)),
@@ -104,36 +154,29 @@ impl Trail {
                 Verdict::Quarantine => view.held.push(self.delivery_view(arrival)),
             });
         }
-        for (branch, mut doubt) in self.doubts(trust) {
-            edit(branch, &mut |view| {
-                view.status = BranchStatus::ProvenanceUnconfirmed;
-                view.doubts.push(std::mem::take(&mut doubt));
-            });
-        }
-        for branch in self.forked_branches() {
-            edit(branch, &mut |view| view.status = BranchStatus::Forked);
+        for &(arrival, doubt) in outline.doubts.iter().filter(|(arrival, _)| shown(*arrival)) {
+            edit(&self.entries[arrival].branch, &mut |view| view.doubts.push(self.describe(arrival, doubt)));
         }
 
         let mut branches: Vec<_> = branches.into_values().collect();
-        branches.sort_by(|a, b| a.branch.as_str().split('/').cmp(b.branch.as_str().split('/')));
-        TrailView {
-            id: self.id.clone(),
-            status: branches.iter().map(|branch| branch.status).max().unwrap_or(BranchStatus::Empty),
-            empty_branches: branches.iter().filter(|branch| branch.status == BranchStatus::Empty).count(),
-            branches,
-        }
+        branches.sort_unstable_by(|a, b| in_tree_order(&a.branch, &b.branch));
+        let Outline { status, empty_branches, .. } = *outline;
+        TrailView { id: self.id.clone(), status, empty_branches, branches, part: None }
     }
 
-    fn bare_branch(&self, branch: &Branch) -> BranchView {
-        let grants = self.entitlements.grants(branch);
-        let mut entitled: Vec<_> = grants.iter().flat_map(|grant| grant.entitled.iter().cloned()).collect();
+    /// It names the branch's first opener, and the later ones that are `shown`.
+    fn bare_branch(&self, branch: &Branch, outline: &Outline, shown: impl Fn(Arrival) -> bool) -> BranchView {
+        let all = self.entitlements.grants(branch);
+        let grants = || all.iter().take(1).chain(all.iter().skip(1).filter(|grant| shown(grant.opener)));
+        let mut entitled: Vec<_> = grants().flat_map(|grant| grant.entitled.iter().cloned()).collect();
         entitled.sort();
         entitled.dedup();
+        let (status, closed) = outline.delivered.get(branch).copied().unwrap_or((BranchStatus::Empty, false));
         BranchView {
             branch: branch.clone(),
-            status: BranchStatus::Empty,
-            closed: false,
-            opened_by: grants.iter().map(|grant| grant.opener).collect(),
+            status: if all.len() > 1 { BranchStatus::Forked } else { status },
+            closed,
+            opened_by: grants().map(|grant| self.entries[grant.opener].hash).collect(),
             entitled,
             hops: Vec::new(),
             held: Vec::new(),
@@ -154,12 +197,36 @@ impl Trail {
             first_seen: entry.first_seen,
             original: self.original(entry).cloned(),
             dismissed: entry.dismissed,
-            explanation: self.explain(entry, self.quarantine.held.get(&arrival).map(|held| &**held.claims())),
+            explanation: self.explain(entry, self.held_claims(arrival)),
         }
     }
 }
 
+/// Compares paths name by name. Deep paths share a long start, which is passed over in large steps.
+fn in_tree_order(a: &Branch, b: &Branch) -> std::cmp::Ordering {
+    const STEP: usize = 256;
+    let [a, b] = [a, b].map(|branch| branch.as_str().as_bytes());
+    let same = STEP * a.chunks_exact(STEP).zip(b.chunks_exact(STEP)).take_while(|(a, b)| a == b).count();
+    let is_slash = |byte: &u8| *byte == b'/';
+    a[same..].split(is_slash).cmp(b[same..].split(is_slash))
+}
+
 impl TrailView {
+    /// The counts for the whole trail, even if this is one part of it.
+    pub fn totals(&self) -> Totals {
+        if let Some(part) = self.part {
+            return part.total;
+        }
+        let sum = |count: fn(&BranchView) -> usize| self.branches.iter().map(count).sum();
+        Totals {
+            branches: self.branches.len(),
+            accepted: sum(|branch| branch.hops.len()),
+            held: sum(|branch| branch.held.len()),
+            rejected: sum(|branch| branch.rejected.len()),
+            dismissed: sum(|branch| branch.dismissed.len()),
+        }
+    }
+
     /// One branch, by its path.
     pub fn branch(&self, path: &str) -> Option<&BranchView> {
         self.branches.iter().find(|view| view.branch.as_str() == path)
