@@ -70,6 +70,16 @@ impl Packed {
         self.block.first..self.block.end()
     }
 
+    /// Its size once it is unpacked, or 0 if it can't be.
+    pub fn unpacked_bytes(&self) -> usize {
+        self.frame_size().unwrap_or(0)
+    }
+
+    fn frame_size(&self) -> Option<usize> {
+        let size = zstd::zstd_safe::get_frame_content_size(&self.block.bytes).ok()??;
+        usize::try_from(size).ok().filter(|size| *size <= MAX_UNPACKED_BYTES)
+    }
+
     /// Its entries at the indexes that are `wanted`.
     pub fn unpack(&self, mut wanted: impl FnMut(u64) -> bool) -> Result<Vec<(u64, Stored)>, LogError> {
         let stored = |slot: &Slot<'_>| match *slot {
@@ -94,10 +104,9 @@ impl Packed {
                 self.block.end().saturating_sub(1)
             ),
         };
-        let size = zstd::zstd_safe::get_frame_content_size(&self.block.bytes).ok().flatten();
-        let size = size.filter(|size| *size <= MAX_UNPACKED_BYTES as u64).ok_or_else(|| damaged(&"no valid frame"))?;
+        let size = self.frame_size().ok_or_else(|| damaged(&"no valid frame"))?;
         let bytes = DECOMPRESSOR
-            .with_borrow_mut(|zstd| zstd.decompress(&self.block.bytes, size as usize))
+            .with_borrow_mut(|zstd| zstd.decompress(&self.block.bytes, size))
             .map_err(|error| damaged(&error))?;
         let slots: Vec<Slot<'_>> = postcard::from_bytes(&bytes).map_err(|error| damaged(&error))?;
         if slots.len() != self.block.count as usize {

@@ -11,6 +11,10 @@ use crate::{IndexChanges, LogError, Packed, Stored};
 
 /// How many compressed bytes one read brings.
 const READ_BYTES: usize = 4 << 20;
+/// A page of blocks ends once it unpacks to this many bytes. Padding compresses so well that only this is a bound.
+const PAGE_BYTES: usize = 8 << 20;
+/// Nor does a page look further than this many indexes.
+const PAGE_INDEXES: usize = 16_384;
 /// Wanted indexes this close are read in one call, since they are likely in the same block or the next.
 const NEAR: u64 = 128;
 
@@ -102,13 +106,35 @@ impl Log {
 
     /// The blocks that hold these ascending indexes.
     pub async fn blocks_with(&self, mut indexes: &[u64]) -> Result<Vec<Packed>, LogError> {
+        self.take_blocks(&mut indexes, usize::MAX).await
+    }
+
+    /// The blocks that hold the first of these ascending indexes, as far as they unpack to a few megabytes.
+    /// Also returns how many of the indexes they hold: at least one, unless there is none.
+    pub async fn page(&self, indexes: &[u64]) -> Result<(Vec<Packed>, usize), LogError> {
+        let wanted = &indexes[..indexes.len().min(PAGE_INDEXES)];
+        let mut rest = wanted;
+        let blocks = self.take_blocks(&mut rest, PAGE_BYTES).await?;
+        Ok((blocks, wanted.len() - rest.len()))
+    }
+
+    /// Reads blocks until they unpack to `limit` bytes, and leaves in `indexes` those that they don't hold.
+    async fn take_blocks(&self, indexes: &mut &[u64], limit: usize) -> Result<Vec<Packed>, LogError> {
         let mut found = Vec::new();
+        let mut bytes = 0;
         while let Some(&first) = indexes.first() {
             let near = indexes.windows(2).take_while(|pair| pair[1] - pair[0] <= NEAR).count();
             for packed in self.blocks(first..indexes[near] + 1).await? {
                 let held = indexes.partition_point(|index| *index < packed.block.end());
-                indexes = &indexes[held..];
-                found.extend((held > 0).then_some(packed));
+                if held == 0 {
+                    continue;
+                }
+                *indexes = &indexes[held..];
+                bytes += packed.unpacked_bytes();
+                found.push(packed);
+                if bytes >= limit {
+                    return Ok(found);
+                }
             }
         }
         Ok(found)
