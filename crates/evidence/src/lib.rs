@@ -24,13 +24,14 @@ pub mod merkle;
 mod note;
 mod proof;
 mod record;
+mod scratch;
 mod succession;
 pub mod witness;
 
 pub use audit::{Finding, Provenance, Report};
 pub use bundle::{
     BundleCheck, BundleError, BundleHeader, BundleWriter, Scope, VerifiedTrail, deliveries_in, read_trail,
-    verify_bundle,
+    read_trail_part, verify_bundle,
 };
 pub use checkpoint::Checkpoint;
 pub use leaf::LeafError;

@@ -87,6 +87,20 @@ impl Record {
         }
     }
 
+    /// Its number in its trail, if it is a step.
+    pub fn number(&self) -> Option<u64> {
+        if let Body::Step { number, .. } = self.body { Some(number) } else { None }
+    }
+
+    /// Finds the step with this number among some of a trail's, which are in order and each with its index in the log.
+    pub fn numbered(records: &[(u64, Self)], number: u64) -> Option<&(u64, Self)> {
+        let is_it = |(_, record): &&(u64, Self)| record.number() == Some(number);
+        // In a whole trail, a number is a position.
+        usize::try_from(number).ok().and_then(|at| records.get(at)).filter(is_it).or_else(|| {
+            records.get(records.partition_point(|(_, record)| record.number() < Some(number))).filter(is_it)
+        })
+    }
+
     /// The delivery that it holds.
     pub fn delivery(&self) -> Option<&Delivery> {
         match &self.body {

@@ -7,6 +7,7 @@ use hopseal_core::{AgentId, Checked, Tenant, TrailId, Trust};
 use hopseal_federation::{Changes, Step, Trail};
 
 use super::{Provenance, apply_trust};
+use crate::scratch::{Scratch, Stashed};
 use crate::{Body, Record};
 
 pub(super) struct Replay {
@@ -21,6 +22,7 @@ pub(super) struct Replay {
     ended: HashMap<TrailId, End>,
     sealed: HashSet<TrailId>,
     provenance: Provenance,
+    scratch: Scratch,
 }
 
 struct Open {
@@ -28,6 +30,8 @@ struct Open {
     /// Steps that the table has made, and the log has yet to show.
     due: VecDeque<Step>,
     trust_changes: u64,
+    /// The deliveries that are held under an unknown key, by their numbers. The trail doesn't keep their bytes.
+    stashed: HashMap<u64, Stashed>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -49,6 +53,7 @@ impl Replay {
             ended: HashMap::default(),
             sealed: HashSet::default(),
             provenance: Provenance::default(),
+            scratch: Scratch::default(),
         }
     }
 
@@ -60,13 +65,14 @@ impl Replay {
         }
         apply_trust(&mut self.trust, &record);
         match record.body {
-            Body::Step { trail, number, step, .. } => {
-                if self.ended.get(&trail) == Some(&End::Wrong) {
+            Body::Step { ref trail, number, ref step, .. } => {
+                if self.ended.get(trail) == Some(&End::Wrong) {
                     return Ok(());
                 }
-                self.judge_step(&trail, number, step, checked, last).inspect_err(|_| {
-                    self.open.remove(&trail);
-                    self.ended.insert(trail, End::Wrong);
+                let judged = self.judge_step(&record, trail, number, step, checked);
+                judged.and_then(|()| if last { self.end(trail) } else { Ok(()) }).inspect_err(|_| {
+                    self.open.remove(trail);
+                    self.ended.insert(trail.clone(), End::Wrong);
                 })
             }
             Body::Trust { id, revision, agent } => {
@@ -91,59 +97,70 @@ impl Replay {
 
     fn judge_step(
         &mut self,
+        record: &Record,
         id: &TrailId,
         number: u64,
-        step: Step,
+        step: &Step,
         checked: Option<Checked>,
-        last: bool,
     ) -> Result<(), String> {
         if !self.open.contains_key(id) && (self.ended.contains_key(id) || self.sealed.contains(id)) {
             return Err(format!("trail {id} goes on after what was given as its last record, or after its removal"));
         }
         let trust_changes = self.trust_changes;
-        let open = self.open.entry(id.clone());
-        let open = open
-            .or_insert_with(|| Box::new(Open { trail: Trail::new(id.clone()), due: VecDeque::new(), trust_changes }));
+        let open = self.open.entry(id.clone()).or_insert_with(|| {
+            let trail = Trail::lean(id.clone());
+            Box::new(Open { trail, due: VecDeque::new(), trust_changes, stashed: HashMap::default() })
+        });
         let expected = open.trail.steps() - open.due.len() as u64;
         if number != expected {
             return Err(format!(
                 "it is record {number} of trail {id}, where record {expected} is due; one was removed or moved"
             ));
         }
-        if let Step::Delivered { delivery, .. } = &step
+        if let Step::Delivered { delivery, .. } = step
             && self.trust.agent(delivery.hop().author()).is_none()
         {
             self.revisions.entry(delivery.hop().author().clone()).or_default();
         }
         if open.due.is_empty() && std::mem::replace(&mut open.trust_changes, trust_changes) != trust_changes {
-            open.reconsider(&self.trust);
+            open.reconsider(&self.trust, &mut self.scratch)?;
         }
         if open.due.is_empty() {
-            open.repeat(&step, checked, &self.trust)?;
+            open.repeat(step, checked, &self.trust)?;
         }
         let due = open.due.pop_front();
-        if due.as_ref() != Some(&step) {
+        if due.as_ref() != Some(step) {
             let due = due.as_ref().map_or_else(|| "nothing new".to_owned(), describe);
             return Err(format!(
                 "wrongly decided in trail {id}: the log has {}, where the rules give {due}",
-                describe(&step)
+                describe(step)
             ));
         }
-        if last { self.end(id) } else { Ok(()) }
+        if let Step::Delivered { delivery, decision, .. } = step
+            && !decision.signature_checked
+            && open.trail.lacks(number)
+        {
+            match self.scratch.put(record) {
+                Ok(stashed) => drop(open.stashed.insert(number, stashed)),
+                // With no temporary file, it stays in memory.
+                Err(_) => drop(open.trail.supply(number, delivery)),
+            }
+        }
+        Ok(())
     }
 
     /// With no record to come, a trail must already stand as the final trust would leave it.
     fn end(&mut self, id: &TrailId) -> Result<(), String> {
         let Some(mut open) = self.open.remove(id) else { return Ok(()) };
         self.ended.insert(id.clone(), End::Complete);
-        open.reconsider(&self.final_trust);
+        open.reconsider(&self.final_trust, &mut self.scratch)?;
         if let Some(step) = open.due.front() {
             return Err(format!(
                 "wrongly decided in trail {id}: the rules give {}, which the log lacks",
                 describe(step)
             ));
         }
-        self.provenance.count(&open.trail, &self.final_trust);
+        self.provenance.count(open.trail, &self.final_trust);
         Ok(())
     }
 
@@ -165,10 +182,18 @@ impl Replay {
 }
 
 impl Open {
-    fn reconsider(&mut self, trust: &Trust) {
+    fn reconsider(&mut self, trust: &Trust, scratch: &mut Scratch) -> Result<(), String> {
+        for number in self.trail.wants(trust) {
+            let record = self.stashed.remove(&number).map(|stashed| scratch.get(stashed)).transpose();
+            let record = record.map_err(|error| format!("trail {} can't be checked: {error}", self.trail.id()))?;
+            if !record.as_ref().and_then(Record::delivery).is_some_and(|delivery| self.trail.supply(number, delivery)) {
+                return Err(format!("trail {} can't be checked: held delivery {number} was lost", self.trail.id()));
+            }
+        }
         let mut changes = Changes::default();
         self.trail.reconsider(trust, &mut changes);
         self.expect(changes);
+        Ok(())
     }
 
     /// Does to the trail what the log says was done, whatever it says came of that.

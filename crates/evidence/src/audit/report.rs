@@ -3,13 +3,15 @@
 use std::fmt;
 
 use hopseal_core::{BranchStatus, Trust};
-use hopseal_federation::{Trail, TrailView};
+use hopseal_federation::{Parts, Trail, TrailView};
 use serde::Serialize;
 
 use crate::BundleHeader;
 
 /// How many findings, and how many troubled trails, a report lists. It counts them all.
 const LISTED: usize = 1000;
+/// No more troubled trails are listed once those that are take about this much memory.
+const LISTED_BYTES: usize = 2 * Parts::BYTES;
 
 /// The result of checking a data folder or a bundle.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -57,8 +59,11 @@ pub struct Provenance {
     pub empty: u64,
     /// Under an auditor's own trust file, deliveries whose signature doesn't fit the key that it lists.
     pub bad_signatures: u64,
-    /// The first thousand unconfirmed or forked trails.
+    /// The first thousand unconfirmed or forked trails, or fewer if they are large; the counts above have them all.
+    /// A trail in several parts is shown by its first part with a fork or a doubt.
     pub troubled: Vec<TrailView>,
+    #[serde(skip)]
+    troubled_bytes: usize,
 }
 
 impl Report {
@@ -115,7 +120,7 @@ impl Provenance {
         counts.into_iter().find(|(count, _)| *count > 0).map_or(BranchStatus::Empty, |(_, status)| status)
     }
 
-    pub(super) fn count(&mut self, trail: &Trail, trust: &Trust) {
+    pub(super) fn count(&mut self, trail: Trail, trust: &Trust) {
         let status = trail.status(trust);
         *match status {
             BranchStatus::Empty => &mut self.empty,
@@ -123,8 +128,10 @@ impl Provenance {
             BranchStatus::ProvenanceUnconfirmed => &mut self.provenance_unconfirmed,
             BranchStatus::Forked => &mut self.forked,
         } += 1;
-        if status > BranchStatus::Confirmed && self.troubled.len() < LISTED {
-            self.troubled.push(trail.view(trust));
+        if status > BranchStatus::Confirmed && self.troubled.len() < LISTED && self.troubled_bytes < LISTED_BYTES {
+            self.troubled_bytes += trail.weight().min(Parts::BYTES);
+            let parts = trail.into_parts(trust);
+            self.troubled.extend(parts.view(parts.first_troubled().unwrap_or(1)));
         }
     }
 
@@ -134,6 +141,9 @@ impl Provenance {
         self.forked += other.forked;
         self.empty += other.empty;
         self.bad_signatures += other.bad_signatures;
-        self.troubled.extend(other.troubled.into_iter().take(LISTED - self.troubled.len()));
+        if self.troubled_bytes < LISTED_BYTES {
+            self.troubled_bytes += other.troubled_bytes;
+            self.troubled.extend(other.troubled.into_iter().take(LISTED - self.troubled.len()));
+        }
     }
 }

@@ -25,7 +25,8 @@ impl SecondOpinion {
             else {
                 continue;
             };
-            let open = self.open.entry(trail.clone()).or_insert_with(|| Trail::new(trail.clone()));
+            // The trust never changes, so the bytes of a hop under an unknown key are never wanted again.
+            let open = self.open.entry(trail.clone()).or_insert_with(|| Trail::lean(trail.clone()));
             // The operator's discards are left out too: the auditor may know a key that the operator didn't.
             match (step, checked) {
                 (Step::Delivered { first_seen, .. }, Some(checked)) => {
@@ -34,15 +35,14 @@ impl SecondOpinion {
                 (Step::Delivered { .. }, None) => self.provenance.bad_signatures += 1,
                 _ => {}
             }
-            if *last {
-                self.provenance.count(open, &self.trust);
-                self.open.remove(trail);
+            if *last && let Some(ended) = self.open.remove(trail) {
+                self.provenance.count(ended, &self.trust);
             }
         }
     }
 
     pub(super) fn finish(mut self) -> Provenance {
-        self.open.values().for_each(|trail| self.provenance.count(trail, &self.trust));
+        self.open.into_values().for_each(|trail| self.provenance.count(trail, &self.trust));
         self.provenance
     }
 }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::parse::deliveries_in;
 pub use self::read::{BundleCheck, verify_bundle};
-pub use self::trail::{VerifiedTrail, read_trail};
+pub use self::trail::{VerifiedTrail, read_trail, read_trail_part};
 pub use self::write::BundleWriter;
 use crate::{Checkpoint, LeafError, NoteError};
 
@@ -75,6 +75,14 @@ pub enum BundleError {
     /// The start of an id that was given fits several trails.
     #[error("several trails in the bundle have an id that starts with {0:?}; give more of its digits")]
     Ambiguous(String),
+    /// The trail has fewer parts than were asked for.
+    #[error("the trail has no part {asked}; ask for one from 1 to {count}")]
+    NoSuchPart {
+        /// The part that was asked for.
+        asked: usize,
+        /// How many there are.
+        count: usize,
+    },
     /// A record can't be exported.
     #[error(transparent)]
     Record(#[from] LeafError),
