@@ -131,12 +131,12 @@ impl Openings {
                 begun_earlier.push(trail.clone());
             }
         }
-        let (earlier, mut repeats) = (book.load(&begun_earlier, start).await?, Vec::new());
         let mut forked_earlier = foldhash::HashSet::default();
-        for (_, record) in earlier.iter().flat_map(|loaded| &loaded.records) {
-            // Its second opener may have been held until now.
-            forked_earlier.extend(record.trail().filter(|_| self.opens_again(record)));
-        }
+        // Its second opener may have been held until now.
+        let note =
+            |_, record: Record| forked_earlier.extend(record.trail().filter(|_| self.opens_again(&record)).cloned());
+        book.each_record_of(&begun_earlier, start, note).await?;
+        let mut repeats = Vec::new();
         for (index, record) in records {
             if self.opens_again(record) || record.trail().is_some_and(|trail| forked_earlier.remove(trail)) {
                 repeats.push(*index);
@@ -151,10 +151,8 @@ impl Openings {
             return false;
         };
         let openings = delivery.hop().opens().iter().filter(|_| decision.verdict() != Verdict::Reject);
-        let is_again = |opening: &&Opening| {
-            let branch = xxh3_64_with_seed(delivery.branch().as_str().as_bytes(), index::group_of(trail));
-            !self.opened.insert(xxh3_64_with_seed(opening.name().as_bytes(), branch))
-        };
+        let branch = xxh3_64_with_seed(delivery.branch().as_str().as_bytes(), index::group_of(trail));
+        let is_again = |opening: &&Opening| !self.opened.insert(xxh3_64_with_seed(opening.name().as_bytes(), branch));
         openings.filter(is_again).count() > 0
     }
 }

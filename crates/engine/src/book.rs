@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use hopseal_core::{AgentId, Tenant, Timestamp, Trust};
+use hopseal_core::{AgentId, Tenant, Timestamp, TrailId, Trust};
 use hopseal_evidence::{Body, LeafError, Record};
 use hopseal_log::{Appender, IndexChanges, Log, LogError, Packed, Stored};
 use hopseal_store::{Head, LogId};
@@ -16,10 +16,10 @@ use crate::index::{self, Held, Keys};
 
 const INSTANCE_LOG: &str = "instance";
 const TENANT_LOG: &str = "tenant/";
-/// How many records a pass over a whole log takes at a time.
+/// The most records that a pass over a whole log takes at a time.
 pub(crate) const PAGE: u64 = 8192;
-/// Fewer blocks than this aren't worth waking other threads for.
-const PARALLEL_BLOCKS: usize = 16;
+/// Blocks that unpack to less than this aren't worth waking other threads for.
+const PARALLEL_BYTES: usize = 256 << 10;
 
 pub(crate) struct Book {
     pub(crate) tenant: Option<Tenant>,
@@ -60,9 +60,38 @@ impl Book {
     }
 
     /// The records at these ascending indexes, but for those that retention removed.
+    ///
+    /// They are all in memory at once. Where their sizes aren't known, use [`Book::page`] or [`Book::each_record`].
     pub(crate) async fn records(&self, indexes: &[u64]) -> Result<Vec<(u64, Record)>, Error> {
         let blocks = self.log.blocks_with(indexes).await?;
         self.decode(&blocks, |index| indexes.binary_search(&index).is_ok())
+    }
+
+    /// As [`Book::records`], for as many of the first indexes as a few megabytes allow. Also returns that number.
+    pub(crate) async fn page(&self, indexes: &[u64]) -> Result<(Vec<(u64, Record)>, usize), Error> {
+        let (blocks, taken) = self.log.page(indexes).await?;
+        Ok((self.decode(&blocks, |index| indexes[..taken].binary_search(&index).is_ok())?, taken))
+    }
+
+    /// Calls `each` for the records at these ascending indexes, with a page of them in memory at a time.
+    pub(crate) async fn each_record(
+        &self,
+        mut indexes: &[u64],
+        mut each: impl FnMut(u64, Record),
+    ) -> Result<(), Error> {
+        while !indexes.is_empty() {
+            let (records, taken) = self.page(indexes).await?;
+            records.into_iter().for_each(|(index, record)| each(index, record));
+            indexes = &indexes[taken..];
+        }
+        Ok(())
+    }
+
+    /// The trail of each record at these ascending indexes that has one.
+    pub(crate) async fn trails_at(&self, indexes: &[u64]) -> Result<Vec<TrailId>, Error> {
+        let mut ids = Vec::new();
+        self.each_record(indexes, |_, record| ids.extend(record.trail().cloned())).await?;
+        Ok(ids)
     }
 
     /// The records that the index lists under one key.
@@ -181,7 +210,7 @@ impl Book {
         };
         let unpack =
             |packed: &Packed| packed.unpack(&wanted)?.into_iter().filter_map(record).collect::<Result<Vec<_>, Error>>();
-        let blocks: Result<Vec<_>, _> = if blocks.len() < PARALLEL_BLOCKS {
+        let blocks: Result<Vec<_>, _> = if blocks.iter().map(Packed::unpacked_bytes).sum::<usize>() < PARALLEL_BYTES {
             blocks.iter().map(unpack).collect()
         } else {
             blocks.par_iter().map(unpack).collect()
@@ -205,14 +234,17 @@ impl<'a> Unindexed<'a> {
 
     /// The next page's changes, where it ends, and how many bytes its hops have.
     async fn next(&mut self) -> Result<Option<(IndexChanges, u64, usize)>, Error> {
-        let indexes: Vec<_> = self.left.by_ref().take(PAGE as usize).collect();
-        let Some(last) = indexes.last() else { return Ok(None) };
-        let records = self.book.records(&indexes).await?;
+        if self.left.is_empty() {
+            return Ok(None);
+        }
+        let indexes: Vec<_> = self.left.clone().take(PAGE as usize).collect();
+        let (records, taken) = self.book.page(&indexes).await?;
+        self.left.start += taken as u64;
         let deliveries = records.iter().filter_map(|(_, record)| record.delivery());
         let bytes = deliveries.map(|delivery| delivery.hop().footprint()).sum();
         let mut changes = IndexChanges::default();
         self.book.keys().add_changes(records.iter().map(|(index, record)| (*index, record)), &mut changes);
         changes.extend(self.openings.repeats(self.book, self.first, &records).await?.into_iter().map(fork_at));
-        Ok(Some((changes, last + 1, bytes)))
+        Ok(Some((changes, self.left.start, bytes)))
     }
 }

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::io::Write;
 
+use foldhash::HashMap;
 use hopseal_core::{AgentId, Tenant, TrailId};
 use hopseal_evidence::exchange::Piece;
-use hopseal_evidence::{BundleHeader, BundleWriter, Scope};
+use hopseal_evidence::{Body, BundleHeader, BundleWriter, Record, Scope};
 use roaring::RoaringTreemap;
 
 use crate::book::PAGE;
@@ -80,11 +81,11 @@ impl Instance {
             let head = &head;
             if let Scope::Period { since, until } = scope {
                 let (mut found, ids) = (
-                    instance.trails(Query::default().tenant(tenant.clone()).observed(since, until)),
+                    instance.trails(Query::default().tenant(tenant.clone()).observed(since, until).in_parts()),
                     trails.insert(Vec::new()),
                 );
-                while let Some(history) = found.next_unguarded().await? {
-                    ids.push(history.view.id);
+                while let Some((_, loaded)) = found.next_loaded().await? {
+                    ids.push(loaded.trail.id().clone());
                 }
             }
             let mut selection = match &trails {
@@ -121,12 +122,23 @@ async fn select_all(head: &Head) -> Result<Selection, Error> {
 async fn select_trails(Head { book, size, .. }: &Head, ids: &[TrailId]) -> Result<Selection, Error> {
     let (mut selection, mut authors) = (Selection::default(), BTreeSet::new());
     for ids in ids.chunks(2 * SWEEP) {
-        for loaded in book.load(ids, *size).await? {
-            selection.wanted.extend(loaded.records.iter().chain(&loaded.removals).map(|(index, _)| *index));
-            selection.last.extend(loaded.records.last().map(|(index, _)| *index));
-            authors.extend(
-                loaded.records.iter().filter_map(|(_, record)| Some(record.delivery()?.hop().author().clone())),
-            );
+        let mut steps: HashMap<TrailId, Vec<u64>> = HashMap::default();
+        let note = |index, record: Record| {
+            authors.extend(record.delivery().map(|delivery| delivery.hop().author().clone()));
+            match record.body {
+                Body::Step { trail, .. } => steps.entry(trail).or_default().push(index),
+                // Steps before a removal are gone, or about to go.
+                Body::Removal { trail, .. } => {
+                    steps.remove(&trail);
+                    selection.wanted.insert(index);
+                }
+                _ => {}
+            }
+        };
+        book.each_record_of(ids, *size, note).await?;
+        for indexes in steps.into_values() {
+            selection.last.extend(indexes.last());
+            selection.wanted.extend(indexes);
         }
     }
     let trust_records = book.log.lists(&authors.iter().map(index::agent_key).collect::<Vec<_>>()).await?;
@@ -135,12 +147,15 @@ async fn select_trails(Head { book, size, .. }: &Head, ids: &[TrailId]) -> Resul
 }
 
 async fn write(head: &Head, selection: &Selection, bundle: &mut BundleWriter<impl Write>) -> Result<u64, Error> {
-    let (mut walk, mut wanted) = (Walk::new(&head.book, &selection.saved_sizes), selection.wanted.iter());
+    let mut walk = Walk::new(&head.book, &selection.saved_sizes);
+    let mut wanted = selection.wanted.iter();
+    let mut indexes = Vec::new();
     let (mut index, mut written) = (0, 0);
     while index < head.size {
-        let indexes: Vec<_> = wanted.by_ref().take(PAGE as usize).collect();
+        indexes.retain(|left| *left >= index);
+        indexes.extend(wanted.by_ref().take(PAGE as usize - indexes.len()));
         let mut leaves = Vec::new();
-        for piece in if indexes.is_empty() { walk.skip_to(head.size).await? } else { walk.take(&indexes).await? } {
+        for piece in if indexes.is_empty() { walk.skip_to(head.size).await? } else { walk.take_page(&indexes).await? } {
             match piece {
                 Piece::Leaf(leaf) => {
                     leaves.push((index, leaf, selection.last.contains(index)));

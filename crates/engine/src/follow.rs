@@ -9,9 +9,12 @@ use hopseal_federation::{Dismissal, Step};
 use serde::Serialize;
 
 use crate::book::Book;
+use crate::history::Purpose;
 use crate::{Error, Instance};
 
 const BATCH: u64 = 2048;
+/// A batch ends once it has fetched about this much of earlier deliveries, which its later steps are about.
+const EARLIER_BYTES: usize = 16 << 20;
 const POLL: std::time::Duration = std::time::Duration::from_millis(100);
 
 /// One decision in a tenant's log.
@@ -103,30 +106,47 @@ impl Follow {
             return Ok(None);
         };
         let end = book.log.size().min(self.position + BATCH);
-        let decided = read(&book, self.position..end).await?;
+        let (decided, end) = read(&book, self.position..end).await?;
         self.position = end;
         Ok(Some(decided))
     }
 }
 
-async fn read(book: &Book, range: std::ops::Range<u64>) -> Result<Vec<Decided>, Error> {
-    let records = book.records(&Vec::from_iter(range.clone())).await?;
-    // A later step names its delivery only by number, so its trail is needed.
-    let later = records.iter().filter(|(_, record)| record.delivery().is_none());
-    let ids = Vec::from_iter(later.filter_map(|(_, record)| record.trail().cloned()).collect::<BTreeSet<_>>());
-    let loaded = book.load(&ids, range.end).await?;
-    let trails: HashMap<_, _> = ids.iter().zip(loaded.iter().map(|loaded| &loaded.records[..])).collect();
+/// The decisions among as many of these records as fit in memory, and the index after the last of those records.
+async fn read(book: &Book, range: std::ops::Range<u64>) -> Result<(Vec<Decided>, u64), Error> {
+    let (mut records, taken) = book.page(&Vec::from_iter(range.clone())).await?;
+    let mut end = range.start + taken as u64;
+    let subjects = subjects(book, &records, end).await?;
+
+    let mut wanted = BTreeSet::new();
+    let mut bytes = 0;
+    for (index, _) in &records {
+        if bytes > EARLIER_BYTES {
+            end = *index;
+            break;
+        }
+        if let Some(subject) = subjects.get(index).filter(|subject| subject.index < range.start) {
+            bytes += subject.bytes;
+            wanted.insert(subject.index);
+        }
+    }
+    records.retain(|(index, _)| *index < end);
+    let earlier = book.records(&Vec::from_iter(wanted)).await?;
+    let delivery_at = |index: u64| {
+        let records = if index < range.start { &earlier } else { &records };
+        records[records.binary_search_by_key(&index, |(index, _)| *index).ok()?].1.delivery()
+    };
 
     let decided = |(index, record): &(u64, Record)| {
         let Body::Step { trail, number, step, .. } = &record.body else { return None };
-        let earlier = || trails.get(trail)?.get(..usize::try_from(*number).ok()?);
-        let (change, of, decision) = match step {
-            Step::Delivered { decision, .. } => (Change::Delivered, *number, *decision),
-            Step::Redecided { of, decision } => (Change::Redecided, *of, *decision),
-            Step::Dismissed { of, how: Dismissal::Expired, .. } => (Change::Expired, *of, standing(earlier()?, *of)?),
-            Step::Dismissed { of, .. } => (Change::Discarded, *of, standing(earlier()?, *of)?),
+        let subject = || subjects.get(index);
+        let (change, decision) = match step {
+            Step::Delivered { decision, .. } => (Change::Delivered, *decision),
+            Step::Redecided { decision, .. } => (Change::Redecided, *decision),
+            Step::Dismissed { how: Dismissal::Expired, .. } => (Change::Expired, subject()?.decision),
+            Step::Dismissed { .. } => (Change::Discarded, subject()?.decision),
         };
-        let delivery = record.delivery().or_else(|| earlier()?.get(usize::try_from(of).ok()?)?.1.delivery())?;
+        let delivery = record.delivery().or_else(|| delivery_at(subject()?.index))?;
         Some(Decided {
             index: *index,
             change,
@@ -135,20 +155,40 @@ async fn read(book: &Book, range: std::ops::Range<u64>) -> Result<Vec<Decided>, 
             branch: delivery.branch().clone(),
             author: delivery.hop().author().clone(),
             decision,
-            number: of,
+            number: step.delivery_number(*number),
             observed: record.observed,
             submitter: record.submitter.clone(),
             delivery: delivery.clone(),
         })
     };
-    Ok(records.iter().filter_map(decided).collect())
+    Ok((records.iter().filter_map(decided).collect(), end))
 }
 
-/// The last decision on a delivery among a trail's records.
-fn standing(records: &[(u64, Record)], delivery: u64) -> Option<Decision> {
-    records.iter().rev().find_map(|(_, record)| match &record.body {
-        Body::Step { number: of, step: Step::Delivered { decision, .. }, .. }
-        | Body::Step { step: Step::Redecided { of, decision }, .. } => (*of == delivery).then_some(*decision),
-        _ => None,
-    })
+/// The delivery that a later step is about.
+struct Subject {
+    /// Where its record is.
+    index: u64,
+    bytes: usize,
+    /// Its decision after that step.
+    decision: Decision,
+}
+
+/// The subjects of the later steps among `records`, by each step's index. A step names its own only by number.
+async fn subjects(book: &Book, records: &[(u64, Record)], end: u64) -> Result<HashMap<u64, Subject>, Error> {
+    let later = records.iter().filter(|(_, record)| record.delivery().is_none());
+    let ids = Vec::from_iter(later.filter_map(|(_, record)| record.trail().cloned()).collect::<BTreeSet<_>>());
+    let start = records.first().map_or(end, |(index, _)| *index);
+    let mut subjects = HashMap::default();
+    let mut done = 0;
+    while done < ids.len() {
+        for loaded in book.load_some(&ids[done..], end, Purpose::Showing, &[]).await? {
+            done += 1;
+            subjects.extend(loaded.marks.iter().filter(|mark| mark.index >= start).filter_map(|mark| {
+                let arrival = loaded.marks.get(usize::try_from(mark.delivery).ok()?)?;
+                let subject = Subject { index: arrival.index, bytes: arrival.bytes as usize, decision: mark.decision? };
+                Some((mark.index, subject))
+            }));
+        }
+    }
+    Ok(subjects)
 }

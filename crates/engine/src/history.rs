@@ -1,23 +1,27 @@
 //! A trail, loaded from its records.
 
-use foldhash::HashMap;
+mod load;
+mod parts;
+
 use hopseal_core::{Delivery, Timestamp, TrailId, Trust};
 use hopseal_evidence::{Body, Record};
-use hopseal_federation::{Trail, TrailView};
-
+use hopseal_federation::TrailView;
 use serde::Serialize;
 
+pub(crate) use self::load::{Loaded, Purpose};
+pub use self::parts::{RecordPage, TrailParts};
 use crate::book::Book;
 use crate::{Error, Heard, PeerStatus};
 
-/// All that is durably recorded of one trail. It serialises without its records.
+/// All that is durably recorded of one trail, or one [part](TrailView::part) of that. It serialises without its records.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct History {
     /// Its branches and statuses.
     #[serde(flatten)]
     pub view: TrailView,
-    /// Its records in order, each with its index in the log. A record's number is its position here.
+    /// Its records in order, each with its index in the log. In a whole trail, a record's number is its position
+    /// here. A part has the records of its own deliveries.
     #[serde(skip)]
     pub records: Vec<(u64, Record)>,
     /// When retention removed it, if it did.
@@ -29,9 +33,14 @@ pub struct History {
 }
 
 impl History {
+    /// The record with this number, and its index in the log.
+    pub fn record(&self, number: u64) -> Option<&(u64, Record)> {
+        Record::numbered(&self.records, number)
+    }
+
     /// The delivery with this number.
     pub fn delivery(&self, number: u64) -> Option<&Delivery> {
-        self.records.get(usize::try_from(number).ok()?)?.1.delivery()
+        self.record(number)?.1.delivery()
     }
 
     /// The accepted hops in order of arrival, each with the record that brought it.
@@ -39,65 +48,62 @@ impl History {
         let mut numbers: Vec<_> =
             self.view.branches.iter().flat_map(|branch| &branch.hops).map(|hop| hop.number).collect();
         numbers.sort_unstable();
-        numbers.into_iter().filter_map(|number| Some((&self.records.get(number as usize)?.1, self.delivery(number)?)))
+        numbers.into_iter().filter_map(|number| Some((&self.record(number)?.1, self.delivery(number)?)))
     }
-}
-
-pub(crate) struct Loaded {
-    pub(crate) trail: Trail,
-    /// The steps since it was last removed or moved.
-    pub(crate) records: Vec<(u64, Record)>,
-    /// The records of its removal.
-    pub(crate) removals: Vec<(u64, Record)>,
 }
 
 impl Loaded {
-    fn new(id: &TrailId) -> Self {
-        Self { trail: Trail::new(id.clone()), records: Vec::new(), removals: Vec::new() }
+    /// When retention removed it, unless it has been written again since.
+    pub(crate) fn removed(&self) -> Option<Timestamp> {
+        self.removals.last().filter(|_| self.marks.is_empty()).map(|removal| removal.observed)
     }
 
-    /// Whether retention removed it for good.
-    pub(crate) fn is_sealed(&self) -> bool {
-        self.removals.iter().any(|(_, record)| matches!(record.body, Body::Removal { sealed: true, .. }))
-    }
-
+    /// For a trail that [is whole](Self::is_whole). `None` if nothing is recorded of it.
     pub(crate) fn into_history(self, trust: &Trust, peers: &[PeerStatus]) -> Option<History> {
-        let removed = self.removals.last().filter(|_| self.records.is_empty()).map(|(_, record)| record.observed);
-        let is_known = removed.is_some() || !self.records.is_empty();
-        let peers = peers.iter().filter_map(|status| status.heard_in(&self.trail.id().tenant)).collect();
+        let removed = self.removed();
+        let peers = self.heard(peers);
+        let is_known = removed.is_some() || !self.marks.is_empty();
         is_known.then(|| History { view: self.trail.view(trust), records: self.records, removed, peers })
+    }
+
+    fn heard(&self, peers: &[PeerStatus]) -> Vec<Heard> {
+        peers.iter().filter_map(|status| status.heard_in(&self.trail.id().tenant)).collect()
     }
 }
 
 impl Book {
-    /// These distinct trails as the first `size` records leave them. Each block is read once for all of them.
-    pub(crate) async fn load(&self, ids: &[TrailId], size: u64) -> Result<Vec<Loaded>, Error> {
+    /// For each trail, the indexes of its records before `size`.
+    pub(crate) async fn lists_of(&self, ids: &[TrailId], size: u64) -> Result<Vec<Vec<u64>>, Error> {
         let keys: Vec<_> = ids.iter().map(|id| self.keys().trail(id)).collect();
-        let mut indexes = self.log.lists(&keys).await?.concat();
-        indexes.retain(|index| *index < size);
-        indexes.sort_unstable();
+        let mut lists = self.log.lists(&keys).await?;
+        lists.iter_mut().for_each(|list| list.retain(|index| *index < size));
+        Ok(lists)
+    }
 
-        let mut loaded: Vec<_> = ids.iter().map(Loaded::new).collect();
-        if indexes.is_empty() {
-            return Ok(loaded);
-        }
-        let positions: HashMap<_, _> = ids.iter().zip(0..).collect();
-        for (index, record) in self.records(&indexes).await? {
-            let Some(&position) = record.trail().and_then(|id| positions.get(id)) else { continue };
-            let one: &mut Loaded = &mut loaded[position];
-            if matches!(record.body, Body::Step { .. }) {
-                one.records.push((index, record));
-            } else {
-                one.records.clear();
-                one.removals.extend(matches!(record.body, Body::Removal { .. }).then_some((index, record)));
+    /// Calls `each` for the records of these distinct trails before `size`, in the log's order.
+    pub(crate) async fn each_record_of(
+        &self,
+        ids: &[TrailId],
+        size: u64,
+        each: impl FnMut(u64, Record),
+    ) -> Result<(), Error> {
+        let mut indexes = self.lists_of(ids, size).await?.concat();
+        indexes.sort_unstable();
+        self.each_record(&indexes, each).await
+    }
+
+    /// The index of each of a trail's steps since it was last removed; `None` if nothing is recorded of it here.
+    pub(crate) async fn steps_of(&self, id: &TrailId) -> Result<Option<Vec<u64>>, Error> {
+        let mut list = self.lists_of(std::slice::from_ref(id), u64::MAX).await?.concat();
+        let Some((index, last)) = self.records(list.last().copied().as_slice()).await?.pop() else { return Ok(None) };
+        match last.body {
+            Body::Step { number, .. } => {
+                let first = usize::try_from(number).ok().and_then(|number| (list.len() - 1).checked_sub(number));
+                let first = first.ok_or_else(|| self.damaged(format!("record {index}: earlier steps are missing")))?;
+                Ok(Some(list.split_off(first)))
             }
+            Body::Removal { .. } => Ok(Some(Vec::new())),
+            _ => Ok(None),
         }
-        for Loaded { trail, records, .. } in &mut loaded {
-            for (index, record) in records {
-                let Body::Step { number, step, .. } = &record.body else { continue };
-                trail.restore(*number, step).map_err(|error| self.damaged(format!("record {index}: {error}")))?;
-            }
-        }
-        Ok(loaded)
     }
 }

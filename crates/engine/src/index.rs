@@ -1,6 +1,6 @@
 //! What the index holds. It is a pure function of the records, so it can always be rebuilt.
 
-use hopseal_core::{AgentId, Hash, Hop, SEARCHABLE, Submitter, Tenant, Timestamp, TrailId, Verdict};
+use hopseal_core::{AgentId, Delivery, Hash, Hop, SEARCHABLE, Submitter, Tenant, Timestamp, TrailId, Verdict};
 use hopseal_evidence::{Body, Record};
 use hopseal_federation::Step;
 use hopseal_log::IndexChange::{self, Insert, List, Set, Term};
@@ -13,6 +13,9 @@ use crate::Concern;
 pub(crate) const TRAIL: &[u8] = b"T";
 pub(crate) const AGENT: &[u8] = b"A";
 pub(crate) const HOUR: &[u8] = b"C";
+/// Lists of rejections under an unknown key: a trail's, which the writer needn't read, and each by its delivery.
+const REJECTIONS: &[u8] = b"X";
+const REJECTED: &[u8] = b"Y";
 /// Lists of all records of one kind.
 pub(crate) const INSTANCE_KEYS: &[u8] = b"K";
 pub(crate) const NOTES: &[u8] = b"N";
@@ -26,6 +29,10 @@ const HOUR_SECONDS: u64 = 3600;
 const DAY_SECONDS: u64 = 24 * HOUR_SECONDS;
 const TENANT_SEED: u64 = 100;
 const QUOTA_SEED: u64 = 1 << 32;
+/// A stored delivery counts against the quota once for each this many bytes, or part of that.
+const QUOTA_UNIT_BYTES: usize = 2048;
+/// Enough bits for what the largest record counts.
+pub(crate) const QUOTA_BITS: u32 = (Record::MAX_BYTES / QUOTA_UNIT_BYTES).ilog2() + 1;
 
 /// What trails can be searched by. The numbers are part of the stored index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,6 +95,10 @@ impl Keys<'_> {
         self.of_trail(TRAIL, trail).to_vec()
     }
 
+    pub(crate) fn rejections(self, trail: &TrailId) -> Vec<u8> {
+        self.of_trail(REJECTIONS, trail).to_vec()
+    }
+
     /// The trail that a key of [`TRAIL`] or [`HELD`] is about.
     pub(crate) fn trail_in(self, key: &[u8]) -> Option<TrailId> {
         let (root, rest) = key.get(1..)?.split_first_chunk()?;
@@ -119,6 +130,10 @@ impl Keys<'_> {
             }
             if counts_against_quota(record) {
                 add(Term { term: quota_term(&record.submitter, record.observed), group: index });
+                let extra = record.delivery().map_or(0, |delivery| quota_units(delivery) - 1);
+                for bit in (0..QUOTA_BITS).filter(|bit| extra >> bit & 1 == 1) {
+                    add(Term { term: extra_quota_term(&record.submitter, record.observed, bit), group: index });
+                }
             }
             record.trail().into_iter().for_each(|trail| add(List(self.of_trail(TRAIL, trail))));
             match &record.body {
@@ -154,6 +169,10 @@ impl Keys<'_> {
                 if self.0.is_none() {
                     add(Term { term: tenant_term(&trail.tenant), group });
                 }
+                if step.is_unchecked_rejection() {
+                    add(List(self.of_trail(REJECTIONS, trail)));
+                    add(List(rejected_key(delivery).into()));
+                }
                 if decision.verdict() == Verdict::Quarantine {
                     let listed = [first_seen.millis(), author_mark(delivery.hop().author())];
                     add(Insert(held(number), listed.map(u64::to_be_bytes).concat()));
@@ -177,6 +196,12 @@ fn key_of(parts: &[&[u8]]) -> IndexKey {
     let mut key = IndexKey::new();
     parts.iter().for_each(|part| key.extend_from_slice(part));
     key
+}
+
+/// A hop's fingerprint covers its tenant and its trail, so the key needn't name them.
+pub(crate) fn rejected_key(delivery: &Delivery) -> Vec<u8> {
+    let digest = Hash::of(&[&delivery.hop().fingerprint().0, delivery.branch().as_str().as_bytes()]);
+    [REJECTED, &digest.0[..16]].concat()
 }
 
 /// An id holds no zero byte, so with one at its end no key is the start of another.
@@ -219,6 +244,17 @@ pub(crate) fn tenant_term(tenant: &Tenant) -> u64 {
 
 pub(crate) fn quota_term(submitter: &Submitter, time: Timestamp) -> u64 {
     xxh3_64_with_seed(submitter.as_str().as_bytes(), QUOTA_SEED + day_of(time))
+}
+
+/// Finds the records that count 2^`bit` more than the one of [`quota_term`], so that a sum needs no record read.
+pub(crate) fn extra_quota_term(submitter: &Submitter, time: Timestamp, bit: u32) -> u64 {
+    xxh3_64_with_seed(&bit.to_be_bytes(), quota_term(submitter, time))
+}
+
+/// How many times a delivery counts against the quota, by the bytes that are stored of it.
+pub(crate) fn quota_units(delivery: &Delivery) -> u64 {
+    let hop: usize = delivery.hop().parts().iter().map(|part| part.len()).sum();
+    (hop + delivery.branch().as_str().len()).div_ceil(QUOTA_UNIT_BYTES) as u64
 }
 
 /// A delivery that only moved between logs was counted when it first came.

@@ -6,12 +6,13 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use foldhash::HashSet;
-use hopseal_core::{Tenant, Timestamp, TrailId, Trust};
+use hopseal_core::{BranchStatus, Tenant, Timestamp, TrailId, Trust};
 use roaring::RoaringTreemap;
 
 pub use self::page::{Cursor, TrailPage};
 use crate::book::Book;
-use crate::{Concern, Error, Field, History, Instance, index};
+use crate::history::{Loaded, Purpose};
+use crate::{Concern, Error, Field, History, Instance, PeerStatus, TrailParts, index};
 
 /// Pages start small, for a caller that wants the first few, and grow so that trails share their blocks' reading.
 const FIRST_PAGE: usize = 64;
@@ -27,6 +28,8 @@ pub struct Query {
     until: Option<Timestamp>,
     only_held: bool,
     concern: Option<Concern>,
+    status: Option<BranchStatus>,
+    in_parts: bool,
     effort: Option<usize>,
     newest_first: bool,
     by_latest: bool,
@@ -64,6 +67,19 @@ impl Query {
         self
     }
 
+    /// Only trails with this status, if one is given.
+    pub fn status(mut self, status: impl Into<Option<BranchStatus>>) -> Self {
+        self.status = status.into();
+        self
+    }
+
+    /// Has [`Instance::trails`] give a very large trail as [several parts](TrailParts) in turn, which bounds its
+    /// memory. With [`Query::held`] or [`Query::concerning`], it gives only the parts that have such a delivery.
+    pub fn in_parts(mut self) -> Self {
+        self.in_parts = true;
+        self
+    }
+
     /// Has [`Instance::list`] end a page, however short, once it has read this many records.
     pub fn reading_about(mut self, records: usize) -> Self {
         self.effort = Some(records);
@@ -95,11 +111,15 @@ impl Query {
     }
 
     /// The index only narrows the search; the records decide.
-    fn is_met_by(&self, history: &History, trust: &Trust) -> bool {
-        let hops = || history.records.iter().filter_map(|(_, record)| Some(record.delivery()?.hop()));
-        history.records.iter().any(|(_, record)| self.is_in_time(record.observed))
-            && self.terms.iter().all(|(field, value)| hops().any(|hop| field.matches(hop, value)))
-            && self.concern.is_none_or(|concern| !concern.deliveries(history, trust).is_empty())
+    fn is_met_by(&self, loaded: &Loaded, trust: &Trust) -> bool {
+        loaded.marks.iter().any(|mark| self.is_in_time(mark.observed))
+            && loaded.matches.iter().all(Option::is_some)
+            && self.status.is_none_or(|status| loaded.trail.status(trust) == status)
+    }
+
+    /// A concern is a matter of single deliveries, so it is asked of each part.
+    fn is_raised_in(&self, history: &History, trust: &Trust) -> bool {
+        self.concern.is_none_or(|concern| !concern.deliveries(history, trust).is_empty())
     }
 }
 
@@ -110,7 +130,10 @@ pub struct Trails {
     /// The logs that are left; listed at the first reading.
     books: Option<VecDeque<Arc<Book>>>,
     current: Option<Scan>,
-    ready: VecDeque<History>,
+    /// The very large trail that is being given, and the last part that was.
+    parts: Option<(TrailParts, usize)>,
+    /// The peers, as of the last loading.
+    peers: Vec<PeerStatus>,
 }
 
 struct Scan {
@@ -120,12 +143,19 @@ struct Scan {
     /// Trails that are known to, without a look at a record.
     listed: Vec<TrailId>,
     seen: HashSet<TrailId>,
+    /// Trails that were found and are yet to be loaded.
+    found: Vec<TrailId>,
+    ready: VecDeque<Loaded>,
+    /// The trust that was in force when those were loaded.
+    trust: Arc<Trust>,
     page: usize,
+    /// How many more trails may be given, and the last one that was.
     left: usize,
+    given: Option<TrailId>,
 }
 
 impl Instance {
-    /// One trail, as it is on disk.
+    /// One trail, as it is on disk. It is whole, however large; [`Instance::trail_parts`] bounds the memory.
     pub async fn trail(&self, id: &TrailId) -> Result<Option<History>, Error> {
         let _reading = self.reading(Some(&id.tenant)).await?;
         let loaded = self.shared().home(&id.tenant).load(std::slice::from_ref(id), u64::MAX).await?.pop();
@@ -150,45 +180,73 @@ impl Instance {
 
     /// The trails that meet `query`.
     pub fn trails(&self, query: Query) -> Trails {
-        Trails { instance: self.clone(), query, books: None, current: None, ready: VecDeque::new() }
+        Trails { instance: self.clone(), query, books: None, current: None, parts: None, peers: Vec::new() }
     }
 }
 
 impl Trails {
     /// The next trail, or `None` after the last.
     pub async fn next(&mut self) -> Result<Option<History>, Error> {
-        if self.ready.is_empty() {
-            let _reading = self.instance.shared().maintenance.clone().read_owned().await;
-            return self.next_unguarded().await;
+        let _reading = self.instance.shared().maintenance.clone().read_owned().await;
+        loop {
+            let history = if let Some((parts, last)) = &mut self.parts {
+                let Some(number) = parts.next_after(*last, self.query.only_held) else {
+                    self.parts = None;
+                    continue;
+                };
+                let history = parts.read_unguarded(number).await?;
+                *last = number;
+                Some(history)
+            } else {
+                let Some((trust, loaded)) = self.next_loaded().await? else { return Ok(None) };
+                if loaded.is_whole() {
+                    loaded.into_history(&trust, &self.peers)
+                } else {
+                    let parts = |scan: &Scan| TrailParts::new(&self.instance, &scan.book, loaded, &trust, &self.peers);
+                    self.parts = self.current.as_ref().map(parts).map(|parts| (parts, 0));
+                    None
+                }
+            };
+            if let (Some(history), Some(scan)) = (history, &mut self.current)
+                && self.query.is_raised_in(&history, &scan.trust)
+            {
+                if scan.given.replace(history.view.id.clone()).as_ref() != Some(&history.view.id) {
+                    scan.left -= 1;
+                }
+                return Ok(Some(history));
+            }
         }
-        Ok(self.ready.pop_front())
     }
 
-    /// For a caller that already keeps maintenance out.
-    pub(crate) async fn next_unguarded(&mut self) -> Result<Option<History>, Error> {
-        while self.ready.is_empty() {
-            let mut scan = match self.current.take() {
-                Some(scan) => scan,
-                None => match self.next_book().await? {
-                    Some(book) => Scan::start(book, &self.query, &self.instance.trust()).await?,
-                    None => return Ok(None),
-                },
+    /// Passes over the remaining parts of the trail that was given last.
+    pub fn skip_parts(&mut self) {
+        self.parts = None;
+    }
+
+    /// The next trail, whatever the query's concern and limit, with the trust to show it under.
+    /// The caller keeps maintenance out.
+    pub(crate) async fn next_loaded(&mut self) -> Result<Option<(Arc<Trust>, Loaded)>, Error> {
+        loop {
+            let Some(scan) = self.current.as_mut().filter(|scan| !scan.is_over()) else {
+                self.current = None;
+                let Some(book) = self.next_book().await? else { return Ok(None) };
+                self.current = Some(Scan::start(book, &self.query, self.instance.trust()).await?);
+                continue;
             };
-            let mut ids = scan.next_ids(&self.query).await?;
-            let shared = self.instance.shared();
-            ids.retain(|id| self.query.tenant.as_ref().is_none_or(|tenant| id.tenant == *tenant));
-            let (trust, peers) = (shared.trust(), self.instance.peers().await?);
-            let histories = scan
-                .book
-                .load(&ids, u64::MAX)
-                .await?
-                .into_iter()
-                .filter_map(|loaded| loaded.into_history(&trust, &peers));
-            self.ready.extend(histories.filter(|history| self.query.is_met_by(history, &trust)).take(scan.left));
-            scan.left -= self.ready.len();
-            self.current = (scan.left > 0 && !(scan.candidates.is_empty() && scan.listed.is_empty())).then_some(scan);
+            if let Some(loaded) = scan.ready.pop_front() {
+                return Ok(Some((scan.trust.clone(), loaded)));
+            }
+            if scan.found.is_empty() {
+                scan.found = scan.next_ids(&self.query).await?;
+                scan.found.retain(|id| self.query.tenant.as_ref().is_none_or(|tenant| id.tenant == *tenant));
+            }
+            scan.trust = self.instance.trust();
+            self.peers = self.instance.peers().await?;
+            let purpose = if self.query.in_parts { Purpose::Showing } else { Purpose::Whole };
+            let loaded = scan.book.load_some(&scan.found, u64::MAX, purpose, &self.query.terms).await?;
+            scan.found.drain(..loaded.len());
+            scan.ready.extend(loaded.into_iter().filter(|loaded| self.query.is_met_by(loaded, &scan.trust)));
         }
-        Ok(self.ready.pop_front())
     }
 
     async fn next_book(&mut self) -> Result<Option<Arc<Book>>, Error> {
@@ -202,7 +260,7 @@ impl Trails {
 }
 
 impl Scan {
-    async fn start(book: Arc<Book>, query: &Query, trust: &Trust) -> Result<Self, Error> {
+    async fn start(book: Arc<Book>, query: &Query, trust: Arc<Trust>) -> Result<Self, Error> {
         let (mut candidates, mut listed) = (RoaringTreemap::new(), BTreeSet::new());
         let mut rarest: Option<Vec<u64>> = None;
         for (field, value) in &query.terms {
@@ -212,7 +270,7 @@ impl Scan {
         if query.only_held {
             book.each_held(|held| listed.extend([held.trail])).await?;
         } else if let Some(concern) = query.concern {
-            candidates = concern.candidates(&book, trust).await?;
+            candidates = concern.candidates(&book, &trust).await?;
         } else if let Some(rarest) = rarest {
             candidates.extend(rarest);
         } else {
@@ -223,9 +281,18 @@ impl Scan {
             candidates,
             listed: Vec::from_iter(listed),
             seen: HashSet::default(),
+            found: Vec::new(),
+            ready: VecDeque::new(),
+            trust,
+            given: None,
             page: FIRST_PAGE,
             left: query.limit.unwrap_or(usize::MAX),
         })
+    }
+
+    fn is_over(&self) -> bool {
+        self.left == 0
+            || (self.ready.is_empty() && self.found.is_empty() && self.candidates.is_empty() && self.listed.is_empty())
     }
 
     async fn next_ids(&mut self, query: &Query) -> Result<Vec<TrailId>, Error> {
@@ -245,11 +312,11 @@ impl Scan {
         if let (Some(first), Some(last)) = (indexes.first(), indexes.last()) {
             self.candidates.remove_range(*first..=*last);
         }
-        let mut records = self.book.records(&indexes).await?;
+        let mut ids = self.book.trails_at(&indexes).await?;
         if query.newest_first {
-            records.reverse();
+            ids.reverse();
         }
-        let ids = records.iter().filter_map(|(_, record)| record.trail());
-        Ok(ids.filter(|id| self.seen.insert((*id).clone())).cloned().collect())
+        ids.retain(|id| self.seen.insert(id.clone()));
+        Ok(ids)
     }
 }

@@ -141,7 +141,10 @@ impl Instance {
         if let Some(root) = trail {
             // A hold on a mistyped id would protect nothing.
             let id = TrailId { tenant: tenant.clone(), root };
-            self.trail(&id).await?.filter(|history| history.removed.is_none()).ok_or(Error::NoSuchTrail(id))?;
+            self.trail_records(&id, 0, 1)
+                .await?
+                .filter(|page| !page.records.is_empty())
+                .ok_or(Error::NoSuchTrail(id))?;
             note = note.with("trail", root.to_string());
         }
         self.note(submitter, tenant, note).await
@@ -165,11 +168,15 @@ impl Instance {
         let until = Timestamp::from_millis((now.millis() + 1).saturating_sub(keep.as_millis() as u64));
         let spool = self.shared().saved::<Spool>(Retention::SPOOL_KEY.to_owned()).await?.value;
         let unsent = spool.map_or(u64::MAX, |spool| spool.sent.get(tenant).copied().unwrap_or(0));
-        let mut old = self.trails(Query::default().tenant(tenant.clone()).observed(None, Some(until)));
-        while let Some(history) = old.next().await? {
-            let last_observed = history.records.iter().map(|(_, record)| record.observed).max().unwrap_or(now);
-            let is_unsent = history.records.iter().any(|(index, _)| *index >= unsent);
-            let (trail, status, records) = (history.view.id, history.view.status, history.records.len() as u64);
+        let mut old = self.trails(Query::default().tenant(tenant.clone()).observed(None, Some(until)).in_parts());
+        loop {
+            let _reading = self.shared().maintenance.read().await;
+            let Some((trust, loaded)) = old.next_loaded().await? else { break };
+            let last_observed = loaded.marks.iter().map(|mark| mark.observed).max().unwrap_or(now);
+            let is_unsent = loaded.marks.iter().any(|mark| mark.index >= unsent);
+            let trail = loaded.trail.id().clone();
+            let status = loaded.trail.status(&trust);
+            let records = loaded.marks.len() as u64;
             match (retention.has_expired(last_observed, now), is_unsent || retention.is_held(&trail)) {
                 (true, false) => expired.trails.push(ExpiredTrail { trail, status, records, last_observed }),
                 (true, true) => expired.held += 1,

@@ -4,6 +4,7 @@ use hopseal_core::{BranchStatus, TrailId};
 use hopseal_evidence::{BundleHeader, Scope};
 use serde::Serialize;
 
+use crate::history::Purpose;
 use crate::snapshot::Head;
 use crate::writer::SWEEP;
 use crate::{Error, Instance};
@@ -57,14 +58,23 @@ impl Instance {
         let (period, old_trust) =
             (crate::Query::default().observed(period.0, period.1), book.trust_at(then.size).await?);
         let mut changes = Vec::new();
-        for ids in ids.chunks(2 * SWEEP) {
-            for (old, new) in book.load(ids, then.size).await?.into_iter().zip(book.load(ids, *size).await?) {
+        let mut rest = &ids[..];
+        while !rest.is_empty() {
+            // Only the statuses of the old trails are kept while the new ones are loaded.
+            let old = book.load_some(&rest[..rest.len().min(2 * SWEEP)], then.size, Purpose::Summarising, &[]).await?;
+            let old = Vec::from_iter(old.into_iter().map(|old| {
+                let is_in_scope = old.marks.iter().any(|mark| period.is_in_time(mark.observed));
+                is_in_scope.then(|| (old.trail.status(&old_trust), old.trail.steps()))
+            }));
+            let new = book.load_some(&rest[..old.len()], *size, Purpose::Summarising, &[]).await?;
+            rest = &rest[new.len()..];
+            for (old, new) in old.into_iter().zip(new) {
                 let trail = new.trail.id().clone();
-                if new.removals.last().is_some_and(|(index, _)| *index >= then.size) {
+                if new.removals.last().is_some_and(|removal| removal.index >= then.size) {
                     changes.push(TrailChange { trail, then: None, now: None, new_records: 0 });
-                } else if old.records.iter().any(|(_, record)| period.is_in_time(record.observed)) {
-                    let (then, now) = (Some(old.trail.status(&old_trust)), Some(new.trail.status(&snapshot.trust)));
-                    let change = TrailChange { trail, then, now, new_records: new.trail.steps() - old.trail.steps() };
+                } else if let Some((status, steps)) = old {
+                    let now = Some(new.trail.status(&snapshot.trust));
+                    let change = TrailChange { trail, then: Some(status), now, new_records: new.trail.steps() - steps };
                     changes.extend((change.status_differs() || change.new_records > 0).then_some(change));
                 }
             }

@@ -101,7 +101,7 @@ impl Verifier<'_> {
         while frontier.size() < *size {
             let range = frontier.size()..(*size).min(frontier.size() + 2 * PAGE);
             let read = async {
-                let blocks = book.log.blocks(range.clone()).await?;
+                let (blocks, _) = book.log.page(&Vec::from_iter(range.clone())).await?;
                 let unpack = |packed: &Packed| {
                     Ok(packed
                         .unpack(|index| range.contains(&index))?

@@ -24,13 +24,24 @@ impl<'a> Walk<'a> {
 
     /// The pieces up to the last of these ascending indexes, with the leaves at them.
     pub(crate) async fn take(&mut self, indexes: &[u64]) -> Result<Vec<Piece>, Error> {
+        let blocks = self.book.log.blocks_with(indexes).await?;
+        self.pieces(indexes, blocks).await
+    }
+
+    /// As [`Walk::take`], for as many of the first indexes as a few megabytes allow.
+    pub(crate) async fn take_page(&mut self, indexes: &[u64]) -> Result<Vec<Piece>, Error> {
+        let (blocks, taken) = self.book.log.page(indexes).await?;
+        self.pieces(&indexes[..taken], blocks).await
+    }
+
+    async fn pieces(&mut self, indexes: &[u64], blocks: Vec<Packed>) -> Result<Vec<Piece>, Error> {
         let mut gaps = Vec::new();
         for index in indexes {
             self.add_gaps(*index, &mut gaps);
             self.next += 1;
         }
         let unpack = |packed: &Packed| packed.unpack(|index| indexes.binary_search(&index).is_ok());
-        let blocks = self.book.log.blocks_with(indexes).await?.par_iter().map(unpack).collect::<Result<Vec<_>, _>>()?;
+        let blocks = blocks.par_iter().map(unpack).collect::<Result<Vec<_>, _>>()?;
         let (mut gaps, mut pieces) =
             (self.cover(gaps).await?.into_iter().peekable(), Vec::with_capacity(indexes.len()));
         for (index, stored) in blocks.into_iter().flatten() {

@@ -71,8 +71,9 @@ impl Reviewer {
 
     async fn read_page(&mut self, book: &Book) -> Result<(), Error> {
         let size = book.log.size();
-        let (began_at, end) = (*self.began_at.get_or_insert(size), size.min(self.next + PAGE));
-        let page = book.records(&Vec::from_iter(self.next..end)).await?;
+        let began_at = *self.began_at.get_or_insert(size);
+        let (page, taken) = book.page(&Vec::from_iter(self.next..size.min(self.next + PAGE))).await?;
+        let end = self.next + taken as u64;
         // Another server's removal may have been under way at the start, and then only its end is new.
         let is_removal = |record: &Record| matches!(record.body, Body::Removal { .. } | Body::Settled);
         if page.iter().any(|(index, record)| *index >= began_at && is_removal(record)) {

@@ -58,7 +58,7 @@ impl Instance {
         let mut passes = VecDeque::new();
         for tenant in self.tenants_among(search.tenant.as_ref()) {
             let conditions = search.conditions(&TenantKeys::new(self.vault(), tenant.as_str()));
-            let query = Query::default().tenant(tenant).observed(search.stored_since, search.stored_until);
+            let query = Query::default().tenant(tenant).observed(search.stored_since, search.stored_until).in_parts();
             let Some(((field, forms), rest)) = conditions.split_first() else {
                 passes.push_back((self.trails(query), Vec::new()));
                 continue;
@@ -84,7 +84,8 @@ impl Instance {
 }
 
 impl Found {
-    /// The events of the next trail that has any, in order; `None` after the last.
+    /// The events of the next trail that has any, in order; `None` after the last. A very large trail's come
+    /// over several calls.
     pub async fn next(&mut self) -> Result<Option<Vec<Recorded>>, Error> {
         if let Some(instance) = &self.needs_keys {
             instance.check_custody().await?;

@@ -46,7 +46,7 @@ impl Instance {
 
     /// The tasks whose id, as it is stored, is `id`.
     pub(super) async fn histories(&self, tenant: &Tenant, id: &str) -> Result<Vec<TaskHistory>, Error> {
-        let mut trails = self.trails(Query::default().tenant(tenant.clone()).with(Field::Task, id));
+        let mut trails = self.trails(Query::default().tenant(tenant.clone()).with(Field::Task, id).in_parts());
         let mut records = Vec::new();
         while let Some(history) = trails.next().await? {
             records.extend(accepted(&history, |hop| Field::Task.matches(hop, id)));
@@ -82,13 +82,18 @@ impl Instance {
         records: &mut Vec<Recorded>,
     ) -> Result<(), Error> {
         let query = Query::default().tenant(tenant.clone()).with(field, value).at_most_per_log(limit.saturating_add(1));
-        let (mut trails, mut histories) = (self.trails(query), Vec::new());
+        let mut trails = self.trails(query.in_parts());
+        let mut roots = BTreeSet::new();
+        let mut events = Vec::new();
         while let Some(history) = trails.next().await? {
-            histories.push(history);
+            roots.insert(history.view.id.root);
+            if !seen.contains(&history.view.id.root) {
+                events.extend(accepted(&history, |_| true));
+            }
         }
-        if histories.len() <= limit {
-            histories.retain(|history| seen.insert(history.view.id.root));
-            records.extend(histories.iter().flat_map(|history| accepted(history, |_| true)));
+        if roots.len() <= limit {
+            seen.extend(roots);
+            records.extend(events);
         }
         Ok(())
     }

@@ -3,19 +3,24 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use foldhash::HashSet;
 use hopseal_core::{Hash, Tenant, TrailId, Trust};
+use hopseal_federation::Parts;
 use roaring::RoaringTreemap;
 
 use super::Query;
 use crate::book::Book;
-use crate::{Error, History, Instance};
+use crate::history::{Loaded, Purpose};
+use crate::{Error, History, Instance, PeerStatus, TrailParts};
 
 /// The most records that are looked at in one step. Steps start at a page's size, and double.
 const STEP: usize = 512;
 /// After how many records a page is given up as short, unless the query says otherwise.
 const EFFORT: usize = 131_072;
+/// A page ends once its trails take about this much memory. As much again may wait for its turn.
+const PAGE_BYTES: usize = Parts::BYTES;
 
 /// Where a listing goes on. It is shown and parsed as opaque text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +36,7 @@ enum Place {
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct TrailPage {
-    /// The trails.
+    /// The trails. A very large one is given as its first [part](TrailParts) that has what was asked for.
     pub trails: Vec<History>,
     /// Where to go on, unless this is the end.
     pub next: Option<Cursor>,
@@ -61,7 +66,9 @@ impl Instance {
         let (mut step, mut left) = (limit.saturating_add(1).min(STEP), query.effort.unwrap_or(EFFORT).max(1));
         let (mut page, mut seen) = (TrailPage::default(), HashSet::default());
         // A trail that is loaded at a later record than its place waits for its turn.
-        let mut waiting = Vec::new();
+        let mut waiting: Vec<Waiting> = Vec::new();
+        let mut page_bytes = 0;
+        let lister = Lister { instance: self, book: &book, query, trust: &trust, peers: &peers };
         while left > 0 {
             let Some((mut ids, reached)) = rest.take(&book, query, step).await? else {
                 return Ok(TrailPage { next: None, ..page });
@@ -73,22 +80,46 @@ impl Instance {
                 let mut is_new = lists.iter().map(|list| list.iter().all(|at| *at < end || !marked.contains(*at)));
                 ids.retain(|_| is_new.next() == Some(true));
             }
-            let loaded = book.load(&ids, u64::MAX).await?;
-            let cost = step.max(loaded.iter().map(|one| one.records.len()).sum());
+            let mut waiting_bytes: usize = waiting.iter().map(|one| one.bytes).sum();
+            let mut records = 0;
+            let mut done = 0;
+            while done < ids.len() {
+                for loaded in lister.load(&ids[done..]).await? {
+                    done += 1;
+                    records += loaded.marks.len();
+                    let place = query.place_of(&loaded, marked.as_ref());
+                    let Some(place) =
+                        place.filter(|place| after.is_none_or(|after| query.order(after, *place).is_lt()))
+                    else {
+                        continue;
+                    };
+                    let id = loaded.trail.id().clone();
+                    let bytes = loaded.trail.weight().min(Parts::BYTES);
+                    if waiting_bytes >= PAGE_BYTES {
+                        waiting.push(Waiting { place, id, bytes, history: None });
+                    } else if let Some(history) = lister.choose(loaded, &keep).await? {
+                        waiting_bytes += bytes;
+                        waiting.push(Waiting { place, id, bytes, history: Some(history) });
+                    }
+                }
+            }
+            let cost = step.max(records);
             left = left.saturating_sub(cost);
             // No larger than what is left would pay for, at this step's rate.
             step = (left.saturating_mul(step) / cost).clamp(1, STEP.min(2 * step));
-            let histories = loaded.into_iter().filter_map(|one| one.into_history(&trust, &peers));
-            let wanted = histories.filter(|history| query.is_met_by(history, &trust) && keep(history));
-            let placed = wanted.filter_map(|history| Some((query.place_of(&history, marked.as_ref())?, history)));
-            waiting.extend(placed.filter(|(place, _)| after.is_none_or(|after| query.order(after, *place).is_lt())));
-            waiting.sort_by(|(a, _), (b, _)| query.order(*a, *b));
-            let due = waiting.partition_point(|(place, _)| query.order(*place, reached).is_le());
-            for (place, history) in waiting.drain(..due) {
-                if page.trails.len() >= limit.max(1) {
+            waiting.sort_by(|a, b| query.order(a.place, b.place));
+            let due = waiting.partition_point(|one| query.order(one.place, reached).is_le());
+            for Waiting { place, id, bytes, mut history } in waiting.drain(..due) {
+                if page.trails.len() >= limit.max(1) || page_bytes >= PAGE_BYTES {
                     return Ok(page);
                 }
-                page.trails.push(history);
+                if history.is_none()
+                    && let Some(loaded) = lister.load(&[id]).await?.pop()
+                {
+                    history = lister.choose(loaded, &keep).await?;
+                }
+                page_bytes += history.as_ref().map_or(0, |_| bytes);
+                page.trails.extend(history);
                 page.next = Some(place);
             }
             page.next = Some(reached);
@@ -97,21 +128,67 @@ impl Instance {
     }
 }
 
+/// A trail that is listed once the listing reaches its place.
+struct Waiting {
+    place: Cursor,
+    id: TrailId,
+    bytes: usize,
+    /// `None` if there was no room for it, and it is to be loaded again.
+    history: Option<History>,
+}
+
+struct Lister<'a> {
+    instance: &'a Instance,
+    book: &'a Arc<Book>,
+    query: &'a Query,
+    trust: &'a Trust,
+    peers: &'a [PeerStatus],
+}
+
+impl Lister<'_> {
+    async fn load(&self, ids: &[TrailId]) -> Result<Vec<Loaded>, Error> {
+        self.book.load_some(ids, u64::MAX, Purpose::Showing, &self.query.terms).await
+    }
+
+    /// The trail, or its first part, that meets the query and `keep`.
+    async fn choose(&self, loaded: Loaded, keep: impl Fn(&History) -> bool) -> Result<Option<History>, Error> {
+        if !self.query.is_met_by(&loaded, self.trust) {
+            return Ok(None);
+        }
+        if loaded.is_whole() {
+            let history = loaded.into_history(self.trust, self.peers);
+            return Ok(history.filter(|history| self.query.is_raised_in(history, self.trust) && keep(history)));
+        }
+        let parts = TrailParts::new(self.instance, self.book, loaded, self.trust, self.peers);
+        let mut last = 0;
+        while let Some(number) = parts.next_after(last, self.query.only_held) {
+            let history = parts.read_unguarded(number).await?;
+            if self.query.is_raised_in(&history, self.trust) && keep(&history) {
+                return Ok(Some(history));
+            }
+            last = number;
+        }
+        Ok(None)
+    }
+}
+
 impl Query {
     /// Held trails go by id. Others go by their first record that the index lists for this query.
-    fn place_of(&self, history: &History, marked: Option<&RoaringTreemap>) -> Option<Cursor> {
+    fn place_of(&self, loaded: &Loaded, marked: Option<&RoaringTreemap>) -> Option<Cursor> {
         if self.only_held {
-            return Some(Cursor(Place::Trail(history.view.id.root)));
+            return Some(Cursor(Place::Trail(loaded.trail.id().root)));
         }
-        let mut listed = history.records.iter().filter(|(index, record)| match (marked, self.terms.first()) {
-            (Some(marked), _) => marked.contains(*index),
-            (None, Some((field, value))) => {
-                record.delivery().is_some_and(|delivery| field.matches(delivery.hop(), value))
-            }
-            (None, None) => self.is_in_time(record.observed),
-        });
-        let place = if self.by_latest { listed.next_back() } else { listed.next() };
-        place.map(|(index, _)| Cursor(Place::Record(*index)))
+        let index = if let (None, Some(matches)) = (marked, loaded.matches.first()) {
+            let [first, last] = (*matches)?;
+            if self.by_latest { last } else { first }
+        } else {
+            let mut listed = loaded.marks.iter().filter(|mark| match marked {
+                Some(marked) => marked.contains(mark.index),
+                None => self.is_in_time(mark.observed),
+            });
+            if self.by_latest { listed.next_back() } else { listed.next() }?.index
+        };
+        Some(Cursor(Place::Record(index)))
     }
 
     fn order(&self, Cursor(a): Cursor, Cursor(b): Cursor) -> std::cmp::Ordering {
@@ -187,9 +264,7 @@ impl Rest {
                 let Some(&reached) = indexes.last() else { return Ok(None) };
                 indexes.sort_unstable();
                 records.remove_range(indexes[0]..=indexes[indexes.len() - 1]);
-                let found = book.records(&indexes).await?;
-                let ids = found.iter().filter_map(|(_, record)| record.trail().cloned()).collect();
-                Ok(Some((ids, Cursor(Place::Record(reached)))))
+                Ok(Some((book.trails_at(&indexes).await?, Cursor(Place::Record(reached)))))
             }
         }
     }

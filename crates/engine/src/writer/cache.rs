@@ -1,8 +1,10 @@
 //! Hot trails, bounded by bytes. A trail leaves only once its records are durable, so a cold one loads whole.
 
+mod lean;
 mod spill;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use hashlink::LruCache;
 use hopseal_core::{Submitter, TrailId, Trust};
@@ -23,6 +25,8 @@ pub(super) struct Cache {
     spill: Spill,
     /// The cached trails that retention has removed for good. Nearly always empty, which makes asking free.
     pub(super) sealed: foldhash::HashSet<TrailId>,
+    /// The cached trails that were loaded without some rejections, each with the index of the first of those.
+    partial: foldhash::HashMap<TrailId, u64>,
     /// Empty between changes. It is kept for its allocation.
     steps: Vec<(u64, Step)>,
     budget: usize,
@@ -36,6 +40,8 @@ pub(super) struct Hot {
     tail: TailId,
     /// The size that its log must reach for all of it to be durable.
     durable_at: u64,
+    /// The trust under which it was last given the held deliveries that it wants.
+    supplied: Option<Arc<Trust>>,
     round: u64,
 }
 
@@ -45,6 +51,7 @@ impl Cache {
             trails: LruCache::with_hasher(usize::MAX, Default::default()),
             spill: Spill::default(),
             sealed: Default::default(),
+            partial: Default::default(),
             steps: Vec::new(),
             budget,
             bytes: 0,
@@ -58,23 +65,24 @@ impl Cache {
 
     fn insert(&mut self, trail: Trail, tail: TailId) {
         self.bytes += trail.footprint();
-        self.trails.insert(trail.id().clone(), Hot { trail, tail, durable_at: 0, round: self.round });
+        self.trails.insert(trail.id().clone(), Hot { trail, tail, durable_at: 0, supplied: None, round: self.round });
     }
 
     fn remove(&mut self, id: &TrailId) -> Option<Hot> {
         self.sealed.remove(id);
+        self.partial.remove(id);
         self.trails.remove(id).inspect(|hot| self.bytes -= hot.trail.footprint())
     }
 
     /// Makes hot those of `ids` that are spilled, and gives the others.
-    fn take_spilled(&mut self, ids: BTreeSet<TrailId>, tail: TailId, trust: &Trust) -> Vec<TrailId> {
+    fn take_spilled(&mut self, ids: &BTreeSet<TrailId>, tail: TailId, trust: &Trust) -> Vec<TrailId> {
         let stowed = Vec::from_iter(ids.iter().filter_map(|id| self.spill.take(id, tail)));
         if stowed.is_empty() {
-            return Vec::from_iter(ids);
+            return Vec::from_iter(ids.iter().cloned());
         }
         let trails = stowed.into_par_iter().with_min_len(PARALLEL_TRAILS).map(|bytes| Trail::unstow(&bytes, trust));
         trails.collect::<Vec<_>>().into_iter().flatten().for_each(|trail| self.insert(trail, tail));
-        ids.into_iter().filter(|id| !self.trails.contains_key(id)).collect()
+        ids.iter().filter(|id| !self.trails.contains_key(*id)).cloned().collect()
     }
 
     fn put_aside(&mut self, leaving: Vec<Hot>) {
@@ -88,10 +96,16 @@ impl Writer {
     /// Makes these trails hot until the next trim, with one look-up for each log.
     pub(super) async fn warm(&mut self, ids: impl IntoIterator<Item = TrailId>) -> Result<(), Error> {
         let mut cold: BTreeMap<TailId, BTreeSet<TrailId>> = BTreeMap::new();
+        let mut wanting = BTreeSet::new();
         for id in ids {
             let home = self.home(&id.tenant);
             match self.cache.trails.get_mut(&id) {
-                Some(hot) if hot.tail == home => hot.round = self.cache.round,
+                Some(hot) if hot.tail == home => {
+                    hot.round = self.cache.round;
+                    if hot.wants_more(&self.trust) {
+                        wanting.insert(id);
+                    }
+                }
                 // Also a trail that was cached before its tenant got a log.
                 _ => {
                     self.cache.remove(&id);
@@ -101,13 +115,22 @@ impl Writer {
         }
         for (tail, ids) in cold {
             self.read_revisions(tail).await?;
-            let ids = self.cache.take_spilled(ids, tail, &self.trust);
-            let all = self.book(tail).load(&ids, u64::MAX).await?;
+            let unspilled = self.cache.take_spilled(&ids, tail, &self.trust);
+            let all = self.book(tail).load_to_decide(&unspilled).await?;
             self.cache.spill.earn(wasted_blocks(&all));
             for loaded in all {
                 self.cache.sealed.extend(loaded.is_sealed().then(|| loaded.trail.id().clone()));
+                self.cache.partial.extend(loaded.first_skipped.map(|index| (loaded.trail.id().clone(), index)));
                 self.cache.insert(loaded.trail, tail);
             }
+            for id in ids {
+                if self.cache.trails.peek_mut(&id).is_some_and(|hot| hot.wants_more(&self.trust)) {
+                    wanting.insert(id);
+                }
+            }
+        }
+        for id in wanting {
+            self.supply_held(&id).await?;
         }
         Ok(())
     }
@@ -171,6 +194,6 @@ impl Writer {
 
 /// About how many more blocks were unpacked for these trails than if their records had lain close together.
 fn wasted_blocks(all: &[Loaded]) -> usize {
-    let blocks = Vec::from_iter(all.iter().flat_map(|loaded| &loaded.records).map(|(index, _)| index / 64));
+    let blocks = Vec::from_iter(all.iter().flat_map(|loaded| &loaded.marks).map(|mark| mark.index / 64));
     foldhash::HashSet::from_iter(&blocks).len().saturating_sub(blocks.len() / 8)
 }

@@ -9,7 +9,7 @@ use hopseal_federation::Outcome;
 use super::{OWN, TailId, Writer};
 use crate::committer::Acknowledge;
 use crate::intake::{Answer, CheckedBatch, Screened, Submission, Turned, screened};
-use crate::{Error, Receipt, Refusal, peers};
+use crate::{Error, Receipt, Refusal, index, peers};
 
 impl Writer {
     pub(super) async fn ingest(&mut self, mut batch: CheckedBatch) {
@@ -83,6 +83,7 @@ impl Writer {
             }
         }
         self.warm(all_checked().map(|checked| checked.delivery().hop().trail()).collect::<Vec<_>>()).await?;
+        self.recall_rejections(&mut all_checked().map(Checked::delivery)).await?;
         for submission in submissions {
             if submission.items.iter().any(|item| self.may_count(item)) {
                 self.read_quota(&submission.submitter).await?;
@@ -121,8 +122,10 @@ impl Writer {
                     "it has already left quarantine here, and a peer's copy doesn't bring it back",
                 ));
             }
-            if !hot.trail.is_repeat(&checked) && !self.spend_quota(submitter) {
-                return self.over_quota(submitter, refusal("its key isn't known"));
+            let units = index::quota_units(checked.delivery());
+            if !hot.trail.is_repeat(&checked) && !self.spend_quota(submitter, units) {
+                let size = if units > 1 { format!(", and at its size it counts as {units}") } else { String::new() };
+                return self.over_quota(submitter, refusal(&format!("its key isn't known{size}")));
             }
         }
         self.admit(submitter, checked, self.now)
@@ -141,7 +144,7 @@ impl Writer {
 
     fn refuse(&mut self, submitter: &Submitter, refusal: Refusal) -> Receipt {
         if !self.has_refused(submitter, &refusal) {
-            if !self.spend_quota(submitter) {
+            if !self.spend_quota(submitter, 1) {
                 return self.over_quota(submitter, refusal);
             }
             self.record_refusal(submitter, &refusal);

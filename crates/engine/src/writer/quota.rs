@@ -1,4 +1,5 @@
 //! The daily quota on deliveries that can't be verified. It is counted from the logs, so a restart doesn't reset it.
+//! A large delivery counts as several, so the quota bounds bytes too.
 //!
 //! On a shared store no process sees all of a submitter's, so each adds its part to a count in the store's state.
 
@@ -6,10 +7,9 @@ use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 use hopseal_core::{Hash, Reason, Submitter};
-use hopseal_evidence::Body;
+use hopseal_evidence::{Body, Record};
 
 use super::Writer;
-use crate::book::PAGE;
 use crate::{Error, Refusal, index};
 
 /// A process reports once it has this many, or this long after its last report.
@@ -29,6 +29,7 @@ struct Spent {
     refused: HashSet<(Hash, Reason)>,
     unreported: u64,
     reported: Option<Instant>,
+    has_warned: bool,
 }
 
 impl Spent {
@@ -46,13 +47,27 @@ impl Writer {
         if !self.quota.spent.contains_key(submitter) {
             let (mut spent, is_alone) = (Spent::default(), !self.shared.is_shared());
             for book in self.tail_ids().into_iter().map(|tail| self.book(tail)) {
-                let found = book.log.search(index::quota_term(submitter, self.now)).await?;
+                let mut found = book.log.search(index::quota_term(submitter, self.now)).await?;
                 spent.count += found.len() as u64;
-                for indexes in found.chunks(PAGE as usize).filter(|_| book.tenant.is_none() || !is_alone) {
-                    spent.refused.extend(book.records(indexes).await?.into_iter().filter_map(|(_, record)| {
-                        let Body::Refusal { digest, reason } = record.body else { return None };
-                        (record.submitter == *submitter).then_some((digest, reason))
-                    }));
+                let mut all_large = HashSet::default();
+                for bit in 0..index::QUOTA_BITS {
+                    if found.is_empty() {
+                        break;
+                    }
+                    let large = book.log.search(index::extra_quota_term(submitter, self.now, bit)).await?;
+                    spent.count += (large.len() as u64) << bit;
+                    all_large.extend(large);
+                }
+                if book.tenant.is_none() || !is_alone {
+                    // A refusal is never large.
+                    found.retain(|index| !all_large.contains(index));
+                    let note = |_, record: Record| match record.body {
+                        Body::Refusal { digest, reason } if record.submitter == *submitter => {
+                            spent.refused.insert((digest, reason));
+                        }
+                        _ => {}
+                    };
+                    book.each_record(&found, note).await?;
                 }
             }
             self.quota.spent.insert(submitter.clone(), spent);
@@ -72,15 +87,19 @@ impl Writer {
         self.quota.spent.get_mut(submitter).map(|spent| spent.refused.insert((refusal.digest, refusal.reason)));
     }
 
-    /// Says whether one more may be stored.
-    pub(super) fn spend_quota(&mut self, submitter: &Submitter) -> bool {
-        let (spent, quota) = (self.quota.spent.entry(submitter.clone()).or_default(), self.shared.config.quota);
-        spent.count += 1;
-        spent.unreported += u64::from(spent.count <= quota);
-        if spent.count == quota.saturating_add(1) {
-            tracing::warn!(%submitter, quota, "unverifiable deliveries are refused for the rest of the day");
+    /// Spends `units` of the submitter's quota, unless that many aren't left. Says whether it did.
+    pub(super) fn spend_quota(&mut self, submitter: &Submitter, units: u64) -> bool {
+        let quota = self.shared.config.quota;
+        let spent = self.quota.spent.entry(submitter.clone()).or_default();
+        if units > quota.saturating_sub(spent.count) {
+            if !std::mem::replace(&mut spent.has_warned, true) {
+                tracing::warn!(%submitter, quota, "unverifiable deliveries are refused for the rest of the day");
+            }
+            return false;
         }
-        spent.count <= quota
+        spent.count += units;
+        spent.unreported += units;
+        true
     }
 
     /// Reports all that the others haven't been told of, as a process does before it leaves.

@@ -9,6 +9,7 @@ use roaring::RoaringTreemap;
 use super::{OWN, SWEEP, TailId, Writer};
 use crate::book::{Book, PAGE};
 use crate::cluster::Logs;
+use crate::history::Purpose;
 use crate::shared::Shared;
 use crate::{Error, Expired, ExpiredTrail, Instance, Retention, index};
 
@@ -41,17 +42,19 @@ impl Shared {
     /// What the instance's own log still has of a tenant's removed trails, from when they waited for its log.
     async fn early_copies(&self, tenant: &Tenant) -> Result<BTreeMap<TrailId, Vec<u64>>, Error> {
         let (own, book, mut copies) = (self.own(), self.book(tenant)?, BTreeMap::<_, Vec<_>>::new());
-        for ids in own.waiting_for(tenant).await?.chunks(SWEEP) {
-            let loaded = book.load(ids, u64::MAX).await?;
+        let waiting = own.waiting_for(tenant).await?;
+        let mut rest = &waiting[..];
+        while !rest.is_empty() {
+            let loaded = book.load_some(&rest[..rest.len().min(SWEEP)], u64::MAX, Purpose::Summarising, &[]).await?;
+            rest = &rest[loaded.len()..];
             let removed = loaded.iter().filter(|loaded| !loaded.removals.is_empty());
-            let keys: Vec<_> = removed.map(|loaded| own.keys().trail(loaded.trail.id())).collect();
-            let mut indexes = own.log.lists(&keys).await?.concat();
-            indexes.sort_unstable();
-            for (index, record) in own.records(&indexes).await? {
+            let removed: Vec<_> = removed.map(|loaded| loaded.trail.id().clone()).collect();
+            let note = |index, record: Record| {
                 if let Body::Step { trail, .. } = record.body {
                     copies.entry(trail).or_default().push(index);
                 }
-            }
+            };
+            own.each_record_of(&removed, u64::MAX, note).await?;
         }
         Ok(copies)
     }
@@ -85,14 +88,18 @@ impl Writer {
         let tail = self.home(&expired.tenant);
         let (book, mut removed) = (self.book(tail), Vec::new());
         let retention = Retention::of(&book).await?;
-        for trails in expired.trails.chunks(2 * SWEEP) {
-            let ids: Vec<_> = trails.iter().map(|expired| expired.trail.clone()).collect();
-            for (expired, loaded) in trails.iter().zip(book.load(&ids, u64::MAX).await?) {
-                let is_due = loaded.records.iter().all(|(_, record)| retention.has_expired(record.observed, self.now));
-                if !is_due || loaded.records.len() as u64 != expired.records || retention.is_held(&expired.trail) {
+        let mut rest = &expired.trails[..];
+        while !rest.is_empty() {
+            let ids: Vec<_> = rest.iter().take(2 * SWEEP).map(|expired| expired.trail.clone()).collect();
+            let all = book.load_some(&ids, u64::MAX, Purpose::Summarising, &[]).await?;
+            let trails;
+            (trails, rest) = rest.split_at(all.len());
+            for (expired, loaded) in trails.iter().zip(all) {
+                let is_due = loaded.marks.iter().all(|mark| retention.has_expired(mark.observed, self.now));
+                if !is_due || loaded.marks.len() as u64 != expired.records || retention.is_held(&expired.trail) {
                     continue;
                 }
-                let indexes: Vec<_> = loaded.records.iter().map(|(index, _)| *index).collect();
+                let indexes: Vec<_> = loaded.marks.iter().map(|mark| mark.index).collect();
                 // With nothing placed, only held copies were here, and they mustn't shut out the real trail.
                 self.announce_removal(tail, &submitter, &expired.trail, loaded.trail.has_placed(), &indexes);
                 self.forget(&expired.trail);

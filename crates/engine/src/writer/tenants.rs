@@ -17,9 +17,9 @@ pub(crate) type Report<'a> = &'a mut (dyn FnMut(Outcome) + Send);
 impl Book {
     /// The tenant's trails that wait, or once waited, in this log.
     pub(super) async fn waiting_for(&self, tenant: &Tenant) -> Result<Vec<TrailId>, Error> {
-        let found = self.records(&self.log.search(index::tenant_term(tenant)).await?).await?;
-        let waiting = found.iter().filter_map(|(_, record)| record.trail()).filter(|id| id.tenant == *tenant);
-        Ok(Vec::from_iter(waiting.cloned().collect::<BTreeSet<_>>()))
+        let found = self.trails_at(&self.log.search(index::tenant_term(tenant)).await?).await?;
+        let waiting: BTreeSet<_> = found.into_iter().filter(|id| id.tenant == *tenant).collect();
+        Ok(Vec::from_iter(waiting))
     }
 }
 

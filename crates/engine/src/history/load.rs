@@ -1,0 +1,291 @@
+//! Folding a trail's records into its state, a page of records at a time.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use hopseal_core::{Decision, Timestamp, TrailId};
+use hopseal_evidence::{Body, Record};
+use hopseal_federation::{Parts, Step, Trail};
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use crate::book::Book;
+use crate::{Error, Field};
+
+/// About how much memory the trails of one [`Book::load_some`] take, unless there is only one.
+const BATCH_BYTES: usize = 2 * Parts::BYTES;
+/// A trail of no more records than fit one block is read whole, which is cheaper than asking what to skip.
+const SKIP_ABOVE: usize = 64;
+
+/// Queries take turns with trails whose state is larger than this. Memory is the process's, so the turns are too.
+const LARGE_BYTES: usize = 16 << 20;
+const LARGE_AT_ONCE: usize = 2;
+const TURN_TIMEOUT: Duration = Duration::from_secs(10);
+static TURNS: Semaphore = Semaphore::const_new(LARGE_AT_ONCE);
+
+/// What trails are loaded for, which decides what is read and kept.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    /// No record is kept, and rejections under unknown keys aren't even read.
+    Deciding,
+    /// No record is kept.
+    Summarising,
+    /// The records are kept, unless the trail has several parts.
+    Showing,
+    /// The records are kept, however large.
+    Whole,
+}
+
+pub(crate) struct Loaded {
+    pub(crate) trail: Trail,
+    /// One for each step since it was last removed or moved.
+    pub(crate) marks: Vec<Mark>,
+    /// The records of those steps, or none of them: see [`Purpose`].
+    pub(crate) records: Vec<(u64, Record)>,
+    /// The records of its removal.
+    pub(crate) removals: Vec<Removal>,
+    /// For each term that was asked about, the indexes of the first and the last record that has it.
+    pub(crate) matches: Vec<Option<[u64; 2]>>,
+    /// The index of its first record that wasn't read.
+    pub(crate) first_skipped: Option<u64>,
+    pub(super) turn: Option<Arc<SemaphorePermit<'static>>>,
+}
+
+/// What is remembered of a step's record. Of one that was skipped, only the index is known.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Mark {
+    pub(crate) index: u64,
+    pub(crate) observed: Timestamp,
+    /// The number of the delivery that the step brings or changes.
+    pub(crate) delivery: u64,
+    /// That delivery's decision after the step.
+    pub(crate) decision: Option<Decision>,
+    /// Roughly the memory that the record's hop takes.
+    pub(crate) bytes: u32,
+}
+
+pub(crate) struct Removal {
+    pub(crate) index: u64,
+    pub(crate) observed: Timestamp,
+    is_sealed: bool,
+}
+
+impl Loaded {
+    /// Whether retention removed it for good.
+    pub(crate) fn is_sealed(&self) -> bool {
+        self.removals.iter().any(|removal| removal.is_sealed)
+    }
+
+    /// Whether all of its records were kept.
+    pub(crate) fn is_whole(&self) -> bool {
+        self.records.len() == self.marks.len()
+    }
+
+    fn bytes(&self) -> usize {
+        self.trail.footprint() + if self.is_whole() { self.trail.weight() } else { 0 }
+    }
+}
+
+impl Book {
+    /// These distinct trails as the first `size` records leave them, with all their records, however large.
+    pub(crate) async fn load(&self, ids: &[TrailId], size: u64) -> Result<Vec<Loaded>, Error> {
+        self.fold(ids, size, Purpose::Whole, &[], usize::MAX).await
+    }
+
+    /// These distinct trails, for the writer.
+    pub(crate) async fn load_to_decide(&self, ids: &[TrailId]) -> Result<Vec<Loaded>, Error> {
+        self.fold(ids, u64::MAX, Purpose::Deciding, &[], usize::MAX).await
+    }
+
+    /// The first of these distinct trails, and as many of the next as fit in memory beside it.
+    pub(crate) async fn load_some(
+        &self,
+        ids: &[TrailId],
+        size: u64,
+        purpose: Purpose,
+        terms: &[(Field, String)],
+    ) -> Result<Vec<Loaded>, Error> {
+        self.fold(ids, size, purpose, terms, BATCH_BYTES).await
+    }
+
+    /// Each block is read once for all the trails.
+    async fn fold(
+        &self,
+        ids: &[TrailId],
+        size: u64,
+        purpose: Purpose,
+        terms: &[(Field, String)],
+        budget: usize,
+    ) -> Result<Vec<Loaded>, Error> {
+        let mut lists = self.lists_of(ids, size).await?;
+        let mut folds: Vec<_> = ids.iter().map(|id| Fold::new(id, purpose, terms)).collect();
+        if purpose == Purpose::Deciding {
+            self.leave_out_rejections(&mut folds, &mut lists).await?;
+        }
+        let mut indexes = merged(&lists, 0);
+        let positions: HashMap<_, usize> = ids.iter().zip(0..).filter(|_| !indexes.is_empty()).collect();
+        let mut turn = None;
+        let mut done = 0;
+        while done < indexes.len() {
+            let (page, taken) = self.page(&indexes[done..]).await?;
+            done += taken;
+            let position = |record: &Record| positions.get(record.trail()?).copied();
+            let lacking = page.iter().filter_map(|(_, record)| folds.get(position(record)?)?.lacking(record));
+            let mut lacking = Vec::from_iter(lacking);
+            lacking.sort_unstable();
+            lacking.dedup();
+            let earlier = self.records(&lacking).await?;
+            for (index, record) in &page {
+                if let Some(fold) = position(record).and_then(|at| folds.get_mut(at)) {
+                    fold.take(*index, record, [&page, &earlier]);
+                }
+            }
+
+            // Halving bounds the reading that is thrown away, wherever in the log the later trails lie.
+            while folds.len() > 1 && budget < usize::MAX && folds.iter().map(Fold::bytes).sum::<usize>() > budget {
+                folds.truncate(folds.len() / 2);
+            }
+            if folds.len() < lists.len() {
+                lists.truncate(folds.len());
+                indexes = merged(&lists, indexes[done - 1] + 1);
+                done = 0;
+            }
+            if purpose == Purpose::Showing && turn.is_none() && folds.iter().any(Fold::is_large) {
+                turn = Some(Arc::new(take_turn().await?));
+            }
+        }
+        folds.into_iter().map(|fold| fold.finish(&turn).map_err(|cause| self.damaged(cause))).collect()
+    }
+
+    /// An index that an earlier release wrote lists none, and then they are read like any other record.
+    async fn leave_out_rejections(&self, folds: &mut [Fold<'_>], lists: &mut [Vec<u64>]) -> Result<(), Error> {
+        let long: Vec<_> = folds.iter_mut().zip(lists).filter(|(_, list)| list.len() > SKIP_ABOVE).collect();
+        let keys: Vec<_> = long.iter().map(|(fold, _)| self.keys().rejections(fold.loaded.trail.id())).collect();
+        for ((fold, list), rejections) in long.into_iter().zip(self.log.lists(&keys).await?) {
+            fold.to_skip = list.extract_if(.., |index| rejections.binary_search(index).is_ok()).collect();
+        }
+        Ok(())
+    }
+}
+
+/// The indexes of all the lists from `start` on, in ascending order.
+fn merged(lists: &[Vec<u64>], start: u64) -> Vec<u64> {
+    let mut indexes: Vec<_> = lists.iter().flatten().copied().filter(|index| *index >= start).collect();
+    indexes.sort_unstable();
+    indexes
+}
+
+async fn take_turn() -> Result<SemaphorePermit<'static>, Error> {
+    if let Ok(turn) = TURNS.try_acquire() {
+        return Ok(turn);
+    }
+    let turn = tokio::time::timeout(TURN_TIMEOUT, TURNS.acquire()).await.ok().and_then(Result::ok);
+    turn.ok_or_else(|| Error::Unavailable(format!("{LARGE_AT_ONCE} very large trails are being read already")))
+}
+
+/// One trail on its way to being [`Loaded`].
+struct Fold<'a> {
+    loaded: Loaded,
+    purpose: Purpose,
+    terms: &'a [(Field, String)],
+    /// The ascending indexes of its records that won't be read.
+    to_skip: VecDeque<u64>,
+    /// A step that didn't fit. It is damage unless a removal follows, which may have taken the steps before it.
+    misfit: Option<String>,
+}
+
+impl<'a> Fold<'a> {
+    fn new(id: &TrailId, purpose: Purpose, terms: &'a [(Field, String)]) -> Self {
+        let loaded = Loaded {
+            trail: Trail::lean(id.clone()),
+            marks: Vec::new(),
+            records: Vec::new(),
+            removals: Vec::new(),
+            matches: vec![None; terms.len()],
+            first_skipped: None,
+            turn: None,
+        };
+        Self { loaded, purpose, terms, to_skip: VecDeque::new(), misfit: None }
+    }
+
+    fn bytes(&self) -> usize {
+        self.loaded.bytes()
+    }
+
+    fn is_large(&self) -> bool {
+        self.loaded.trail.footprint() > LARGE_BYTES
+    }
+
+    /// The index of the delivery whose bytes this record's step needs, if the trail lacks them.
+    fn lacking(&self, record: &Record) -> Option<u64> {
+        let Body::Step { step: Step::Redecided { of, decision }, .. } = &record.body else { return None };
+        let mark = self.loaded.marks.get(usize::try_from(*of).ok()?)?;
+        (decision.signature_checked && self.loaded.trail.lacks(*of)).then_some(mark.index)
+    }
+
+    /// Takes its next record. `at_hand` has the one that it is [`lacking`](Self::lacking), if any.
+    fn take(&mut self, index: u64, record: &Record, at_hand: [&[(u64, Record)]; 2]) {
+        self.skip_to(index);
+        let Body::Step { number, step, .. } = &record.body else { return self.start_again(index, record) };
+        if self.misfit.is_some() {
+            return;
+        }
+        let delivery = step.delivery_number(*number);
+        if let Some(lacking) = self.lacking(record) {
+            let found = at_hand.iter().find_map(|records| {
+                let at = records.binary_search_by_key(&lacking, |(index, _)| *index).ok()?;
+                records[at].1.delivery()
+            });
+            if let Some(found) = found {
+                self.loaded.trail.supply(delivery, found);
+            }
+        }
+        let Loaded { trail, marks, records, matches, .. } = &mut self.loaded;
+        if let Err(error) = trail.restore(*number, step) {
+            self.misfit = Some(format!("record {index}: {error}"));
+            return;
+        }
+
+        let hop = record.delivery().map(|delivery| delivery.hop());
+        let bytes = hop.map_or(0, |hop| u32::try_from(hop.footprint()).unwrap_or(u32::MAX));
+        marks.push(Mark { index, observed: record.observed, delivery, decision: trail.decision(delivery), bytes });
+        for ((field, value), found) in self.terms.iter().zip(matches) {
+            if hop.is_some_and(|hop| field.matches(hop, value)) {
+                *found = Some([found.map_or(index, |[first, _]| first), index]);
+            }
+        }
+        match self.purpose {
+            Purpose::Deciding | Purpose::Summarising => {}
+            Purpose::Showing if trail.weight() > Parts::BYTES => *records = Vec::new(),
+            Purpose::Showing | Purpose::Whole => records.push((index, record.clone())),
+        }
+    }
+
+    /// After a removal or a move, none of the earlier steps counts.
+    fn start_again(&mut self, index: u64, record: &Record) {
+        let mut removals = std::mem::take(&mut self.loaded.removals);
+        if let Body::Removal { sealed, .. } = record.body {
+            removals.push(Removal { index, observed: record.observed, is_sealed: sealed });
+        }
+        let empty = Self::new(self.loaded.trail.id(), self.purpose, self.terms);
+        self.loaded = Loaded { removals, ..empty.loaded };
+        self.misfit = None;
+    }
+
+    fn skip_to(&mut self, end: u64) {
+        while let Some(index) = self.to_skip.pop_front_if(|index| *index < end) {
+            self.loaded.trail.skip();
+            self.loaded.marks.push(Mark { index, ..Mark::default() });
+            self.loaded.first_skipped.get_or_insert(index);
+        }
+    }
+
+    fn finish(mut self, turn: &Option<Arc<SemaphorePermit<'static>>>) -> Result<Loaded, String> {
+        self.skip_to(u64::MAX);
+        if self.is_large() {
+            self.loaded.turn.clone_from(turn);
+        }
+        self.misfit.map_or(Ok(self.loaded), Err)
+    }
+}

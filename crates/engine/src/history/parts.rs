@@ -1,0 +1,135 @@
+//! Reading a trail of any size in bounded memory: part by part, or as pages of its records.
+
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use hopseal_core::{Timestamp, TrailId, Trust};
+use hopseal_evidence::Record;
+use hopseal_federation::Parts;
+use tokio::sync::SemaphorePermit;
+
+use super::load::Mark;
+use super::{History, Loaded, Purpose};
+use crate::book::Book;
+use crate::{Error, Heard, Instance, PeerStatus};
+
+/// One trail at one moment, to be read part by part. An ordinary trail has one part, which is all of it.
+///
+/// Each part takes about 32 MiB at most. Deliveries whose signature was checked come before the others.
+/// A process keeps only two very large trails open at a time, so drop this when you are done.
+pub struct TrailParts {
+    instance: Instance,
+    book: Arc<Book>,
+    parts: Parts,
+    marks: Vec<Mark>,
+    /// All of its records, or none.
+    records: Vec<(u64, Record)>,
+    removed: Option<Timestamp>,
+    peers: Vec<Heard>,
+    _turn: Option<Arc<SemaphorePermit<'static>>>,
+}
+
+/// Some of a trail's records.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct RecordPage {
+    /// The records in order, each with its index in the log.
+    pub records: Vec<(u64, Record)>,
+    /// The number of the next record, unless these are the last.
+    pub next: Option<u64>,
+}
+
+impl Instance {
+    /// One trail, to be read part by part. Unlike [`Instance::trail`], this suits a trail of any size.
+    pub async fn trail_parts(&self, id: &TrailId) -> Result<Option<TrailParts>, Error> {
+        let _reading = self.reading(Some(&id.tenant)).await?;
+        let book = self.shared().home(&id.tenant);
+        let loaded = book.load_some(std::slice::from_ref(id), u64::MAX, Purpose::Showing, &[]).await?.pop();
+        let peers = self.peers().await?;
+        let loaded = loaded.filter(|loaded| !loaded.marks.is_empty() || loaded.removed().is_some());
+        Ok(loaded.map(|loaded| TrailParts::new(self, &book, loaded, &self.trust(), &peers)))
+    }
+
+    /// Up to `limit` of a trail's records from the number `from` on, and fewer if they are large.
+    /// It reads only those and the trail's last. A trail that retention removed has none.
+    pub async fn trail_records(&self, id: &TrailId, from: u64, limit: usize) -> Result<Option<RecordPage>, Error> {
+        let _reading = self.reading(Some(&id.tenant)).await?;
+        let book = self.shared().home(&id.tenant);
+        let Some(steps) = book.steps_of(id).await? else { return Ok(None) };
+        let rest = usize::try_from(from).ok().and_then(|from| steps.get(from..)).unwrap_or_default();
+        let (records, taken) = book.page(&rest[..rest.len().min(limit.max(1))]).await?;
+        Ok(Some(RecordPage { records, next: (taken < rest.len()).then(|| from + taken as u64) }))
+    }
+}
+
+impl TrailParts {
+    pub(crate) fn new(
+        instance: &Instance,
+        book: &Arc<Book>,
+        loaded: Loaded,
+        trust: &Trust,
+        peers: &[PeerStatus],
+    ) -> Self {
+        Self {
+            instance: instance.clone(),
+            book: book.clone(),
+            removed: loaded.removed(),
+            peers: loaded.heard(peers),
+            parts: loaded.trail.into_parts(trust),
+            marks: loaded.marks,
+            records: loaded.records,
+            _turn: loaded.turn,
+        }
+    }
+
+    /// How many parts there are: at least one.
+    pub fn count(&self) -> usize {
+        self.parts.count()
+    }
+
+    /// The part that has the delivery with this number.
+    pub fn containing(&self, delivery: u64) -> Option<usize> {
+        self.parts.containing(delivery)
+    }
+
+    /// The first part with a hop whose hash starts with these hex digits.
+    pub fn with_hash(&self, digits: &str) -> Option<usize> {
+        self.parts.with_hash(&digits.to_ascii_lowercase())
+    }
+
+    /// The first part after `after` with a delivery that counts as held.
+    pub fn next_holding(&self, after: usize) -> Option<usize> {
+        self.parts.next_holding(after)
+    }
+
+    /// The part with this number, from 1.
+    pub async fn read(&self, number: usize) -> Result<History, Error> {
+        let _reading = self.instance.shared().maintenance.read().await;
+        self.read_unguarded(number).await
+    }
+
+    /// The part after `after`, or with `only_held` the next that holds a delivery.
+    pub(crate) fn next_after(&self, after: usize, only_held: bool) -> Option<usize> {
+        if only_held { self.next_holding(after) } else { (after < self.count()).then_some(after + 1) }
+    }
+
+    /// For a caller that already keeps maintenance out.
+    pub(crate) async fn read_unguarded(&self, number: usize) -> Result<History, Error> {
+        let view = self.parts.view(number).ok_or_else(|| {
+            Error::Request(format!("the trail has no part {number}; ask for one from 1 to {}", self.count()))
+        })?;
+        let records = if self.records.len() == self.marks.len() {
+            self.records.clone()
+        } else {
+            let shown: HashSet<_> = view.branches.iter().flat_map(|on| on.deliveries()).map(|one| one.number).collect();
+            let marks = self.marks.iter().filter(|mark| shown.contains(&mark.delivery));
+            let indexes: Vec<_> = marks.map(|mark| mark.index).collect();
+            let records = self.book.records(&indexes).await?;
+            if records.len() < indexes.len() {
+                return Err(Error::Unavailable(format!("retention removed trail {} meanwhile", view.id)));
+            }
+            records
+        };
+        Ok(History { view, records, removed: self.removed, peers: self.peers.clone() })
+    }
+}

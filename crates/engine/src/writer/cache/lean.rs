@@ -1,0 +1,87 @@
+//! Handing a hot trail what strangers sent to it, at the few moments when that matters.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use hopseal_core::{Delivery, TrailId, Trust};
+use hopseal_evidence::{Body, Record};
+use hopseal_federation::Trail;
+
+use super::{Cache, Hot};
+use crate::writer::{TailId, Writer};
+use crate::{Error, index};
+
+impl Hot {
+    /// Whether it holds deliveries without their bytes, whose keys `trust` knows. It looks once for each trust.
+    pub(super) fn wants_more(&mut self, trust: &Arc<Trust>) -> bool {
+        if self.supplied.as_ref().is_some_and(|supplied| Arc::ptr_eq(supplied, trust)) {
+            return false;
+        }
+        let wants_more = !self.trail.wants(trust).is_empty();
+        self.supplied = (!wants_more).then(|| trust.clone());
+        wants_more
+    }
+}
+
+impl Cache {
+    /// Changes what a hot trail has in memory, without a step.
+    fn amend(&mut self, id: &TrailId, amend: impl FnOnce(&mut Trail)) {
+        let Some(hot) = self.trails.peek_mut(id) else { return };
+        self.bytes -= hot.trail.footprint();
+        amend(&mut hot.trail);
+        self.bytes += hot.trail.footprint();
+    }
+}
+
+impl Writer {
+    /// Reads back the held deliveries whose keys have become known. A change of trust drains, so they are durable.
+    pub(super) async fn supply_held(&mut self, id: &TrailId) -> Result<(), Error> {
+        let Some(hot) = self.cache.peek(id) else { return Ok(()) };
+        let book = self.book(hot.tail);
+        let wanted = hot.trail.wants(&self.trust);
+        let steps = book.steps_of(id).await?.unwrap_or_default();
+        let indexes =
+            Vec::from_iter(wanted.iter().filter_map(|number| steps.get(usize::try_from(*number).ok()?)).copied());
+        let mut supplied = 0;
+        let supply = |_, record: Record| {
+            if let Some((number, delivery)) = record.number().zip(record.delivery()) {
+                self.cache.amend(id, |trail| supplied += usize::from(trail.supply(number, delivery)));
+            }
+        };
+        book.each_record(&indexes, supply).await?;
+        if supplied < wanted.len() {
+            return Err(book.damaged(format!("a held delivery of trail {id} is missing")));
+        }
+        Ok(())
+    }
+
+    /// Reads those of the skipped rejections that these deliveries repeat, so that a repeat stays free.
+    pub(in crate::writer) async fn recall_rejections(
+        &mut self,
+        deliveries: &mut (dyn Iterator<Item = &Delivery> + Send),
+    ) -> Result<(), Error> {
+        if self.cache.partial.is_empty() {
+            return Ok(());
+        }
+        let mut keys: BTreeMap<TailId, Vec<_>> = BTreeMap::new();
+        for delivery in deliveries.filter(|delivery| self.cache.partial.contains_key(&delivery.hop().trail())) {
+            keys.entry(self.home(delivery.hop().tenant())).or_default().push(index::rejected_key(delivery));
+        }
+        for (tail, keys) in keys {
+            let book = self.book(tail);
+            let mut indexes = book.log.lists(&keys).await?.concat();
+            indexes.sort_unstable();
+            indexes.dedup();
+            let recall = |index, record: Record| {
+                // A record before the first that was skipped is from before the trail was removed.
+                if let Body::Step { trail, number, step, .. } = &record.body
+                    && self.cache.partial.get(trail).is_some_and(|first| index >= *first)
+                {
+                    self.cache.amend(trail, |trail| trail.recall(*number, step));
+                }
+            };
+            book.each_record(&indexes, recall).await?;
+        }
+        Ok(())
+    }
+}
