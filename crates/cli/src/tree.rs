@@ -16,9 +16,11 @@ pub(crate) fn draw(history: &History, unfolded: bool) -> Tree<String> {
         (None, empty) => format!("{}, {}", view.status, count(empty, "empty branch", "empty branches")),
     };
     let mut branches = view.branches.iter().peekable();
-    let title = plain(format_args!("trail {}  tenant {}  {state}", view.id.root, view.id.tenant));
+    let part = view.part.map(|part| format!("  (part {} of {})", part.number, part.of)).unwrap_or_default();
+    let title = plain(format_args!("trail {}  tenant {}  {state}{part}", view.id.root, view.id.tenant));
     let mut tree =
         Tree::new(title).with_leaves(subtrees(&mut branches, "", &|branch| draw_branch(history, branch, unfolded)));
+    tree.extend(view.part.map(|part| part.to_string()));
     tree.extend(history.peers.iter().map(describe_peer));
     tree
 }

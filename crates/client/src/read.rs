@@ -28,17 +28,30 @@ impl Client {
         answer["key"].as_str().unwrap_or_default().parse().map_err(Error::answer)
     }
 
-    /// One trail, with the members of `hopseal show --json`.
+    /// One trail, with the members of `hopseal show --json`. Of a very large trail this is the first part, and then
+    /// `part.of` says how many there are.
     pub async fn trail(&self, id: &TrailId) -> Result<Option<Value>, Error> {
-        match self.json(|| self.in_tenant(Method::GET, &id.tenant, &["trails", &id.root.to_string()])).await {
+        self.trail_part(id, 1).await
+    }
+
+    /// One part of a trail, from 1. An ordinary trail has only one.
+    pub async fn trail_part(&self, id: &TrailId, part: usize) -> Result<Option<Value>, Error> {
+        let root = id.root.to_string();
+        match self.json(|| self.in_tenant(Method::GET, &id.tenant, &["trails", &root]).query(&[("part", part)])).await {
             Err(Error::Refused { status: 404, .. }) => Ok(None),
             found => found.map(Some),
         }
     }
 
     /// A page of trails. `parameters` are such as `("task_id", "t-1")` and `("after", next)`.
+    /// A very large trail has a `summary` in place of its `branches`.
     pub async fn trails(&self, tenant: &Tenant, parameters: &[(&str, &str)]) -> Result<Page, Error> {
         self.page(tenant, &["trails"], parameters).await
+    }
+
+    /// A page of a trail's records, with their hops and events.
+    pub async fn records(&self, id: &TrailId, parameters: &[(&str, &str)]) -> Result<Page, Error> {
+        self.page(&id.tenant, &["trails", &id.root.to_string(), "records"], parameters).await
     }
 
     /// A page of held deliveries.

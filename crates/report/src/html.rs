@@ -32,21 +32,32 @@ pub enum Links {
     Within,
     /// To the same page with another query: `hop` for the chosen delivery, and `at` or `branch` for the [`Focus`].
     Page,
+    /// As [`Links::Page`], with `part` for this part of a very large trail.
+    PageOfPart(usize),
 }
 
 impl Links {
     pub(crate) fn choose(self, number: u64, focus: Focus) -> Option<String> {
-        match (self, focus.query()) {
+        match (self, self.query(focus)) {
             (Self::None, _) => None,
             (Self::Within, _) => Some(format!("#hop-{number}")),
-            (Self::Page, None) => Some(format!("?hop={number}#n{number}")),
-            (Self::Page, Some(focus)) => Some(format!("?{focus}&hop={number}#n{number}")),
+            (_, None) => Some(format!("?hop={number}#n{number}")),
+            (_, Some(query)) => Some(format!("?{query}&hop={number}#n{number}")),
         }
     }
 
     pub(crate) fn unfold(self, focus: Focus) -> Option<String> {
         let anchor = if let Focus::Delivery(number) = focus { format!("n{number}") } else { "graph".to_owned() };
-        focus.query().filter(|_| matches!(self, Self::Page)).map(|focus| format!("?{focus}#{anchor}"))
+        let is_page = matches!(self, Self::Page | Self::PageOfPart(_));
+        self.query(focus).filter(|_| is_page).map(|query| format!("?{query}#{anchor}"))
+    }
+
+    fn query(self, focus: Focus) -> Option<String> {
+        match (self, focus.query()) {
+            (Self::PageOfPart(part), Some(focus)) => Some(format!("part={part}&{focus}")),
+            (Self::PageOfPart(part), None) => Some(format!("part={part}")),
+            (_, focus) => focus,
+        }
     }
 }
 
@@ -123,7 +134,8 @@ impl<'a> Drawing<'a> {
     /// The address of the same page with nothing chosen.
     pub fn unchosen(&self) -> String {
         let anchor = self.chosen.map(|at| format!("#n{}", self.story.items[at].view.number));
-        format!("?{}{}", self.focus.query().unwrap_or_default(), anchor.unwrap_or_default())
+        let links = self.story.view.part.map_or(Links::Page, |part| Links::PageOfPart(part.number));
+        format!("?{}{}", links.query(self.focus).unwrap_or_default(), anchor.unwrap_or_default())
     }
 
     pub(crate) fn list_concerns(&self, links: Links, limit: usize) -> Option<Concerns<'a>> {

@@ -211,7 +211,7 @@ impl Drawing<'_> {
             let title = count(statuses.len(), "more branch", "more branches");
             return Caption { title, hash: String::new(), subject: "folded".to_owned(), badge };
         };
-        let subject = match &branch.entitled[..] {
+        let mut subject = match &branch.entitled[..] {
             [] => "not opened".to_owned(),
             [agent] => agent.to_string(),
             several => count(several.len(), "agent", "agents"),
@@ -219,6 +219,9 @@ impl Drawing<'_> {
         let mut badge = Badge::status(branch.status);
         if branch.closed && branch.status != BranchStatus::ProvenanceUnconfirmed {
             badge.words += ", closed";
+        }
+        if let Some(part) = self.story.view.part {
+            subject = format!("part {} of {} · {subject}", part.number, part.of);
         }
         Caption { title: branch.branch.to_string(), hash: String::new(), subject, badge }
     }
@@ -242,7 +245,8 @@ impl Drawing<'_> {
                 (count(*size, "more hop", "more hops"), String::new(), subject, badge)
             }
             Content::Missing(hash) => {
-                ("missing hop".to_owned(), short(hash), "signer unknown".to_owned(), Badge::quiet("not on record"))
+                let words = if self.story.view.part.is_some() { "not in this part" } else { "not on record" };
+                ("missing hop".to_owned(), short(hash), "signer unknown".to_owned(), Badge::quiet(words))
             }
         };
         Caption { title, hash, subject, badge }

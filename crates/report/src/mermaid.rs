@@ -21,6 +21,9 @@ impl Drawing<'_> {
             lanes[card.lane] += &format!("    n{at}[\"{lines}\"]:::{}\n", badge.tone);
         }
         let mut text = "flowchart TB\n".to_owned();
+        if let Some(part) = self.story.view.part {
+            text += &format!("  part[\"Part {} of {} of a very large trail\"]:::quiet\n", part.number, part.of);
+        }
         for (at, (lane, cards)) in self.lanes.iter().zip(lanes).enumerate() {
             let Caption { title, badge, .. } = self.heading(lane);
             text += &format!("  subgraph lane{at}[\"{}, {}\"]\n{cards}  end\n", label(&title), label(&badge.words));

@@ -39,10 +39,10 @@ pub(crate) enum Strand {
 }
 
 impl<'a> Story<'a> {
-    /// `records` are the trail's, in order and each with its index in the log.
+    /// `records` are the trail's or the part's, in order and each with its index in the log.
     pub fn new(view: &'a TrailView, records: &'a [(u64, Record)]) -> Self {
         let item = |lane, view: &'a DeliveryView| {
-            let (index, record) = records.get(usize::try_from(view.number).ok()?)?;
+            let (index, record) = Record::numbered(records, view.number)?;
             let strand = if view.decision.places() { Strand::Spine } else { Strand::Unplaced };
             Some(Item { lane, strand, view, hop: record.delivery()?.hop(), record, index: *index })
         };

@@ -90,7 +90,7 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
 
 async fn find(instance: &Instance, context: &Context, arguments: &Arguments, digits: &str) -> Result<Vec<Held>> {
     let (mut trails, mut found) =
-        (instance.trails(Query::default().tenant(arguments.tenant.clone()).held()), Vec::new());
+        (instance.trails(Query::default().tenant(arguments.tenant.clone()).held().in_parts()), Vec::new());
     let (digits, window) = (digits.to_ascii_lowercase(), context.config().observation_window);
     while let Some(history) = trails.next().await? {
         let is_chosen = |view: &&BranchView| arguments.branch.as_ref().is_none_or(|only| *only == view.branch);
@@ -130,7 +130,7 @@ async fn find_one_hop(
 }
 
 fn submitter(history: &History, delivery: &DeliveryView) -> Option<Submitter> {
-    let (_, record) = history.records.get(delivery.number as usize)?;
+    let (_, record) = history.record(delivery.number)?;
     matches!(record.body, Body::Step { step: Step::Delivered { .. }, .. }).then(|| record.submitter.clone())
 }
 

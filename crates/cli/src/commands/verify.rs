@@ -152,6 +152,13 @@ fn print_provenance(title: &str, provenance: &Provenance, out: &mut Out) -> Resu
             let why = branch.doubts.first().map(|doubt| format!(": {doubt}")).unwrap_or_default();
             out.line(format_args!("  trail {}, {} is {}{why}", trail.id.root.short(), branch.branch, branch.status))?;
         }
+        if let Some(part) = trail.part {
+            let hopseal::Part { number, of, .. } = part;
+            let root = trail.id.root.short();
+            out.line(format_args!(
+                "  trail {root} is very large: that is from part {number} of {of}, and others may have more"
+            ))?;
+        }
     }
     Ok(())
 }

@@ -35,6 +35,8 @@ pub(super) struct Row {
     pub(super) deliveries: usize,
     pub(super) rejected: usize,
     pub(super) held: usize,
+    /// Whether its time, task and trouble come from only one part of a very large trail.
+    pub(super) is_part: bool,
     pub(super) started_by: Option<String>,
     /// A task that it tells of, with the address of its page.
     pub(super) task: Option<(String, String)>,
@@ -74,14 +76,18 @@ impl Row {
         let task = sought.filter(is_told).or_else(|| accepted().find_map(|delivery| delivery.hop().searchable()[1]));
         let latest = history.records.last().map(|(_, record)| record.observed).or(history.removed).unwrap_or_default();
         let first = troubled.first();
+        let totals = history.view.totals();
         Self {
             href: first.map_or_else(|| trail_address(&id), |delivery| hop_address(&id, delivery.number)),
             status: history.removed.map_or(Badge::status(history.view.status), |_| Badge::quiet("removed")),
             at: troubled.iter().map(|delivery| delivery.first_seen).max().unwrap_or(latest),
-            deliveries: branches.iter().map(|branch| branch.deliveries().count()).sum(),
-            rejected: branches.iter().map(|branch| branch.rejected.len()).sum(),
-            held: branches.iter().map(|branch| branch.held.len()).sum(),
-            started_by: accepted().next().map(|root| root.hop().author().to_string()),
+            deliveries: totals.deliveries(),
+            rejected: totals.rejected,
+            held: totals.held,
+            is_part: history.view.part.is_some(),
+            started_by: accepted()
+                .find(|first| first.hop().prev().is_none())
+                .map(|root| root.hop().author().to_string()),
             task: task.map(|task| (task.to_owned(), task_address(&id.tenant, task))),
             trouble: first.map(|delivery| ((*delivery).clone(), troubled.len() - 1)),
             id,

@@ -109,7 +109,7 @@ impl Waiting {
             id: view.id.clone(),
             status: Badge::status(view.status),
             deliveries: shown.map(|(held, on)| ((*held).clone(), on.doubts.contains(&held.explanation))).collect(),
-            more: held.len().saturating_sub(PER_TRAIL),
+            more: view.totals().held.saturating_sub(held.len().min(PER_TRAIL)),
         }
     }
 }

@@ -81,8 +81,14 @@ impl Results {
         let mut ids = if q.len() >= LEAST_DIGITS { instance.trails_starting_with(q).await? } else { Vec::new() };
         ids.retain(|id| viewer.caller.sees(&id.tenant) && (tenant.is_empty() || id.tenant.as_str() == tenant));
         for id in ids.iter().take(PER_PAGE) {
-            let history = instance.trail(id).await?.filter(|history| filters.admit(instance, history));
-            self.rows.extend(history.map(|history| filters.row(instance, &history, None)));
+            let Some(parts) = instance.trail_parts(id).await? else { continue };
+            for number in 1..=parts.count() {
+                let history = parts.read(number).await?;
+                if filters.admit(instance, &history) {
+                    self.rows.push(filters.row(instance, &history, None));
+                    break;
+                }
+            }
         }
         Ok(())
     }
@@ -163,9 +169,14 @@ impl Filters {
         };
         let is_in_time =
             |time| self.since.is_none_or(|since| time >= since) && self.until.is_none_or(|until| time < until);
-        self.state.is_none_or(reaches)
-            && self.trouble.is_none_or(|trouble| !trouble.deliveries(history, &instance.trust()).is_empty())
-            && history.records.iter().map(|(_, record)| record.observed).chain(history.removed).any(is_in_time)
+        let filters = [
+            self.trouble.map(|trouble| !trouble.deliveries(history, &instance.trust()).is_empty()),
+            self.state.map(reaches),
+            Some(history.records.iter().map(|(_, record)| record.observed).chain(history.removed).any(is_in_time)),
+        ];
+        // Different parts of a very large trail may meet different filters, so a part need only meet the first.
+        let asked = if history.view.part.is_some() { 1 } else { filters.len() };
+        filters.into_iter().flatten().take(asked).all(|is_met| is_met)
     }
 
     fn row(&self, instance: &Instance, history: &History, sought: Option<&str>) -> Row {

@@ -96,7 +96,8 @@ async fn card(instance: &Instance, tenant: &Tenant, task: &TaskHistory) -> Answe
     let Some(last) = task.timeline.last() else { return Ok(None) };
     let query = Query::default().with(Field::Type, "card").with(Field::Agent, &task.agent).latest_first();
     let query = query.observed(None, Some(last.stored_at.after(CARD_GRACE))).reading_about(EFFORT);
-    let page = instance.list(tenant, &query, None, EFFORT, |_| true).await?;
+    let has_card = |history: &History| cards_in(history, &task.agent).next().is_some();
+    let page = instance.list(tenant, &query, None, EFFORT, has_card).await?;
     let cards = page.trails.iter().flat_map(|history| cards_in(history, &task.agent));
     Ok(cards.min_by_key(|card| (card.at > last.at(), card.at.millis().abs_diff(last.at().millis()))))
 }

@@ -4,7 +4,7 @@ use askama::Template;
 use axum::http::{HeaderValue, header};
 use axum::response::Html;
 use hopseal_core::{Timestamp, TrailId, Verdict};
-use hopseal_engine::History;
+use hopseal_engine::{History, TrailParts};
 use hopseal_evidence::{Scope, VerifierKey};
 use hopseal_federation::DeliveryView;
 use hopseal_report::{Badge, Drawing, Focus, Links, Story, count, moment};
@@ -25,6 +25,18 @@ pub(super) struct Choice {
     hop: Option<String>,
     at: Option<u64>,
     branch: Option<usize>,
+    part: Option<usize>,
+}
+
+impl Choice {
+    /// The part that has the chosen hop, or else the one that was asked for.
+    fn part(&self, parts: &TrailParts) -> usize {
+        let hop = self.hop.as_deref().map(|hop| hop.trim().trim_start_matches('#')).filter(|hop| !hop.is_empty());
+        let with_hop = hop.and_then(|hop| {
+            hop.parse().ok().and_then(|number| parts.containing(number)).or_else(|| parts.with_hash(hop))
+        });
+        with_hop.or(self.part).or_else(|| parts.containing(self.at?)).unwrap_or(1)
+    }
 }
 
 #[derive(Template)]
@@ -35,6 +47,7 @@ struct TrailPage<'a> {
     history: &'a History,
     address: String,
     drawing: Drawing<'a>,
+    links: Links,
     chosen: Option<&'a DeliveryView>,
     /// What was asked for as a hop, if the trail has none such.
     not_found: Option<String>,
@@ -54,7 +67,8 @@ pub(super) async fn page(
 ) -> Answer<Html<String>> {
     let peers = peers::standings(&app, &viewer, std::slice::from_ref(&id.tenant)).await?;
     app.query(async move |instance| {
-        let history = instance.trail(&id).await?.ok_or_else(Problem::not_found)?;
+        let parts = instance.trail_parts(&id).await?.ok_or_else(Problem::not_found)?;
+        let history = parts.read(choice.part(&parts)).await?;
         let story = Story::new(&history.view, &history.records);
         let number = choice.hop.as_deref().and_then(|hop| story.find(hop));
         let focus = choice.at.map(Focus::Delivery).or(choice.branch.map(Focus::Branch)).unwrap_or_default();
@@ -67,6 +81,7 @@ pub(super) async fn page(
             history: &history,
             address: trail_address(&id),
             drawing: story.draw_choosing(focus, number),
+            links: history.view.part.map_or(Links::Page, |part| Links::PageOfPart(part.number)),
             chosen,
             not_found: choice.hop.filter(|_| number.is_none()),
             may_discard: viewer.is_admin() && chosen.is_some_and(is_listed),
