@@ -139,6 +139,33 @@ async fn a_members_hop_is_decided_without_reading_a_strangers_rejections_and_the
 }
 
 #[tokio::test]
+async fn a_strangers_large_held_deliveries_are_read_only_once_their_key_is_listed() {
+    let (mut rig, read) = counting_rig().await;
+    let root = root();
+    let late = agent("a").follow(&root, Event::new("late")).sign(START).unwrap();
+    let lost = agent("a").follow(&late, Event::new("lost")).sign(START).unwrap();
+    let padding = json!(vec!["0".repeat(64); 40]);
+    let noise = |after, nth: u32| by_stranger("stranger-1", after, json!({"ts": nth, "join": padding}));
+    let noise = Vec::from_iter((0..300).flat_map(|nth| [noise(&late, nth), noise(&lost, nth)]));
+    rig.send(&root).await;
+    rig.send_all(&noise).await;
+    rig.restart().await;
+
+    read.store(0, Ordering::SeqCst);
+    let receipt = rig.send(&late).await;
+    assert!(read.load(Ordering::SeqCst) < 200, "{read:?} records were read");
+    assert_eq!(receipt.redecided().len(), 300);
+    assert!(receipt.redecided().iter().all(|outcome| outcome.decision.reason == Some(Reason::NotEntitled)));
+    assert_eq!(rig.send(&noise[1]).await.outcome().unwrap().number, 2, "a repeat is recognised");
+
+    let checked = rig.set_trust(&queue(), trusting(&["a", "stranger"])).await.unwrap();
+    assert_eq!(checked.iter().filter(|outcome| outcome.decision.signature_checked).count(), 300);
+    rig.restart().await;
+    assert_eq!(rig.send(&lost).await.redecided().len(), 300);
+    rig.assert_sound().await;
+}
+
+#[tokio::test]
 async fn a_page_of_records_reads_only_its_own() {
     let (rig, read) = counting_rig().await;
     let root = root();

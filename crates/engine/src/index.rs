@@ -2,7 +2,7 @@
 
 use hopseal_core::{AgentId, Delivery, Hash, Hop, SEARCHABLE, Submitter, Tenant, Timestamp, TrailId, Verdict};
 use hopseal_evidence::{Body, Record};
-use hopseal_federation::Step;
+use hopseal_federation::{Step, Stub};
 use hopseal_log::IndexChange::{self, Insert, List, Set, Term};
 use hopseal_log::{IndexChanges, IndexKey};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
@@ -16,6 +16,8 @@ pub(crate) const HOUR: &[u8] = b"C";
 /// Lists of rejections under an unknown key: a trail's, which the writer needn't read, and each by its delivery.
 const REJECTIONS: &[u8] = b"X";
 const REJECTED: &[u8] = b"Y";
+/// A trail's large deliveries that were held under an unknown key: a list of them, and as values their [`Stub`]s.
+const STUBS: &[u8] = b"Z";
 /// Lists of all records of one kind.
 pub(crate) const INSTANCE_KEYS: &[u8] = b"K";
 pub(crate) const NOTES: &[u8] = b"N";
@@ -99,6 +101,11 @@ impl Keys<'_> {
         self.of_trail(REJECTIONS, trail).to_vec()
     }
 
+    /// The key of the list, and the start of each value's key. The record's index follows it.
+    pub(crate) fn stubs(self, trail: &TrailId) -> Vec<u8> {
+        self.of_trail(STUBS, trail).to_vec()
+    }
+
     /// The trail that a key of [`TRAIL`] or [`HELD`] is about.
     pub(crate) fn trail_in(self, key: &[u8]) -> Option<TrailId> {
         let (root, rest) = key.get(1..)?.split_first_chunk()?;
@@ -137,7 +144,7 @@ impl Keys<'_> {
             }
             record.trail().into_iter().for_each(|trail| add(List(self.of_trail(TRAIL, trail))));
             match &record.body {
-                Body::Step { trail, number, step, .. } => self.of_step(trail, *number, step, &mut add),
+                Body::Step { trail, number, step, .. } => self.of_step(index, trail, *number, step, &mut add),
                 Body::Trust { id, .. } => {
                     add(List(agent_key(id).into()));
                     if self.0.is_none() {
@@ -155,7 +162,7 @@ impl Keys<'_> {
         }
     }
 
-    fn of_step(self, trail: &TrailId, number: u64, step: &Step, add: &mut impl FnMut(IndexChange)) {
+    fn of_step(self, index: u64, trail: &TrailId, number: u64, step: &Step, add: &mut impl FnMut(IndexChange)) {
         let held = |number: u64| key_of(&[&self.of_trail(HELD, trail), &number.to_be_bytes()]);
         let group = group_of(trail);
         if let Step::Delivered { decision, .. } | Step::Redecided { decision, .. } = step
@@ -172,6 +179,14 @@ impl Keys<'_> {
                 if step.is_unchecked_rejection() {
                     add(List(self.of_trail(REJECTIONS, trail)));
                     add(List(rejected_key(delivery).into()));
+                }
+                if !decision.signature_checked
+                    && quota_units(delivery) > 1
+                    && let Some(stub) = Stub::encode(number, step)
+                {
+                    let key = self.of_trail(STUBS, trail);
+                    add(Insert(key_of(&[&key, &index.to_be_bytes()]), stub));
+                    add(List(key));
                 }
                 if decision.verdict() == Verdict::Quarantine {
                     let listed = [first_seen.millis(), author_mark(delivery.hop().author())];

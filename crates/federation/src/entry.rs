@@ -13,6 +13,7 @@ const KID_BYTES: usize = 256;
 /// Roughly what a delivery and a branch take in a view, beside their paths.
 const VIEW_BYTES: usize = 512;
 
+/// Indexes store it as a [`Stub`](crate::Stub), so a change to its fields needs a new kind of key there.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Entry {
     pub(crate) number: u64,

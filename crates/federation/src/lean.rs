@@ -7,7 +7,29 @@ use hopseal_core::{AgentId, Branch, Delivery, Hash, KeyId, TrailId, Trust, Verdi
 
 use crate::entry::{Entry, shortened};
 use crate::quarantine::Held;
-use crate::{Step, Trail};
+use crate::{Step, StepError, Trail};
+
+/// All that a lean trail keeps of a delivery that arrives under an unknown key and is held. It is small however large
+/// the hop is, so it can be stored beside the log and read in place of the record.
+pub struct Stub(Entry);
+
+impl Stub {
+    /// The stub of the step with this number, as bytes, if the step has one.
+    pub fn encode(number: u64, step: &Step) -> Option<Vec<u8>> {
+        let Step::Delivered { delivery, decision, first_seen } = step else { return None };
+        if decision.signature_checked || decision.verdict() != Verdict::Quarantine {
+            return None;
+        }
+        let entry = Entry::new(number, delivery, delivery.hop().author(), *decision, *first_seen);
+        postcard::to_io(&entry, Vec::new()).ok()
+    }
+
+    /// Reads what [`Stub::encode`] wrote.
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let entry: Entry = postcard::from_bytes(bytes).ok()?;
+        (!entry.decision.signature_checked && entry.decision.verdict() == Verdict::Quarantine).then_some(Self(entry))
+    }
+}
 
 impl Trail {
     /// As [`Trail::new`], but it doesn't keep the bytes of a delivery that is held under an unknown key.
@@ -44,6 +66,16 @@ impl Trail {
         self.footprint -= Held::Unloaded.footprint();
         self.hold(arrival, Held::Restored(delivery.clone()));
         true
+    }
+
+    /// As [`Trail::restore`], from a step's stub. The trail then [`lacks`](Self::lacks) that delivery.
+    pub fn restore_stub(&mut self, Stub(entry): Stub) -> Result<(), StepError> {
+        if entry.number != self.steps {
+            return Err(StepError::OutOfOrder { expected: self.steps, found: entry.number });
+        }
+        self.arrive(entry, Held::Unloaded);
+        self.steps += 1;
+        Ok(())
     }
 
     /// In place of [`Trail::restore`], counts a step that [`Step::is_unchecked_rejection`] without reading it.

@@ -34,6 +34,7 @@ mod table;
 mod trail;
 mod view;
 
+pub use lean::Stub;
 pub use outcome::Outcome;
 pub use parts::{Part, Parts, Totals};
 pub use step::{Changes, Dismissal, Step, StepError};

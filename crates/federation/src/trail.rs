@@ -308,7 +308,7 @@ impl Trail {
         self.steps += 1;
     }
 
-    fn arrive(&mut self, entry: Entry, held: Held) -> Arrival {
+    pub(crate) fn arrive(&mut self, entry: Entry, held: Held) -> Arrival {
         let arrival = self.entries.len();
         self.footprint += entry.footprint() + BOOKKEEPING;
         self.weight += entry.weight as usize;

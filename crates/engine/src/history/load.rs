@@ -1,13 +1,13 @@
 //! Folding a trail's records into its state, a page of records at a time.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use hopseal_core::{Decision, Timestamp, TrailId};
+use hopseal_core::{Decision, Delivery, Timestamp, TrailId};
 use hopseal_evidence::{Body, Record};
-use hopseal_federation::{Parts, Step, Trail};
+use hopseal_federation::{Parts, Step, Stub, Trail};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::book::Book;
@@ -27,7 +27,7 @@ static TURNS: Semaphore = Semaphore::const_new(LARGE_AT_ONCE);
 /// What trails are loaded for, which decides what is read and kept.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Purpose {
-    /// No record is kept, and rejections under unknown keys aren't even read.
+    /// No record is kept, and deliveries under unknown keys aren't even read if they are rejected or large.
     Deciding,
     /// No record is kept.
     Summarising,
@@ -47,7 +47,7 @@ pub(crate) struct Loaded {
     pub(crate) removals: Vec<Removal>,
     /// For each term that was asked about, the indexes of the first and the last record that has it.
     pub(crate) matches: Vec<Option<[u64; 2]>>,
-    /// The index of its first record that wasn't read.
+    /// The index of its first rejection that wasn't read.
     pub(crate) first_skipped: Option<u64>,
     pub(super) turn: Option<Arc<SemaphorePermit<'static>>>,
 }
@@ -121,7 +121,7 @@ impl Book {
         let mut lists = self.lists_of(ids, size).await?;
         let mut folds: Vec<_> = ids.iter().map(|id| Fold::new(id, purpose, terms)).collect();
         if purpose == Purpose::Deciding {
-            self.leave_out_rejections(&mut folds, &mut lists).await?;
+            self.leave_out_strangers(&mut folds, &mut lists).await?;
         }
         let mut indexes = merged(&lists, 0);
         let positions: HashMap<_, usize> = ids.iter().zip(0..).filter(|_| !indexes.is_empty()).collect();
@@ -131,15 +131,18 @@ impl Book {
             let (page, taken) = self.page(&indexes[done..]).await?;
             done += taken;
             let position = |record: &Record| positions.get(record.trail()?).copied();
-            let lacking = page.iter().filter_map(|(_, record)| folds.get(position(record)?)?.lacking(record));
-            let mut lacking = Vec::from_iter(lacking);
-            lacking.sort_unstable();
-            lacking.dedup();
-            let earlier = self.records(&lacking).await?;
-            for (index, record) in &page {
-                if let Some(fold) = position(record).and_then(|at| folds.get_mut(at)) {
-                    fold.take(*index, record, [&page, &earlier]);
+            let mut earlier = Vec::new();
+            for (at, (index, record)) in page.iter().enumerate() {
+                let Some(own) = position(record).filter(|own| *own < folds.len()) else { continue };
+                folds[own].skip_to(*index);
+                let lacking = folds[own].lacking(record);
+                if lacking.is_some_and(|lacking| delivery_at(lacking, [&page, &earlier]).is_none()) {
+                    // The rest of the page probably lacks more, and they are read together.
+                    let all = page[at..].iter().filter_map(|(_, record)| folds.get(position(record)?)?.lacking(record));
+                    let all = Vec::from_iter(all.collect::<BTreeSet<_>>());
+                    earlier = self.records(&all).await?;
                 }
+                folds[own].take(*index, record, lacking.and_then(|lacking| delivery_at(lacking, [&page, &earlier])));
             }
 
             // Halving bounds the reading that is thrown away, wherever in the log the later trails lie.
@@ -159,14 +162,30 @@ impl Book {
     }
 
     /// An index that an earlier release wrote lists none, and then they are read like any other record.
-    async fn leave_out_rejections(&self, folds: &mut [Fold<'_>], lists: &mut [Vec<u64>]) -> Result<(), Error> {
+    async fn leave_out_strangers(&self, folds: &mut [Fold<'_>], lists: &mut [Vec<u64>]) -> Result<(), Error> {
         let long: Vec<_> = folds.iter_mut().zip(lists).filter(|(_, list)| list.len() > SKIP_ABOVE).collect();
-        let keys: Vec<_> = long.iter().map(|(fold, _)| self.keys().rejections(fold.loaded.trail.id())).collect();
-        for ((fold, list), rejections) in long.into_iter().zip(self.log.lists(&keys).await?) {
-            fold.to_skip = list.extract_if(.., |index| rejections.binary_search(index).is_ok()).collect();
+        let ids = long.iter().map(|(fold, _)| fold.loaded.trail.id());
+        let keys: Vec<_> = ids.flat_map(|id| [self.keys().rejections(id), self.keys().stubs(id)]).collect();
+        let found = self.log.lists(&keys).await?;
+        for ((fold, list), [rejections, stubs]) in long.into_iter().zip(found.as_chunks().0) {
+            fold.to_skip.extend(rejections.iter().map(|index| (*index, None)));
+            if !stubs.is_empty() {
+                let note = |key: &[u8], value: &[u8]| {
+                    if let Some((index, stub)) = key.last_chunk().zip(Stub::decode(value)) {
+                        fold.to_skip.insert(u64::from_be_bytes(*index), Some(Box::new(stub)));
+                    }
+                };
+                self.log.each_value(&self.keys().stubs(fold.loaded.trail.id()), note).await?;
+            }
+            fold.to_skip.retain(|index, _| list.binary_search(index).is_ok());
+            list.retain(|index| !fold.to_skip.contains_key(index));
         }
         Ok(())
     }
+}
+
+fn delivery_at(index: u64, pages: [&[(u64, Record)]; 2]) -> Option<&Delivery> {
+    pages.into_iter().find_map(|page| page[page.binary_search_by_key(&index, |(index, _)| *index).ok()?].1.delivery())
 }
 
 /// The indexes of all the lists from `start` on, in ascending order.
@@ -189,8 +208,8 @@ struct Fold<'a> {
     loaded: Loaded,
     purpose: Purpose,
     terms: &'a [(Field, String)],
-    /// The ascending indexes of its records that won't be read.
-    to_skip: VecDeque<u64>,
+    /// Its records that won't be read, by their indexes: rejections, and held deliveries with their stubs.
+    to_skip: BTreeMap<u64, Option<Box<Stub>>>,
     /// A step that didn't fit. It is damage unless a removal follows, which may have taken the steps before it.
     misfit: Option<String>,
 }
@@ -206,7 +225,7 @@ impl<'a> Fold<'a> {
             first_skipped: None,
             turn: None,
         };
-        Self { loaded, purpose, terms, to_skip: VecDeque::new(), misfit: None }
+        Self { loaded, purpose, terms, to_skip: BTreeMap::new(), misfit: None }
     }
 
     fn bytes(&self) -> usize {
@@ -224,22 +243,15 @@ impl<'a> Fold<'a> {
         (decision.signature_checked && self.loaded.trail.lacks(*of)).then_some(mark.index)
     }
 
-    /// Takes its next record. `at_hand` has the one that it is [`lacking`](Self::lacking), if any.
-    fn take(&mut self, index: u64, record: &Record, at_hand: [&[(u64, Record)]; 2]) {
-        self.skip_to(index);
+    /// Takes its next record. `lacking` is the delivery that it is [`lacking`](Self::lacking), if any.
+    fn take(&mut self, index: u64, record: &Record, lacking: Option<&Delivery>) {
         let Body::Step { number, step, .. } = &record.body else { return self.start_again(index, record) };
         if self.misfit.is_some() {
             return;
         }
         let delivery = step.delivery_number(*number);
-        if let Some(lacking) = self.lacking(record) {
-            let found = at_hand.iter().find_map(|records| {
-                let at = records.binary_search_by_key(&lacking, |(index, _)| *index).ok()?;
-                records[at].1.delivery()
-            });
-            if let Some(found) = found {
-                self.loaded.trail.supply(delivery, found);
-            }
+        if let Some(lacking) = lacking {
+            self.loaded.trail.supply(delivery, lacking);
         }
         let Loaded { trail, marks, records, matches, .. } = &mut self.loaded;
         if let Err(error) = trail.restore(*number, step) {
@@ -274,10 +286,17 @@ impl<'a> Fold<'a> {
     }
 
     fn skip_to(&mut self, end: u64) {
-        while let Some(index) = self.to_skip.pop_front_if(|index| *index < end) {
-            self.loaded.trail.skip();
+        while let Some(next) = self.to_skip.first_entry().filter(|next| *next.key() < end) {
+            let (index, stub) = next.remove_entry();
             self.loaded.marks.push(Mark { index, ..Mark::default() });
-            self.loaded.first_skipped.get_or_insert(index);
+            let Some(stub) = stub else {
+                self.loaded.trail.skip();
+                self.loaded.first_skipped.get_or_insert(index);
+                continue;
+            };
+            if let Err(error) = self.loaded.trail.restore_stub(*stub) {
+                self.misfit.get_or_insert_with(|| format!("record {index}: {error}"));
+            }
         }
     }
 
