@@ -18,6 +18,8 @@ const INSTANCE_LOG: &str = "instance";
 const TENANT_LOG: &str = "tenant/";
 /// The most records that a pass over a whole log takes at a time.
 pub(crate) const PAGE: u64 = 8192;
+/// About the most bytes of records that it takes at a time.
+pub(crate) const PAGE_BYTES: usize = 8 << 20;
 /// Blocks that unpack to less than this aren't worth waking other threads for.
 const PARALLEL_BYTES: usize = 256 << 10;
 
@@ -69,7 +71,16 @@ impl Book {
 
     /// As [`Book::records`], for as many of the first indexes as a few megabytes allow. Also returns that number.
     pub(crate) async fn page(&self, indexes: &[u64]) -> Result<(Vec<(u64, Record)>, usize), Error> {
-        let (blocks, taken) = self.log.page(indexes).await?;
+        self.page_within(indexes, PAGE_BYTES).await
+    }
+
+    /// As [`Book::page`], with about this many bytes of records.
+    pub(crate) async fn page_within(
+        &self,
+        indexes: &[u64],
+        bytes: usize,
+    ) -> Result<(Vec<(u64, Record)>, usize), Error> {
+        let (blocks, taken) = self.log.page(indexes, bytes).await?;
         Ok((self.decode(&blocks, |index| indexes[..taken].binary_search(&index).is_ok())?, taken))
     }
 

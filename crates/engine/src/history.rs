@@ -2,6 +2,7 @@
 
 mod load;
 mod parts;
+mod turns;
 
 use hopseal_core::{Delivery, Timestamp, TrailId, Trust};
 use hopseal_evidence::{Body, Record};

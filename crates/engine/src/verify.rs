@@ -11,7 +11,7 @@ use hopseal_log::{Packed, STORED_HEIGHT, Stored};
 use rayon::prelude::*;
 use roaring::RoaringTreemap;
 
-use crate::book::PAGE;
+use crate::book::{PAGE, PAGE_BYTES};
 use crate::pipeline::off_runtime;
 use crate::snapshot::{Head, Snapshot};
 use crate::{Error, Instance};
@@ -101,7 +101,7 @@ impl Verifier<'_> {
         while frontier.size() < *size {
             let range = frontier.size()..(*size).min(frontier.size() + 2 * PAGE);
             let read = async {
-                let (blocks, _) = book.log.page(&Vec::from_iter(range.clone())).await?;
+                let (blocks, _) = book.log.page(&Vec::from_iter(range.clone()), PAGE_BYTES).await?;
                 let unpack = |packed: &Packed| {
                     Ok(packed
                         .unpack(|index| range.contains(&index))?

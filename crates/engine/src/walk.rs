@@ -8,7 +8,7 @@ use hopseal_log::{Packed, Stored};
 use rayon::prelude::*;
 
 use crate::Error;
-use crate::book::Book;
+use crate::book::{Book, PAGE_BYTES};
 
 pub(crate) struct Walk<'a> {
     book: &'a Book,
@@ -30,7 +30,7 @@ impl<'a> Walk<'a> {
 
     /// As [`Walk::take`], for as many of the first indexes as a few megabytes allow.
     pub(crate) async fn take_page(&mut self, indexes: &[u64]) -> Result<Vec<Piece>, Error> {
-        let (blocks, taken) = self.book.log.page(indexes).await?;
+        let (blocks, taken) = self.book.log.page(indexes, PAGE_BYTES).await?;
         self.pieces(&indexes[..taken], blocks).await
     }
 

@@ -11,9 +11,7 @@ use crate::{IndexChanges, LogError, Packed, Stored};
 
 /// How many compressed bytes one read brings.
 const READ_BYTES: usize = 4 << 20;
-/// A page of blocks ends once it unpacks to this many bytes. Padding compresses so well that only this is a bound.
-const PAGE_BYTES: usize = 8 << 20;
-/// Nor does a page look further than this many indexes.
+/// A page of blocks looks no further than this many indexes.
 const PAGE_INDEXES: usize = 16_384;
 /// Wanted indexes this close are read in one call, since they are likely in the same block or the next.
 const NEAR: u64 = 128;
@@ -93,9 +91,9 @@ impl Log {
         durable.lagging.records.end..durable.len
     }
 
-    /// Consecutive blocks from the one that holds `range.start`: at least one, and a few megabytes at most.
-    pub async fn blocks(&self, range: Range<u64>) -> Result<Vec<Packed>, LogError> {
-        let mut blocks = self.store.read(&self.id, range.clone(), READ_BYTES).await?;
+    /// Consecutive blocks from the one that holds `range.start`: at least one, and about `max_bytes` as stored.
+    async fn blocks(&self, range: Range<u64>, max_bytes: usize) -> Result<Vec<Packed>, LogError> {
+        let mut blocks = self.store.read(&self.id, range.clone(), max_bytes).await?;
         let consecutive = blocks.windows(2).take_while(|pair| pair[0].end() == pair[1].first).count();
         blocks.truncate(consecutive + 1);
         if !blocks.first().is_some_and(|block| (block.first..block.end()).contains(&range.start)) {
@@ -109,12 +107,14 @@ impl Log {
         self.take_blocks(&mut indexes, usize::MAX).await
     }
 
-    /// The blocks that hold the first of these ascending indexes, as far as they unpack to a few megabytes.
+    /// The blocks that hold the first of these ascending indexes, until they unpack to `bytes`.
+    /// Padding compresses so well that only this size is a bound.
+    ///
     /// Also returns how many of the indexes they hold: at least one, unless there is none.
-    pub async fn page(&self, indexes: &[u64]) -> Result<(Vec<Packed>, usize), LogError> {
+    pub async fn page(&self, indexes: &[u64], bytes: usize) -> Result<(Vec<Packed>, usize), LogError> {
         let wanted = &indexes[..indexes.len().min(PAGE_INDEXES)];
         let mut rest = wanted;
-        let blocks = self.take_blocks(&mut rest, PAGE_BYTES).await?;
+        let blocks = self.take_blocks(&mut rest, bytes).await?;
         Ok((blocks, wanted.len() - rest.len()))
     }
 
@@ -124,7 +124,8 @@ impl Log {
         let mut bytes = 0;
         while let Some(&first) = indexes.first() {
             let near = indexes.windows(2).take_while(|pair| pair[1] - pair[0] <= NEAR).count();
-            for packed in self.blocks(first..indexes[near] + 1).await? {
+            // Ordinary blocks unpack to about twice their size.
+            for packed in self.blocks(first..indexes[near] + 1, READ_BYTES.min(limit / 2)).await? {
                 let held = indexes.partition_point(|index| *index < packed.block.end());
                 if held == 0 {
                     continue;

@@ -1,28 +1,22 @@
 //! Folding a trail's records into its state, a page of records at a time.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
-use std::time::Duration;
 
 use foldhash::HashMap;
 use hopseal_core::{Decision, Delivery, Timestamp, TrailId};
 use hopseal_evidence::{Body, Record};
 use hopseal_federation::{Parts, Step, Stub, Trail};
-use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::book::Book;
+use super::turns::Turns;
+use crate::book::{Book, PAGE_BYTES};
 use crate::{Error, Field};
 
 /// About how much memory the trails of one [`Book::load_some`] take, unless there is only one.
 const BATCH_BYTES: usize = 2 * Parts::BYTES;
+/// How many bytes of records a query reads at a time. Many queries load at once, and a record can swell severalfold.
+const STEP_BYTES: usize = 1 << 20;
 /// A trail of no more records than fit one block is read whole, which is cheaper than asking what to skip.
 const SKIP_ABOVE: usize = 64;
-
-/// Queries take turns with trails whose state is larger than this. Memory is the process's, so the turns are too.
-const LARGE_BYTES: usize = 16 << 20;
-const LARGE_AT_ONCE: usize = 2;
-const TURN_TIMEOUT: Duration = Duration::from_secs(10);
-static TURNS: Semaphore = Semaphore::const_new(LARGE_AT_ONCE);
 
 /// What trails are loaded for, which decides what is read and kept.
 #[derive(Clone, Copy, PartialEq)]
@@ -49,7 +43,7 @@ pub(crate) struct Loaded {
     pub(crate) matches: Vec<Option<[u64; 2]>>,
     /// The index of its first rejection that wasn't read.
     pub(crate) first_skipped: Option<u64>,
-    pub(super) turn: Option<Arc<SemaphorePermit<'static>>>,
+    pub(super) turns: Turns,
 }
 
 /// What is remembered of a step's record. Of one that was skipped, only the index is known.
@@ -125,10 +119,11 @@ impl Book {
         }
         let mut indexes = merged(&lists, 0);
         let positions: HashMap<_, usize> = ids.iter().zip(0..).filter(|_| !indexes.is_empty()).collect();
-        let mut turn = None;
+        let mut turns = Turns::default();
         let mut done = 0;
         while done < indexes.len() {
-            let (page, taken) = self.page(&indexes[done..]).await?;
+            let bytes = if purpose == Purpose::Showing { STEP_BYTES } else { PAGE_BYTES };
+            let (page, taken) = self.page_within(&indexes[done..], bytes).await?;
             done += taken;
             let position = |record: &Record| positions.get(record.trail()?).copied();
             let mut earlier = Vec::new();
@@ -145,6 +140,10 @@ impl Book {
                 folds[own].take(*index, record, lacking.and_then(|lacking| delivery_at(lacking, [&page, &earlier])));
             }
 
+            // A query that has to wait for its turn should do so with little in hand.
+            drop(page);
+            drop(earlier);
+
             // Halving bounds the reading that is thrown away, wherever in the log the later trails lie.
             while folds.len() > 1 && budget < usize::MAX && folds.iter().map(Fold::bytes).sum::<usize>() > budget {
                 folds.truncate(folds.len() / 2);
@@ -154,11 +153,11 @@ impl Book {
                 indexes = merged(&lists, indexes[done - 1] + 1);
                 done = 0;
             }
-            if purpose == Purpose::Showing && turn.is_none() && folds.iter().any(Fold::is_large) {
-                turn = Some(Arc::new(take_turn().await?));
+            if purpose == Purpose::Showing {
+                turns.cover(folds.iter().map(|fold| fold.loaded.trail.footprint()).max().unwrap_or(0)).await?;
             }
         }
-        folds.into_iter().map(|fold| fold.finish(&turn).map_err(|cause| self.damaged(cause))).collect()
+        folds.into_iter().map(|fold| fold.finish(&turns).map_err(|cause| self.damaged(cause))).collect()
     }
 
     /// An index that an earlier release wrote lists none, and then they are read like any other record.
@@ -195,14 +194,6 @@ fn merged(lists: &[Vec<u64>], start: u64) -> Vec<u64> {
     indexes
 }
 
-async fn take_turn() -> Result<SemaphorePermit<'static>, Error> {
-    if let Ok(turn) = TURNS.try_acquire() {
-        return Ok(turn);
-    }
-    let turn = tokio::time::timeout(TURN_TIMEOUT, TURNS.acquire()).await.ok().and_then(Result::ok);
-    turn.ok_or_else(|| Error::Unavailable(format!("{LARGE_AT_ONCE} very large trails are being read already")))
-}
-
 /// One trail on its way to being [`Loaded`].
 struct Fold<'a> {
     loaded: Loaded,
@@ -223,17 +214,13 @@ impl<'a> Fold<'a> {
             removals: Vec::new(),
             matches: vec![None; terms.len()],
             first_skipped: None,
-            turn: None,
+            turns: Turns::default(),
         };
         Self { loaded, purpose, terms, to_skip: BTreeMap::new(), misfit: None }
     }
 
     fn bytes(&self) -> usize {
         self.loaded.bytes()
-    }
-
-    fn is_large(&self) -> bool {
-        self.loaded.trail.footprint() > LARGE_BYTES
     }
 
     /// The index of the delivery whose bytes this record's step needs, if the trail lacks them.
@@ -300,11 +287,9 @@ impl<'a> Fold<'a> {
         }
     }
 
-    fn finish(mut self, turn: &Option<Arc<SemaphorePermit<'static>>>) -> Result<Loaded, String> {
+    fn finish(mut self, turns: &Turns) -> Result<Loaded, String> {
         self.skip_to(u64::MAX);
-        if self.is_large() {
-            self.loaded.turn.clone_from(turn);
-        }
+        self.loaded.turns = turns.share(self.loaded.trail.footprint());
         self.misfit.map_or(Ok(self.loaded), Err)
     }
 }

@@ -6,9 +6,9 @@ use foldhash::HashSet;
 use hopseal_core::{Timestamp, TrailId, Trust};
 use hopseal_evidence::Record;
 use hopseal_federation::Parts;
-use tokio::sync::SemaphorePermit;
 
 use super::load::Mark;
+use super::turns::Turns;
 use super::{History, Loaded, Purpose};
 use crate::book::Book;
 use crate::{Error, Heard, Instance, PeerStatus};
@@ -16,7 +16,7 @@ use crate::{Error, Heard, Instance, PeerStatus};
 /// One trail at one moment, to be read part by part. An ordinary trail has one part, which is all of it.
 ///
 /// Each part takes about 32 MiB at most. Deliveries whose signature was checked come before the others.
-/// A process keeps only two very large trails open at a time, so drop this when you are done.
+/// A process keeps only one or two very large trails open at a time, so drop this when you are done.
 pub struct TrailParts {
     instance: Instance,
     book: Arc<Book>,
@@ -26,7 +26,7 @@ pub struct TrailParts {
     records: Vec<(u64, Record)>,
     removed: Option<Timestamp>,
     peers: Vec<Heard>,
-    _turn: Option<Arc<SemaphorePermit<'static>>>,
+    _turns: Turns,
 }
 
 /// Some of a trail's records.
@@ -78,7 +78,7 @@ impl TrailParts {
             parts: loaded.trail.into_parts(trust),
             marks: loaded.marks,
             records: loaded.records,
-            _turn: loaded.turn,
+            _turns: loaded.turns,
         }
     }
 
