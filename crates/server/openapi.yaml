@@ -114,7 +114,11 @@ paths:
     get:
       operationId: trail
       summary: A trail's branches and statuses. Needs `read`
-      parameters: [*tenant, &trail {$ref: "#/components/parameters/trail"}]
+      description: A very large trail comes in parts, and its answer then has `part`.
+      parameters:
+        - *tenant
+        - &trail {$ref: "#/components/parameters/trail"}
+        - {name: part, in: query, schema: {type: integer, minimum: 1, default: 1}}
       responses:
         "200": {description: The trail., content: {application/json: {schema: {$ref: "#/components/schemas/Trail"}}}}
         default: *problem
@@ -504,8 +508,21 @@ components:
       properties: {tenant: *string, trail: *hash, branch: *string, expires: *count}
     Trail:
       type: object
-      required: [tenant, trail, status, branches]
+      required: [tenant, trail, status]
+      oneOf: [{required: [branches]}, {required: [summary]}]
       properties:
+        summary:
+          description: In a listing, a very large trail has this in place of `branches`.
+          type: object
+          required: [parts, total]
+          properties:
+            parts: *count
+            total: &total {type: object, required: [branches, accepted, held, rejected, dismissed]}
+        part:
+          description: Set if `branches` has only one part of a very large trail. Statuses speak for the whole trail.
+          type: object
+          required: [number, of, total]
+          properties: {number: *count, of: *count, total: *total}
         tenant: *string
         trail: *hash
         status: *status

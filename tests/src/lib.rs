@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod forge;
+pub mod large;
 mod scenario;
 pub mod shapes;
 mod witness;

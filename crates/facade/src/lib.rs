@@ -32,7 +32,7 @@ pub use hopseal_backends::*;
 pub use hopseal_core::*;
 pub use hopseal_engine::*;
 pub use hopseal_evidence as evidence;
-pub use hopseal_federation::{BranchView, DeliveryView, Dismissal, Outcome, Step, TrailView};
+pub use hopseal_federation::{BranchView, DeliveryView, Dismissal, Outcome, Part, Step, Totals, TrailView};
 #[cfg(feature = "nats")]
 pub use hopseal_jetstream as jetstream;
 pub use hopseal_store as store;

@@ -94,14 +94,21 @@ async fn records_of(
     hop: Option<&str>,
 ) -> Result<(Option<Tenant>, Vec<u64>)> {
     let id = find_trail(instance, trail, tenant.as_ref()).await?;
-    let mut records = instance.trail(&id).await?.map(|history| history.records).unwrap_or_default();
-    if let Some(digits) = hop.map(str::to_ascii_lowercase) {
-        records.retain(|(_, record)| {
-            record.delivery().is_some_and(|delivery| delivery.hop().hash().to_string().starts_with(&digits))
-        });
+    let digits = hop.map(str::to_ascii_lowercase);
+    let mut indexes = Vec::new();
+    let mut next = Some(0);
+    while let Some(from) = next {
+        let page = instance.trail_records(&id, from, usize::MAX).await?.unwrap_or_default();
+        for (index, record) in page.records {
+            let hash = record.delivery().map(|delivery| delivery.hop().hash().to_string());
+            if digits.as_ref().is_none_or(|digits| hash.is_some_and(|hash| hash.starts_with(digits))) {
+                indexes.push(index);
+            }
+        }
+        next = page.next;
     }
-    ensure!(!records.is_empty(), "trail {id} has no such record; `hopseal show {trail}` draws what it has");
-    Ok((instance.log_of(&id), records.into_iter().map(|(index, _)| index).collect()))
+    ensure!(!indexes.is_empty(), "trail {id} has no such record; `hopseal show {trail}` draws what it has");
+    Ok((instance.log_of(&id), indexes))
 }
 
 fn check(path: &Path, keys: &[VerifierKey], out: &mut Out) -> Result<Exit> {

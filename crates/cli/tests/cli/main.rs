@@ -11,6 +11,7 @@ mod docs;
 mod evidence;
 mod fixtures;
 mod interop;
+mod large;
 mod limits;
 mod manual;
 mod members;

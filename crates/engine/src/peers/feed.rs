@@ -78,16 +78,17 @@ fn weight(piece: &Piece) -> usize {
 
 /// The deliveries in `stretch` of the trails that a partner sees, and the earlier ones of trails that come into sight.
 async fn in_sight(book: &Book, agents: &BTreeSet<AgentId>, stretch: &Range<u64>) -> Result<Vec<u64>, Error> {
-    let records = book.records(&stretch.clone().collect::<Vec<_>>()).await?;
+    let indexes = Vec::from_iter(stretch.clone());
     let (mut seen, mut begun_earlier) = (HashSet::default(), Vec::new());
-    for (_, record) in &records {
-        if let Body::Step { trail, number, .. } = &record.body
-            && seen.insert(trail)
-            && *number > 0
+    let note = |_, record: Record| {
+        if let Body::Step { trail, number, .. } = record.body
+            && seen.insert(trail.clone())
+            && number > 0
         {
-            begun_earlier.push(trail.clone());
+            begun_earlier.push(trail);
         }
-    }
+    };
+    book.each_record(&indexes, note).await?;
     let mut earlier = book.log.lists(&begun_earlier.iter().map(|id| book.keys().trail(id)).collect::<Vec<_>>()).await?;
     earlier.iter_mut().for_each(|list| list.retain(|index| *index < stretch.start));
 
@@ -101,12 +102,10 @@ async fn in_sight(book: &Book, agents: &BTreeSet<AgentId>, stretch: &Range<u64>)
         let mut indexes: Vec<_> =
             undecided.flat_map(|(_, list)| list.iter().take(part.end).skip(part.start)).copied().collect();
         indexes.sort_unstable();
-        for indexes in indexes.chunks(PAGE as usize) {
-            book.records(indexes).await?.iter().for_each(|(index, record)| watch.read(*index, record));
-        }
+        book.each_record(&indexes, |index, record| watch.read(index, &record)).await?;
     }
     watch.trails.values_mut().filter(|trail| trail.is_seen).for_each(|trail| trail.deliveries.clear());
-    records.iter().for_each(|(index, record)| watch.read(*index, record));
+    book.each_record(&indexes, |index, record| watch.read(index, &record)).await?;
 
     let mut wanted: Vec<_> =
         watch.trails.into_values().filter(|trail| trail.is_seen).flat_map(|trail| trail.deliveries).collect();

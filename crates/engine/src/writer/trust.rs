@@ -145,8 +145,8 @@ impl Writer {
     }
 
     fn reconsider(&mut self, submitter: &Submitter, id: &TrailId, report: Report<'_>) {
-        let held = self.cache.peek(id).into_iter().flat_map(|hot| hot.trail.held());
-        for author in held.map(|hop| hop.author().clone()).collect::<BTreeSet<_>>() {
+        let authors = self.cache.peek(id).into_iter().flat_map(|hot| hot.trail.held_authors());
+        for author in authors.cloned().collect::<BTreeSet<_>>() {
             self.record_author(self.home(&id.tenant), &author);
         }
         self.change(id, (submitter, ""), |trail, trust, changes| trail.reconsider(trust, changes))
@@ -157,11 +157,13 @@ impl Writer {
 
     /// Nothing may be placed in the instance's own log, so tenants that the new trust vouches for get theirs first.
     async fn open_vouched_logs(&mut self, ids: &[TrailId], report: Report<'_>) -> Result<(), Error> {
-        let records = self.book(OWN).load(ids, u64::MAX).await?.into_iter().flat_map(|loaded| loaded.records);
-        let hopeful = records.filter_map(|(_, record)| record.delivery().cloned()).filter(|delivery| {
+        let mut hopeful = Vec::new();
+        let is_hopeful = |delivery: &&hopseal_core::Delivery| {
             self.named.contains(delivery.hop().tenant()) || self.trust.standing(delivery.hop()) == Standing::Good
-        });
-        for delivery in hopeful.collect::<Vec<_>>() {
+        };
+        let note = |_, record: hopseal_evidence::Record| hopeful.extend(record.delivery().filter(is_hopeful).cloned());
+        self.book(OWN).each_record_of(ids, u64::MAX, note).await?;
+        for delivery in hopeful {
             let tenant = delivery.hop().tenant().clone();
             if !self.by_tenant.contains_key(&tenant)
                 && self.trust.check(delivery).is_ok_and(|checked| self.needs_log(&checked))

@@ -7,6 +7,7 @@ mod audit;
 mod deliveries;
 mod health;
 mod identity;
+mod large;
 mod limits;
 mod pages;
 mod reading;

@@ -117,9 +117,13 @@ async fn write<W: Write + Send + 'static>(
     let mut write_trail =
         |history| Row::all_of(&history).inspect(|_| rows += 1).try_for_each(|row| write_row(&row, &mut out));
     if let Some(id) = trail {
-        instance.trail(&id).await?.into_iter().try_for_each(write_trail)?;
+        if let Some(parts) = instance.trail_parts(&id).await? {
+            for number in 1..=parts.count() {
+                write_trail(parts.read(number).await?)?;
+            }
+        }
     } else {
-        let mut trails = instance.trails(Query::default().tenant(tenant.clone()).observed(since, until));
+        let mut trails = instance.trails(Query::default().tenant(tenant.clone()).observed(since, until).in_parts());
         while let Some(history) = trails.next().await? {
             write_trail(history)?;
         }

@@ -20,7 +20,7 @@ impl<'a> Row<'a> {
             history.view.branches.iter().flat_map(|branch| branch.deliveries().map(move |one| (branch, one))).collect();
         listed.sort_unstable_by_key(|(_, delivery)| delivery.number);
         listed.into_iter().filter_map(|(branch, delivery)| {
-            let (index, record) = history.records.get(delivery.number as usize)?;
+            let (index, record) = history.record(delivery.number)?;
             let (trail, submitter, hop) = (&history.view.id, &record.submitter, record.delivery()?.hop());
             Some(Self { trail, branch, delivery, index: *index, submitter, hop, event: hop.event() })
         })

@@ -204,9 +204,10 @@ async fn exposed(
     let since = since.or(revoked).with_context(|| {
         format!("the recorded trust doesn't revoke key {kid} of {agent}; apply the trust file, or give --since")
     })?;
-    let (mut trails, mut hops) = (instance.trails(Query::default().with(Field::Agent, agent.as_str())), 0);
+    let (mut trails, mut hops) = (instance.trails(Query::default().with(Field::Agent, agent.as_str()).in_parts()), 0);
+    let mut search = hopseal::ExposureSearch::new(agent, kid, since);
     while let Some(history) = trails.next().await? {
-        let Some(exposure) = history.exposure(agent, kid, since) else { continue };
+        let Some(exposure) = search.add(&history) else { continue };
         hops += exposure.hops.len();
         if out.json {
             out.object(&exposure)?;

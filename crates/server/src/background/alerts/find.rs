@@ -1,6 +1,6 @@
 //! What is worth an alert.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use foldhash::HashMap;
@@ -57,24 +57,31 @@ pub(super) async fn in_decisions(instance: &Instance, decided: &[Decided]) -> Re
     }
     let mut alerts = Vec::new();
     for (id, suspects) in suspects {
-        let Some(view) = instance.trail(id).await?.map(|history| history.view) else { continue };
-        let deliveries: HashMap<_, _> =
-            view.branches.iter().flat_map(|branch| branch.deliveries()).map(|one| (one.number, one)).collect();
-        let later_openers =
-            view.branches.iter().flat_map(|on| on.opened_by.iter().skip(1).map(|hash| (hash, &on.branch)));
-        let reopened: HashMap<_, _> = later_openers.collect();
-        for one in suspects {
-            let Some(delivery) = deliveries.get(&one.number) else { continue };
-            alerts.extend(match one.decision.reason {
-                Some(reason) => Some(Alert::about(reason.as_str(), &view, &one.branch, delivery)),
-                None => reopened.get(&one.hash).map(|child| Alert {
-                    description: format!("{}; it forks {child}, which another hop opens too", delivery.explanation),
-                    ..Alert::about(Reason::Fork.as_str(), &view, child, delivery)
-                }),
-            });
+        let Some(parts) = instance.trail_parts(id).await? else { continue };
+        let numbers: BTreeSet<_> = suspects.iter().filter_map(|one| parts.containing(one.number)).collect();
+        for number in numbers {
+            alerts.extend(in_view(&parts.read(number).await?.view, &suspects));
         }
     }
     Ok(alerts)
+}
+
+fn in_view(view: &TrailView, suspects: &[&Decided]) -> Vec<Alert> {
+    let deliveries: HashMap<_, _> =
+        view.branches.iter().flat_map(|branch| branch.deliveries()).map(|one| (one.number, one)).collect();
+    let later_openers = view.branches.iter().flat_map(|on| on.opened_by.iter().skip(1).map(|hash| (hash, &on.branch)));
+    let reopened: HashMap<_, _> = later_openers.collect();
+    let alert = |one: &&Decided| {
+        let delivery = deliveries.get(&one.number)?;
+        match one.decision.reason {
+            Some(reason) => Some(Alert::about(reason.as_str(), view, &one.branch, delivery)),
+            None => reopened.get(&one.hash).map(|child| Alert {
+                description: format!("{}; it forks {child}, which another hop opens too", delivery.explanation),
+                ..Alert::about(Reason::Fork.as_str(), view, child, delivery)
+            }),
+        }
+    };
+    suspects.iter().filter_map(alert).collect()
 }
 
 pub(super) fn held_since(view: &TrailView, first_seen: &Range<Timestamp>) -> Vec<Alert> {

@@ -118,7 +118,8 @@ impl Alerter {
         let instance = &self.app.instance;
         let age = u64::try_from(self.held_after.as_millis()).unwrap_or(u64::MAX);
         let due = self.reached.held_before..Timestamp::from_millis(instance.now().millis().saturating_sub(age));
-        let (mut trails, mut alerts, mut has_sent) = (instance.trails(Query::default().held()), Vec::new(), false);
+        let (mut trails, mut alerts, mut has_sent) =
+            (instance.trails(Query::default().held().in_parts()), Vec::new(), false);
         while let Some(history) = trails.next().await? {
             alerts.extend(find::held_since(&history.view, &due));
             if alerts.len() >= webhook::BATCH {
