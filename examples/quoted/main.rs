@@ -9,5 +9,6 @@ mod backends;
 mod service;
 #[rustfmt::skip]
 mod sidecar;
+mod signing;
 
 type Result = std::result::Result<(), Box<dyn std::error::Error>>;

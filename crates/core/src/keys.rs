@@ -69,6 +69,14 @@ impl PublicKey {
         }
     }
 
+    /// Key services give ECDSA signatures in DER, where a JWS has the two numbers side by side.
+    pub(crate) fn as_jose_signature(&self, signature: &[u8]) -> Vec<u8> {
+        match (&self.0, ecdsa::Signature::from_der(signature)) {
+            (Public::P256(_), Ok(decoded)) => decoded.to_bytes().to_vec(),
+            _ => signature.to_vec(),
+        }
+    }
+
     pub(crate) fn verifies(&self, message: &[u8], signature: &[u8]) -> bool {
         match &self.0 {
             Public::Ed25519(key) => signature.try_into().is_ok_and(|signature| key.verify(&signature, message).is_ok()),

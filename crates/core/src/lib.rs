@@ -60,6 +60,6 @@ pub use ids::{AgentId, KeyId, Submitter, Tenant};
 pub use jwk::KeyError;
 pub use keys::{Algorithm, PublicKey, SigningKey};
 pub use lines::{Line, Lines};
-pub use signer::{Draft, SignError, Signer};
+pub use signer::{Draft, SignError, Signer, UnsignedHop};
 pub use time::{Timestamp, TimestampError};
 pub use trust::{Agent, Tenants, Trust, TrustError, TrustedKey};
