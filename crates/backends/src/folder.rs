@@ -64,6 +64,11 @@ impl DataFolder {
         Self::open(path)
     }
 
+    /// Whether there is a whole data folder at `path`, be it open or not.
+    pub fn exists(path: &Path) -> bool {
+        matches!(marker::survey(path), Ok(Found::Whole))
+    }
+
     /// The database that the folder uses.
     pub fn backend(&self) -> Backend {
         self.backend

@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use hopseal::{BackendChoice, Config, DataFolder, Instance, Submitter, Trust};
 use hopseal_server::{MemberClient, Tokens};
 
@@ -18,13 +19,13 @@ pub(crate) struct Context {
     /// The database of a new data folder: redb, rocksdb, sled, or postgres with its URL in HOPSEAL_DATABASE_URL
     #[arg(long, global = true)]
     pub(crate) backend: Option<BackendChoice>,
-    /// The trust file. It is recorded in the log, so later commands don't need it
+    /// The trust file, for a command that writes. It is recorded in the log, so later commands don't need it
     #[arg(long, global = true, value_name = "FILE")]
     pub(crate) trust: Option<PathBuf>,
     /// The name under which what you submit or change is recorded
     #[arg(long, global = true, value_name = "NAME", default_value = "local")]
     pub(crate) submitter: Submitter,
-    /// How long a delivery stays on the quarantine list [default: 7days]
+    /// How long a delivery stays on the quarantine list. A command that only reads records no expiry [default: 7days]
     #[arg(long, global = true, value_name = "DURATION")]
     pub(crate) window: Option<humantime::Duration>,
     /// Print one JSON object a line
@@ -63,7 +64,31 @@ impl Context {
         config
     }
 
-    /// The instance of a data folder that exists, with any trust file recorded.
+    /// The instance of a data folder that exists, for a command that only reads. It adds no record.
+    pub(crate) async fn read(&self) -> Result<Instance> {
+        if let Some(path) = &self.trust {
+            bail!(
+                "this command only reads, and goes by the recorded trust; leave out --trust, or record the file first \
+                 with `hopseal trust apply --trust {}`",
+                files::name(path)
+            );
+        }
+        self.read_in(&*self.folder()?).await
+    }
+
+    /// As [`Context::read`], where `--trust` means something else.
+    pub(crate) async fn read_in(&self, folder: &DataFolder) -> Result<Instance> {
+        if let Some(instance) = self.served_instance() {
+            instance.refresh(None).await?;
+            return Ok(instance);
+        }
+        let mut config = self.config();
+        // With any shorter window, opening would record expiries.
+        config.observation_window = Duration::MAX;
+        Ok(Instance::open(folder.storage(), config).await?)
+    }
+
+    /// The instance of a data folder that exists, for a command that writes. Any trust file is recorded.
     pub(crate) async fn open(&self) -> Result<Instance> {
         let mut config = self.config();
         config.trust = self.trust_file()?;

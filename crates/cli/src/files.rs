@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use hopseal::Trust;
-use hopseal::evidence::{Checkpoint, VerifierKey};
+use hopseal::evidence::{BundleHeader, Checkpoint, VerifierKey};
+use hopseal::{DataFolder, SigningKey, Trust};
 use indicatif::ProgressBar;
 use tempfile::NamedTempFile;
 
@@ -112,6 +112,14 @@ impl NewFile {
         Ok((Self { path: path.to_owned(), draft }, writer))
     }
 
+    /// As [`NewFile::create`], for a result that may replace an earlier one, but not evidence or a key unless forced.
+    pub(crate) fn for_output(path: &Path, force: bool) -> Result<(Self, BufWriter<File>)> {
+        if let Some(what) = irreplaceable(path).filter(|_| !force) {
+            bail!("{} is {what}; give --out another name, or replace it with --force", name(path));
+        }
+        Self::create(path)
+    }
+
     /// Takes the place of any file of that name, with that file's owner and permissions.
     pub(crate) fn replace(self, writer: BufWriter<File>) -> Result<()> {
         if let Ok(old) = self.path.metadata() {
@@ -139,6 +147,26 @@ impl NewFile {
             File::open(folder_of(&self.path))?.sync_all()
         };
         finish().with_context(|| cannot_write(&self.path))
+    }
+}
+
+/// What an existing file is, if it is evidence or a key.
+fn irreplaceable(path: &Path) -> Option<&'static str> {
+    let path = path.canonicalize().ok().filter(|path| path.is_file())?;
+    if path.ancestors().any(DataFolder::exists) {
+        return Some("part of a data folder");
+    }
+    let mut start = String::new();
+    // Keys and checkpoints are short text, so a file that isn't is neither.
+    let _ = open(&path, &ProgressBar::hidden()).ok()?.take(BUFFER_BYTES as u64).read_to_string(&mut start);
+    if BundleHeader::claimed_by(open(&path, &ProgressBar::hidden()).ok()?).is_ok_and(|header| header.is_some()) {
+        Some("an evidence bundle")
+    } else if Checkpoint::claimed_by(&start).is_ok() {
+        Some("a checkpoint")
+    } else if SigningKey::from_jwk(&start).is_ok() {
+        Some("a private key")
+    } else {
+        None
     }
 }
 

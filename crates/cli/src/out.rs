@@ -47,6 +47,11 @@ impl Out {
         written(write!(self.stdout, "{text}"))
     }
 
+    /// Passes on a file that we have written.
+    pub(crate) fn copy(&mut self, mut file: std::fs::File) -> Result<()> {
+        written(io::copy(&mut file, &mut self.stdout).map(drop))
+    }
+
     pub(crate) fn table<const N: usize>(
         &mut self,
         header: [&str; N],

@@ -15,7 +15,7 @@ Example:
 pub(crate) struct Arguments {}
 
 pub(crate) async fn run(_: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
-    let instance = context.open().await?;
+    let instance = context.read().await?;
     let mut from = 0;
     loop {
         let entries = instance.audit_entries(from, PAGE).await?;

@@ -20,7 +20,7 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
-    let instance = context.open().await?;
+    let instance = context.read().await?;
     let note = match &arguments.tenant {
         Some(tenant) => instance.cosigned_checkpoint(tenant).await?,
         None => instance.checkpoint(None)?,

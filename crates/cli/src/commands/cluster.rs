@@ -37,7 +37,7 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
     // Enrolling may be the first thing done, and the instance's key has to exist.
     let instance = match (&arguments.action, &context.backend) {
         (Action::Enrol { .. }, Some(_)) => context.open_or_create(context.config()).await?,
-        _ => context.open().await?,
+        _ => context.read().await?,
     };
     let (is_shared, mut members) = (instance.is_shared(), instance.members().await?);
     instance.close().await?;

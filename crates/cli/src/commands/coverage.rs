@@ -22,7 +22,7 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
-    let instance = context.open().await?;
+    let instance = context.read().await?;
     let silence = arguments.older_than.as_millis().try_into().unwrap_or(u64::MAX);
     let quiet_since = Timestamp::from_millis(instance.now().millis().saturating_sub(silence));
     let coverage = Coverage::of(&instance, arguments.tenant, quiet_since).await?;

@@ -59,7 +59,7 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
     }
     let mut search = Search::default();
     (search.tenant, search.task) = (arguments.tenant, arguments.task);
-    let matches = context.open().await?.match_body(search, &body).await?;
+    let matches = context.read().await?.match_body(search, &body).await?;
     for BodyMatch { record, member, digest, opening, whole, .. } in &matches {
         if out.json {
             let opening = opening.to_string();

@@ -80,7 +80,7 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
         limit: _,
     } = arguments;
     let limit = arguments.limit.unwrap_or(if out.json { usize::MAX } else { TABLE_ROWS });
-    let instance = context.open().await?;
+    let instance = context.read().await?;
     let (mut found, importer, mut has_imported) = (instance.find(search), instance.own_signer(), false);
     let (mut rows, mut count) = (Vec::new(), 0);
     while count <= limit

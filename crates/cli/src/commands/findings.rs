@@ -35,7 +35,7 @@ pub(crate) struct Arguments {
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
     let Arguments { tenant, since, creations, cancellations, auth_failures } = arguments;
     let thresholds = Thresholds { creations, cancellations, authentication_failures: auth_failures };
-    let (instance, spinner) = (context.open().await?, out::spinner("reading the log"));
+    let (instance, spinner) = (context.read().await?, out::spinner("reading the log"));
     let mut findings = instance.findings(tenant.as_ref(), &thresholds).await?;
     spinner.finish_and_clear();
     findings.retain(|finding| since.is_none_or(|since| finding.at >= since));

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::Exit;
 use crate::context::Context;
-use crate::out::{self, Out};
+use crate::out::{self, Out, count};
 
 /// List, explain or discard the deliveries in quarantine
 #[derive(clap::Args)]
@@ -63,9 +63,12 @@ struct Held {
 }
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
-    let instance = context.open().await?;
+    let instance = match arguments.action {
+        Some(Action::Discard { .. }) => context.open().await?,
+        _ => context.read().await?,
+    };
     match &arguments.action {
-        None | Some(Action::List) => list(&find(&instance, context, &arguments, "").await?, out)?,
+        None | Some(Action::List) => list(find(&instance, context, &arguments, "").await?, instance.now(), out)?,
         Some(Action::Explain { hash }) => {
             find_one_hop(&instance, context, &arguments, hash).await?.iter().try_for_each(|held| explain(held, out))?;
         }
@@ -134,12 +137,22 @@ fn submitter(history: &History, delivery: &DeliveryView) -> Option<Submitter> {
     matches!(record.body, Body::Step { step: Step::Delivered { .. }, .. }).then(|| record.submitter.clone())
 }
 
-fn list(held: &[Held], out: &mut Out) -> Result<()> {
+fn list(mut held: Vec<Held>, now: Timestamp, out: &mut Out) -> Result<()> {
+    let all = held.len();
+    held.retain(|held| held.expires >= now);
+    if held.len() < all {
+        let left_out = count(all - held.len(), "held delivery is", "held deliveries are");
+        out::notice(format_args!(
+            "{left_out} past the observation window, and not listed; a longer --window lists all."
+        ));
+    }
     if out.json {
         return held.iter().try_for_each(|held| out.object(held));
     }
     if held.is_empty() {
-        out::notice("Nothing is held.");
+        if all == 0 {
+            out::notice("Nothing is held.");
+        }
         return Ok(());
     }
     let row = |Held { trail, branch, delivery, .. }: &Held| {

@@ -27,7 +27,10 @@ enum Action {
 }
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
-    let instance = context.open().await?;
+    let instance = match arguments.action {
+        Some(Action::Rotate { .. }) => context.open().await?,
+        _ => context.read().await?,
+    };
     if let Some(Action::Rotate { revoke }) = arguments.action {
         instance.rotate_key(&context.submitter, if revoke { Rotation::Revoke } else { Rotation::Routine }).await?;
     }

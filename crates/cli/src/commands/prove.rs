@@ -69,7 +69,7 @@ enum Proof {
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
     match arguments.action {
         Action::Inclusion { tenant, index, trail, hop } => {
-            let instance = context.open().await?;
+            let instance = context.read().await?;
             let (log, indexes) = match trail {
                 Some(trail) => records_of(&instance, tenant, &trail, hop.as_deref()).await?,
                 None => (tenant, Vec::from_iter(index)),
@@ -80,7 +80,7 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
         }
         Action::Consistency { checkpoint } => {
             let saved = files::read_checkpoint(&checkpoint)?;
-            out.object(&context.open().await?.prove_consistency(&saved).await?)?;
+            out.object(&context.read().await?.prove_consistency(&saved).await?)?;
         }
         Action::Check { proofs, key } => return check(&proofs, &key, out),
     }

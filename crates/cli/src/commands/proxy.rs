@@ -182,7 +182,7 @@ async fn check(settings: &Settings, context: &Context, out: &mut Out) -> Result<
     let signer = signer(settings, folder.as_ref().map(|folder| folder.storage()).as_ref()).await?;
     let trust = match (context.trust_file()?, &folder) {
         (Some(trust), _) => trust,
-        (None, Some(folder)) => Trust::clone(&context.open_in(folder, context.config()).await?.trust()),
+        (None, Some(folder)) => Trust::clone(&context.read_in(folder).await?.trust()),
         (None, None) => Trust::default(),
     };
     let checks = hopseal_sidecar::check(settings, &trust, signer.as_ref(), SystemTime::now().into()).await?;

@@ -26,6 +26,9 @@ pub(crate) struct Arguments {
     /// Where to write; - is standard output
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
+    /// Replace the file even if it is evidence or a key
+    #[arg(long)]
+    force: bool,
     /// Read this bundle, with no data folder; - is standard input
     #[arg(long, value_name = "FILE", requires = "key")]
     pub(super) bundle: Option<PathBuf>,
@@ -80,7 +83,7 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
         out.verbatim(html)?;
         return Ok(Exit::Done);
     }
-    let (file, mut writer) = NewFile::create(&arguments.out)?;
+    let (file, mut writer) = NewFile::for_output(&arguments.out, arguments.force)?;
     writer.write_all(html.as_bytes()).with_context(|| format!("can't write {}", arguments.out.display()))?;
     file.replace(writer)?;
     let (file, as_of) = (arguments.out.display().to_string(), source.as_of);
@@ -103,7 +106,7 @@ async fn from_folder(
     tenant: Option<Tenant>,
     part: Option<usize>,
 ) -> Result<Result<Evidence, Report>> {
-    let (instance, origin) = (context.open().await?, "the instance's data folder".to_owned());
+    let (instance, origin) = (context.read().await?, "the instance's data folder".to_owned());
     let mut history = one_trail(&instance, Some(digits), tenant, part).await?;
     let (root, key) = (history.view.id.root, instance.key());
     let Some(tenant) = instance.log_of(&history.view.id) else {

@@ -83,7 +83,11 @@ enum Action {
 }
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
-    let (instance, submitter) = (context.open().await?, &context.submitter);
+    let instance = match arguments.action {
+        Action::Show(_) | Action::Run { dry_run: true, .. } => context.read().await?,
+        _ => context.open().await?,
+    };
+    let submitter = &context.submitter;
     let Of { tenant } = match arguments.action {
         Action::Show(of) => of,
         Action::Set { of, keep } => {

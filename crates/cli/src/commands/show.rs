@@ -46,7 +46,7 @@ enum Format {
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
     ensure!(!out.json || arguments.format == Format::Text, "--json and --format can't be combined; choose one");
-    let instance = context.open().await?;
+    let instance = context.read().await?;
     if arguments.format != Format::Text {
         let history = one_trail(&instance, arguments.trail.as_deref(), arguments.tenant, arguments.part).await?;
         notice_part(&history.view);

@@ -20,7 +20,7 @@ pub(crate) async fn run(Arguments { bundle }: Arguments, context: &Context, out:
     let header = BundleHeader::claimed_by(files::open(&bundle, &ProgressBar::hidden())?)
         .with_context(|| files::cannot_read(&bundle))?;
     let header = header.with_context(|| format!("{} doesn't start with a bundle's header", files::name(&bundle)))?;
-    let changes = context.open().await?.changes_since(&header).await?;
+    let changes = context.read().await?.changes_since(&header).await?;
     for change in &changes {
         let records = count(change.new_records, "new record", "new records");
         let news = match change.then.zip(change.now) {

@@ -56,7 +56,8 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
             context.open_or_create(config).await?
         }
         Action::Revoke { .. } if let Some(instance) = context.served_instance() => instance,
-        _ => context.open().await?,
+        Action::Revoke { .. } => context.open().await?,
+        Action::List => context.read().await?,
     };
     let tokens = context.tokens(&instance).await?;
     if matches!(arguments.action, Action::List) {

@@ -1,6 +1,5 @@
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
 use hopseal::evidence::{BundleCheck, Finding, Provenance, Report, Scope, VerifierKey, verify_bundle};
@@ -66,14 +65,11 @@ async fn verify_folder(
     saved: Vec<String>,
     own_trust: Option<Trust>,
 ) -> Result<Report> {
-    let mut config = context.config();
-    // Checking the evidence adds nothing to it.
-    config.observation_window = Duration::MAX;
     let folder = context.folder()?;
     if folder.storage().store.logs().await?.iter().all(|head| head.len == 0) {
         bail!("{} has no records yet, so there is nothing to verify", context.data().display());
     }
-    let instance = context.open_in(&folder, config).await?;
+    let instance = context.read_in(&folder).await?;
     let (mut check, progress) = (FolderCheck::default(), out::progress("verifying", Some(0)));
     (check.saved, check.own_trust, check.witnesses) = (saved, own_trust, arguments.witness.clone());
     check.progress = Some(Arc::new(move |done, all| progress.update(|bar| (bar.set_len(all), bar.set_pos(done)).1)));

@@ -19,6 +19,7 @@ mod peers;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod proxy;
+mod reading;
 mod reconcile;
 mod report;
 mod retention;

@@ -90,10 +90,9 @@ fn a_delivery_expires_after_the_window() {
     let shell = Shell::after("key-not-yet-known");
     assert_eq!(shell.expect(0, "held list --json").json()[0]["reason"], "unknown_signer");
     assert_eq!(shell.expect(0, "verify --window 0s --json").json()[0]["status"], "provenance_unconfirmed");
-    assert_eq!(
-        shell.expect(0, "show --window 0s --json").json()[0]["branches"][2]["dismissed"][0]["dismissed"],
-        "expired"
-    );
+    shell.write("none.jsonl", "");
+    shell.expect(0, "reconcile --window 0s none.jsonl");
+    assert_eq!(shell.expect(0, "show --json").json()[0]["branches"][2]["dismissed"][0]["dismissed"], "expired");
     assert_eq!(shell.expect(0, "held list --json").stdout, "");
 }
 

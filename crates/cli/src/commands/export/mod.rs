@@ -1,7 +1,7 @@
-use std::io::Write;
+use std::io::{self, BufWriter, Seek, Write};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use hopseal::evidence::Scope;
 use hopseal::{Demands, Instance, Query, Tenant, Timestamp, TrailId};
 
@@ -10,7 +10,7 @@ use crate::Exit;
 use crate::context::Context;
 use crate::files::{self, NewFile};
 use crate::lookup::find_trail;
-use crate::out::{self, ClosedPipe, Out, count};
+use crate::out::{self, Out, count};
 
 mod csv;
 mod ocsf;
@@ -48,6 +48,9 @@ pub(crate) struct Arguments {
     /// Where to write; - is standard output
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
+    /// Replace the file even if it is evidence or a key
+    #[arg(long)]
+    force: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -61,19 +64,22 @@ enum Format {
 }
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
-    let instance = context.open().await?;
+    let instance = context.read().await?;
     instance.checkpoint(Some(&arguments.tenant))?;
     let trail = match &arguments.trail {
         Some(digits) => Some(find_trail(&instance, digits, Some(&arguments.tenant)).await?),
         None => None,
     };
     if files::is_stdin(&arguments.out) {
-        let written = write(&instance, &arguments, trail, std::io::BufWriter::new(crate::caller::stdout())).await;
-        return written
-            .map(|_| Exit::Done)
-            .map_err(|error| if is_closed_pipe(&error) { ClosedPipe.into() } else { error });
+        // It is written whole before it is passed on, since an export keeps retention waiting and a reader may pause.
+        let scratch = tempfile::tempfile().context("can't make a temporary file; check TMPDIR")?;
+        let (written, _) = write(&instance, &arguments, trail, BufWriter::new(scratch)).await?;
+        instance.close().await?;
+        let mut scratch = written.into_inner().map_err(io::Error::from)?;
+        scratch.rewind()?;
+        return out.copy(scratch).map(|()| Exit::Done);
     }
-    let (progress, (file, writer)) = (out::spinner("exporting"), NewFile::create(&arguments.out)?);
+    let (progress, (file, writer)) = (out::spinner("exporting"), NewFile::for_output(&arguments.out, arguments.force)?);
     let (writer, records) = write(&instance, &arguments, trail, writer).await?;
     file.replace(writer)?;
     progress.finish_and_clear();
@@ -130,12 +136,4 @@ async fn write<W: Write + Send + 'static>(
     }
     out.flush()?;
     Ok((out, rows))
-}
-
-fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    let io = match error.downcast_ref() {
-        Some(hopseal::Error::Bundle(hopseal::evidence::BundleError::Io(io))) => Some(io),
-        _ => error.downcast_ref::<std::io::Error>(),
-    };
-    io.is_some_and(|io| io.kind() == std::io::ErrorKind::BrokenPipe)
 }

@@ -27,7 +27,7 @@ struct Card {
     url: String,
 }
 
-pub(super) async fn write(context: &Context, url: String, ids: &[AgentId], path: &Path) -> Result<()> {
+pub(super) async fn write(context: &Context, url: String, ids: &[AgentId], path: &Path, force: bool) -> Result<()> {
     PeerClient::check_url(&url)?;
     let mut config = context.config();
     config.trust = context.trust_file()?;
@@ -47,7 +47,7 @@ pub(super) async fn write(context: &Context, url: String, ids: &[AgentId], path:
         .into_iter()
         .map(entry)
         .collect::<Result<Vec<_>>>()?;
-    let (file, mut writer) = NewFile::create(path)?;
+    let (file, mut writer) = NewFile::for_output(path, force)?;
     writeln!(writer, "{:#}", json!({"hopseal_peer": VERSION, "key": instance.key(), "url": url, "agents": agents}))?;
     file.replace(writer)?;
     out::notice(format_args!(

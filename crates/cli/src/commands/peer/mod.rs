@@ -40,6 +40,9 @@ enum Action {
         /// Where to write
         #[arg(long, value_name = "FILE")]
         out: PathBuf,
+        /// Replace the file even if it is evidence or a key
+        #[arg(long)]
+        force: bool,
     },
     /// Add a peer from its card, or change the one of that name
     Add(Addition),
@@ -88,9 +91,9 @@ struct Addition {
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
     match arguments.action {
-        Action::Card { url, agent, out } => card::write(context, url, &agent, &out).await?,
+        Action::Card { url, agent, out, force } => card::write(context, url, &agent, &out, force).await?,
         Action::Add(addition) => card::add(context, addition).await?,
-        Action::List => return list(&context.open().await?.peers().await?, out),
+        Action::List => return list(&context.read().await?.peers().await?, out),
         Action::Sync { name, roots } => return sync(context.open().await?, name, roots, out).await,
         Action::Reset { name } => context.open().await?.reset_peer(&context.submitter, &name).await?,
         Action::Remove { name } => context.open().await?.remove_peer(&context.submitter, &name).await?,

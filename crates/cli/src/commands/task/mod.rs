@@ -40,7 +40,7 @@ pub(crate) struct Arguments {
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
     let Arguments { task_id, tenant, agent, attested_by, compare } = arguments;
     let reported = compare.as_deref().map(files::read_text).transpose()?;
-    let instance = context.open().await?;
+    let instance = context.read().await?;
     let mut tasks = instance.task(tenant.as_ref(), &task_id).await?;
     tasks.retain(|task| {
         agent.as_ref().is_none_or(|id| task.agent == *id)

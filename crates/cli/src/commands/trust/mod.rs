@@ -140,7 +140,7 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
         Action::Remove { agent, tenant } => edit(&|file| file.remove(&agent, &tenant)),
         Action::List => match context.trust_file()? {
             Some(trust) => list(&trust, out),
-            None => list(&context.open().await?.trust(), out),
+            None => list(&context.read().await?.trust(), out),
         },
         Action::Apply => apply(files::read_trust(path)?, context, out).await,
         Action::Exposed { key, since } => exposed(&key, since, context, out).await,
@@ -199,7 +199,7 @@ async fn exposed(
     context: &Context,
     out: &mut Out,
 ) -> Result<Exit> {
-    let instance = context.open().await?;
+    let instance = context.read().await?;
     let revoked = instance.trust().agent(agent).and_then(|agent| agent.key(kid)?.revoked).map(Timestamp::from_seconds);
     let since = since.or(revoked).with_context(|| {
         format!("the recorded trust doesn't revoke key {kid} of {agent}; apply the trust file, or give --since")
