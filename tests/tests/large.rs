@@ -333,7 +333,7 @@ async fn the_parts_of_a_trail_add_up_to_it_in_queries_and_in_bundles() {
     let (report, second) = read_trail_part(bundle.as_bytes(), &BundleCheck::new(rig.key()), "", 2).unwrap();
     let second = second.unwrap();
     assert!(second.view == parts[1].view && second.records == parts[1].records);
-    assert!(report.provenance.troubled == [second.view], "it shows the part with the fork");
+    assert!(report.provenance.troubled == [second.view.with_hashes()], "it shows the part with the fork");
 }
 
 #[tokio::test]

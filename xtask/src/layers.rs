@@ -5,7 +5,7 @@ use xshell::{Shell, cmd};
 
 use crate::workspace::Workspace;
 
-const PURE: &[&str] = &["core", "federation", "evidence", "a2a", "report"];
+const PURE: &[&str] = &["core", "federation", "evidence", "a2a", "report", "api"];
 const DATABASES: &[&str] = &["store-redb", "store-rocksdb", "store-sled", "store-postgres"];
 const ENGINE: &[&str] = &["store", "log", "engine"];
 const WAYS_IN: &[&str] = &["client", "server", "sidecar", "jetstream"];
@@ -16,6 +16,7 @@ const LAYERS: &[(&[&str], &[&[&str]])] = &[
     (&["federation"], &[&["core"]]),
     (&["evidence", "a2a"], &[&["core", "federation"]]),
     (&["report"], &[&["core", "federation", "evidence"]]),
+    (&["api"], &[&["core", "federation", "evidence", "a2a"]]),
     (DATABASES, &[&["store"]]),
     (&["backends"], &[&["store"], DATABASES]),
     (&["log"], &[&["core", "evidence", "store"]]),

@@ -105,6 +105,17 @@ impl fmt::Display for TaskState {
     }
 }
 
+#[cfg(feature = "schema")]
+impl schemars::JsonSchema for TaskState {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "TaskState".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({"type": "string", "examples": ["TASK_STATE_FAILED", "failed"]})
+    }
+}
+
 impl Serialize for TaskState {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(self.name())

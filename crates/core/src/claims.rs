@@ -27,6 +27,7 @@ pub struct Opening {
 
 /// A trail: all of one tenant's hops that descend from one root.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct TrailId {
     /// Who owns it.
     pub tenant: Tenant,

@@ -2,13 +2,14 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 /// Declares an enum whose values have fixed spellings.
 macro_rules! spelled {
     ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $value:ident $(= $code:literal)? => $text:literal,)* }) => {
         $(#[$meta])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
         pub enum $name { $($(#[$doc])* #[serde(rename = $text)] $value $(= $code)?,)* }
 
         impl $name {
@@ -99,7 +100,9 @@ spelled! {
 }
 
 /// A verdict with its reason.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(into = "DecisionJson")]
 pub struct Decision {
     /// `None` for a plain accept.
     pub reason: Option<Reason>,
@@ -154,15 +157,19 @@ impl fmt::Display for Decision {
     }
 }
 
-impl Serialize for Decision {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        #[derive(Serialize)]
-        struct Shown {
-            verdict: Verdict,
-            reason: Option<Reason>,
-            signature_checked: bool,
-        }
-        Shown { verdict: self.verdict(), reason: self.reason, signature_checked: self.signature_checked }
-            .serialize(serializer)
+/// A verdict with its reason.
+#[derive(Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+struct DecisionJson {
+    verdict: Verdict,
+    /// Null for a plain accept.
+    reason: Option<Reason>,
+    /// Whether the signature was checked, and is valid.
+    signature_checked: bool,
+}
+
+impl From<Decision> for DecisionJson {
+    fn from(decision: Decision) -> Self {
+        Self { verdict: decision.verdict(), reason: decision.reason, signature_checked: decision.signature_checked }
     }
 }

@@ -41,6 +41,8 @@ mod jwk;
 mod keys;
 mod lines;
 mod payload;
+#[cfg(feature = "schema")]
+mod schema;
 mod sensitive;
 mod signer;
 mod time;

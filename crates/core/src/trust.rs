@@ -99,7 +99,10 @@ struct File<A> {
 impl Trust {
     /// Reads a trust file. Private, symmetric and small-order keys are refused.
     pub fn from_json(text: &str) -> Result<Self, TrustError> {
-        let file: File<AgentEntry> = parse(text)?;
+        Self::from_entries(parse(text)?)
+    }
+
+    fn from_entries(file: File<AgentEntry>) -> Result<Self, TrustError> {
         let mut trust = Self::default();
         for entry in file.agents {
             if let Some(twin) = trust.insert(entry.into_agent()?) {
@@ -136,6 +139,18 @@ impl Trust {
 impl Serialize for Trust {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         File { agents: self.agents() }.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Trust {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::from_entries(File::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+    }
+}
+
+impl<'de> Deserialize<'de> for Agent {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        AgentEntry::deserialize(deserializer)?.into_agent().map_err(serde::de::Error::custom)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use hopseal_api::ErrorKind;
 use hopseal_core::{Tenant, TrailId};
 use hopseal_evidence::{BundleError, LeafError};
 use hopseal_log::LogError;
@@ -67,6 +68,20 @@ pub enum Error {
 }
 
 impl Error {
+    /// What kind of failure it is.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Request(_) => ErrorKind::Invalid,
+            Self::NoSuchTenant(_) | Self::NoSuchTrail(_) => ErrorKind::NotFound,
+            Self::ForeignCheckpoint(_) => ErrorKind::Conflict,
+            Self::Peer { .. } => ErrorKind::Unreachable,
+            _ if self.is_damage() => ErrorKind::Damaged,
+            Self::Closed | Self::Stopped(_) => ErrorKind::Unavailable,
+            _ if self.is_passing() => ErrorKind::Unavailable,
+            _ => ErrorKind::Internal,
+        }
+    }
+
     /// Whether what is stored isn't what was written, as opposed to being out of reach.
     pub fn is_damage(&self) -> bool {
         match self {
@@ -100,6 +115,13 @@ impl Error {
             }
             _ => self.to_string(),
         }
+    }
+}
+
+impl From<Error> for hopseal_api::Error {
+    fn from(error: Error) -> Self {
+        let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+        Self::new(error.kind(), Vec::from_iter(causes.map(ToString::to_string)).join(": "))
     }
 }
 

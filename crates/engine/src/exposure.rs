@@ -3,37 +3,10 @@
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;
+use hopseal_api::trust::{ExposedHop, Exposure};
 use hopseal_core::{AgentId, Branch, Hash, KeyId, Reason, Timestamp, TrailId};
-use serde::Serialize;
 
 use crate::History;
-
-/// What one key signed in one trail since some time, and what depends on it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Exposure {
-    /// Which trail.
-    #[serde(flatten)]
-    pub trail: TrailId,
-    /// The placed hops that the key signed.
-    pub hops: Vec<ExposedHop>,
-    /// The branches with a placed hop that follows or joins one of them, at any distance.
-    pub built_on: BTreeSet<Branch>,
-}
-
-/// One hop of an [`Exposure`].
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct ExposedHop {
-    /// Its content hash.
-    pub hash: Hash,
-    /// Where it is placed.
-    pub branch: Branch,
-    /// When the instance first saw it.
-    pub first_seen: Timestamp,
-    /// The time that it claims.
-    pub claimed_time: Timestamp,
-}
 
 impl History {
     /// The placed hops of this key that the instance first saw at or after `since`. A thief sets the hop's own clock,

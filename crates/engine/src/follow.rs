@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;
+use hopseal_api::deliveries::{self as api, Change};
 use hopseal_core::{AgentId, Branch, Decision, Delivery, Hash, Submitter, Tenant, Timestamp, TrailId};
 use hopseal_evidence::{Body, Record};
 use hopseal_federation::{Dismissal, Step};
-use serde::Serialize;
 
 use crate::book::Book;
 use crate::history::Purpose;
@@ -18,7 +18,7 @@ const EARLIER_BYTES: usize = 16 << 20;
 const POLL: std::time::Duration = std::time::Duration::from_millis(100);
 
 /// One decision in a tenant's log.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Decided {
     /// Its record's index in the log.
@@ -28,14 +28,12 @@ pub struct Decided {
     /// The hop's content hash.
     pub hash: Hash,
     /// The hop's trail.
-    #[serde(flatten)]
     pub trail: TrailId,
     /// Where it was delivered.
     pub branch: Branch,
     /// Who it says signed it.
     pub author: AgentId,
     /// The decision; for a dismissal, the one that stood.
-    #[serde(flatten)]
     pub decision: Decision,
     /// The delivery's number in its trail.
     pub number: u64,
@@ -44,22 +42,7 @@ pub struct Decided {
     /// On whose account.
     pub submitter: Submitter,
     /// The delivery itself.
-    #[serde(skip)]
     pub delivery: Delivery,
-}
-
-/// What a [`Decided`] tells of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Change {
-    /// It arrived.
-    Delivered,
-    /// It was held, and is decided anew.
-    Redecided,
-    /// It outlasted the observation window.
-    Expired,
-    /// An operator took it off the quarantine list.
-    Discarded,
 }
 
 /// A reader of one tenant's decisions, in the order of its log.
@@ -67,6 +50,22 @@ pub struct Follow {
     instance: Instance,
     tenant: Tenant,
     position: u64,
+}
+
+impl From<Decided> for api::Decided {
+    fn from(decided: Decided) -> Self {
+        let Decided { index, change, hash, trail, branch, author, decision, number, observed, submitter, .. } = decided;
+        let receipt = api::Receipt {
+            hash: Some(hash),
+            tenant: Some(trail.tenant),
+            trail: Some(trail.root),
+            branch: Some(branch),
+            author: Some(author),
+            number: Some(number),
+            ..api::Receipt::new(decision)
+        };
+        Self { index, change, receipt, observed, submitter }
+    }
 }
 
 impl Instance {

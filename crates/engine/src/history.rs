@@ -4,36 +4,50 @@ mod load;
 mod parts;
 mod turns;
 
+use hopseal_api::trails::{AcceptedHop, Trail};
 use hopseal_core::{Delivery, Timestamp, TrailId, Trust};
 use hopseal_evidence::{Body, Record};
-use hopseal_federation::TrailView;
-use serde::Serialize;
+use hopseal_federation::{DeliveryView, TrailView};
 
 pub(crate) use self::load::{Loaded, Purpose};
 pub use self::parts::{RecordPage, TrailParts};
 use crate::book::Book;
 use crate::{Error, Heard, PeerStatus};
 
-/// All that is durably recorded of one trail, or one [part](TrailView::part) of that. It serialises without its records.
-#[derive(Clone, Debug, Serialize)]
+/// All that is durably recorded of one trail, or one [part](TrailView::part) of that.
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct History {
     /// Its branches and statuses.
-    #[serde(flatten)]
     pub view: TrailView,
     /// Its records in order, each with its index in the log. In a whole trail, a record's number is its position
     /// here. A part has the records of its own deliveries.
-    #[serde(skip)]
     pub records: Vec<(u64, Record)>,
+    /// When the last record of the whole trail was observed, unless it has none.
+    pub last_observed: Option<Timestamp>,
     /// When retention removed it, if it did.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub removed: Option<Timestamp>,
     /// The peers that share its tenant, and when each was last heard from.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub peers: Vec<Heard>,
 }
 
 impl History {
+    /// The trail as the service answers with it. With `events`, it lists what each accepted hop says.
+    pub fn into_answer(self, events: bool) -> Trail {
+        let accepted = |view: &DeliveryView| {
+            let hop = self.delivery(view.number)?.hop();
+            Some(AcceptedHop {
+                hash: view.hash,
+                author: view.author.clone(),
+                joins: hop.joins().to_vec(),
+                event: hop.event(),
+            })
+        };
+        let hops = self.view.branches.iter().flat_map(|branch| &branch.hops);
+        let events = events.then(|| hops.filter_map(accepted).collect());
+        Trail { view: self.view.with_hashes(), removed: self.removed, peers: self.peers, events }
+    }
+
     /// The record with this number, and its index in the log.
     pub fn record(&self, number: u64) -> Option<&(u64, Record)> {
         Record::numbered(&self.records, number)
@@ -64,7 +78,8 @@ impl Loaded {
         let removed = self.removed();
         let peers = self.heard(peers);
         let is_known = removed.is_some() || !self.marks.is_empty();
-        is_known.then(|| History { view: self.trail.view(trust), records: self.records, removed, peers })
+        let last_observed = self.marks.last().map(|mark| mark.observed);
+        is_known.then(|| History { view: self.trail.view(trust), records: self.records, last_observed, removed, peers })
     }
 
     fn heard(&self, peers: &[PeerStatus]) -> Vec<Heard> {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use hopseal_api::instance::InstanceKey;
 use hopseal_core::{Agent, Hash, Signer, SigningKey, Submitter, Tenant, Tenants, Timestamp, Trust, TrustedKey};
 use hopseal_evidence::{Body, Checkpoint, NoteSigner, Record, VerifierKey, endorse};
 use hopseal_store::Keyring;
@@ -12,19 +13,6 @@ use crate::writer::Writer;
 use crate::{Error, Instance};
 
 const SECRET: &str = "instance/";
-
-/// A key that signs, or once signed, the instance's checkpoints.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct InstanceKey {
-    /// The public key.
-    pub key: VerifierKey,
-    /// Since when it signed.
-    pub since: Timestamp,
-    /// When it was revoked, if it was.
-    pub revoked: Option<Timestamp>,
-    endorsement: Option<String>,
-}
 
 /// What becomes of the instance's old key when it gets a new one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,30 +2,16 @@
 
 use std::collections::VecDeque;
 
-use hopseal_core::{Event, Hash, Submitter, Timestamp};
+use hopseal_api::instance::AuditEntry;
+use hopseal_core::{Event, Hash, Submitter};
 use hopseal_evidence::Body;
 use parking_lot::Mutex;
-use serde::Serialize;
 
 use crate::cluster::Logs;
 use crate::{Error, Instance, index};
 
 /// How many notes may wait in memory for the store.
 const MAX_PENDING: usize = 10_000;
-
-/// One act of administration or access, from the instance's own log.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct AuditEntry {
-    /// Its record's index in that log.
-    pub index: u64,
-    /// When it was recorded.
-    pub observed: Timestamp,
-    /// Who did it.
-    pub submitter: Submitter,
-    /// What was done.
-    pub event: Event,
-}
 
 #[derive(Default)]
 pub(crate) struct PendingNotes(Mutex<VecDeque<(Submitter, Event)>>);

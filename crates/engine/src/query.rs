@@ -23,7 +23,7 @@ const LAST_PAGE: usize = 16_384;
 #[must_use]
 pub struct Query {
     tenant: Option<Tenant>,
-    terms: Vec<(Field, String)>,
+    terms: Vec<(Field, Vec<String>)>,
     since: Option<Timestamp>,
     until: Option<Timestamp>,
     only_held: bool,
@@ -44,8 +44,13 @@ impl Query {
     }
 
     /// Only trails with a delivery that has this value, whatever became of it. Several such must all be met.
-    pub fn with(mut self, field: Field, value: &str) -> Self {
-        self.terms.push((field, value.to_owned()));
+    pub fn with(self, field: Field, value: &str) -> Self {
+        self.with_any(field, vec![value.to_owned()])
+    }
+
+    /// As [`Query::with`], where any one of these values will do.
+    pub fn with_any(mut self, field: Field, values: Vec<String>) -> Self {
+        self.terms.push((field, values));
         self
     }
 
@@ -259,12 +264,21 @@ impl Trails {
     }
 }
 
+/// The records that the index lists under any of these values.
+async fn records_with(book: &Book, field: Field, values: &[String]) -> Result<RoaringTreemap, Error> {
+    let mut records = RoaringTreemap::new();
+    for value in values {
+        records |= RoaringTreemap::from_iter(book.log.search(field.term(value)).await?);
+    }
+    Ok(records)
+}
+
 impl Scan {
     async fn start(book: Arc<Book>, query: &Query, trust: Arc<Trust>) -> Result<Self, Error> {
         let (mut candidates, mut listed) = (RoaringTreemap::new(), BTreeSet::new());
-        let mut rarest: Option<Vec<u64>> = None;
-        for (field, value) in &query.terms {
-            let found = book.log.search(field.term(value)).await?;
+        let mut rarest: Option<RoaringTreemap> = None;
+        for (field, values) in &query.terms {
+            let found = records_with(&book, *field, values).await?;
             rarest = rarest.filter(|rarest| rarest.len() <= found.len()).or(Some(found));
         }
         if query.only_held {
@@ -272,7 +286,7 @@ impl Scan {
         } else if let Some(concern) = query.concern {
             candidates = concern.candidates(&book, &trust).await?;
         } else if let Some(rarest) = rarest {
-            candidates.extend(rarest);
+            candidates = rarest;
         } else {
             candidates.insert_range(book.span(query.since, query.until).await?);
         }

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use hopseal_core::{Branch, Decision, Delivery, Forged, Hash, Reason, Tenant, Verdict};
+use hopseal_api::deliveries as api;
+use hopseal_core::{Decision, Delivery, Forged, Hash, Reason, Tenant, Verdict};
 use hopseal_federation::Outcome;
 use serde::{Serialize, Serializer};
 
@@ -71,6 +72,17 @@ impl Receipt {
         }
     }
 
+    /// The receipt as the service answers with it. With `explain`, even a plain accept is explained.
+    pub fn into_answer(self, explain: bool) -> api::Receipt {
+        match self {
+            Self::Decided { outcome, redecided } => {
+                let moved = redecided.into_iter().map(|later| api::Receipt::of_redecision(later, explain)).collect();
+                api::Receipt { moved, ..api::Receipt::of(outcome, explain) }
+            }
+            Self::Refused(ref refusal) => api::Receipt { explanation: Some(self.to_string()), ..refusal.answer() },
+        }
+    }
+
     /// Takes over the new decisions in its own tenant that came just before it.
     pub(crate) fn after(mut self, earlier: &mut Vec<Outcome>) -> Self {
         if let Self::Decided { outcome, redecided } = &mut self
@@ -97,6 +109,17 @@ impl Refusal {
         Some(self.delivery.as_ref()?.hop().tenant())
     }
 
+    fn answer(&self) -> api::Receipt {
+        let delivery = self.delivery.as_ref();
+        api::Receipt {
+            hash: delivery.map(|delivery| delivery.hop().hash()),
+            trail: delivery.map(|delivery| delivery.hop().trail().root),
+            branch: delivery.map(|delivery| delivery.branch().clone()),
+            digest: Some(self.digest),
+            ..api::Receipt::new(self.decision())
+        }
+    }
+
     /// A refusal blames nobody: whoever the hop names may never have seen it.
     fn decision(&self) -> Decision {
         Decision { reason: Some(self.reason), signature_checked: false }
@@ -117,24 +140,9 @@ impl fmt::Display for Receipt {
 
 impl Serialize for Receipt {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        #[derive(Serialize)]
-        struct Refused<'a> {
-            hash: Option<Hash>,
-            trail: Option<Hash>,
-            branch: Option<&'a Branch>,
-            #[serde(flatten)]
-            decision: Decision,
-            digest: Hash,
-        }
         match self {
             Self::Decided { outcome, .. } => outcome.serialize(serializer),
-            Self::Refused(refusal) => {
-                let (delivery, decision) = (refusal.delivery.as_ref(), refusal.decision());
-                let (hash, trail) =
-                    delivery.map(|delivery| (delivery.hop().hash(), delivery.hop().trail().root)).unzip();
-                Refused { hash, trail, branch: delivery.map(Delivery::branch), decision, digest: refusal.digest }
-                    .serialize(serializer)
-            }
+            Self::Refused(refusal) => refusal.answer().serialize(serializer),
         }
     }
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::io::Write;
 use std::time::Duration;
 
-use hopseal_core::{BranchStatus, Event, Hash, Submitter, Tenant, Timestamp, TrailId, Value};
+use hopseal_api::retention::{Expired, ExpiredTrail, Hold, Retention};
+use hopseal_core::{Event, Hash, Submitter, Tenant, Timestamp, TrailId, Value};
 use hopseal_evidence::{Body, Record, Scope};
-use serde::{Deserialize, Serialize};
 
 use crate::book::Book;
 use crate::instance::remark;
@@ -16,99 +16,31 @@ const POLICY: &str = "retention";
 const HOLD: &str = "hold";
 const RELEASE: &str = "release";
 
-/// A tenant's retention policy and legal holds. By default everything is kept.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Retention {
-    /// How long a trail is kept after its last record; `None` for ever.
-    pub keep: Option<Duration>,
-    /// The holds in force.
-    pub holds: Vec<Hold>,
-}
-
-/// A legal hold. While any covers a trail, retention leaves it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Hold {
-    /// The matter that it is for, by which it is released.
-    pub name: String,
-    /// The root of the trail that it covers; `None` for the whole tenant.
-    pub trail: Option<Hash>,
-    /// When it was placed.
-    pub since: Timestamp,
-}
-
-/// What retention would remove from one tenant. Making it changes nothing.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Expired {
-    /// Whose trails.
-    pub tenant: Tenant,
-    /// The trails that would go.
-    pub trails: Vec<ExpiredTrail>,
-    /// How many more are old enough, and under a hold or still to be sent on.
-    pub held: u64,
-}
-
-/// One trail of [`Expired`].
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct ExpiredTrail {
-    /// Which trail.
-    #[serde(flatten)]
-    pub trail: TrailId,
-    /// How it stands.
-    pub status: BranchStatus,
-    /// How many records it has.
-    pub records: u64,
-    /// When the last of them was written.
-    pub last_observed: Timestamp,
-}
-
-#[derive(Deserialize)]
-struct Spool {
-    sent: BTreeMap<Tenant, u64>,
-}
-
-impl Retention {
-    /// Where in [`Instance::state`] something that sends the records on keeps its place, as JSON with a member
-    /// `sent`: for each tenant, the index of the first record that it hasn't sent. Retention leaves such trails.
-    pub const SPOOL_KEY: &str = "sidecar/spool";
-
-    /// The policy that a log's notes leave in force.
-    pub(crate) async fn of(book: &Book) -> Result<Self, Error> {
-        let (mut keep, mut holds) = (None, BTreeMap::new());
-        for (_, Record { observed, body, .. }) in book.listed(index::NOTES).await? {
-            let Body::Note(note) = body else { continue };
-            let (name, trail) = (
-                note.text("name").unwrap_or_default().to_owned(),
-                note.text("trail").and_then(|root| root.parse().ok()),
-            );
-            match (note.kind(), note.get("keep_seconds")) {
-                (POLICY, Some(Value::Integer(seconds))) => keep = Some(Duration::from_secs(seconds.unsigned_abs())),
-                (POLICY, _) => keep = None,
-                (HOLD, _) => drop(holds.entry((name, trail)).or_insert(observed)),
-                (RELEASE, _) => holds.retain(|(held, _), _| *held != name),
-                _ => {}
-            }
+/// The policy that a tenant's notes leave in force.
+pub(crate) async fn policy(tenant: &Tenant, book: &Book) -> Result<Retention, Error> {
+    let mut keep_seconds = None;
+    let mut holds = BTreeMap::new();
+    for (_, Record { observed, body, .. }) in book.listed(index::NOTES).await? {
+        let Body::Note(note) = body else { continue };
+        let name = note.text("name").unwrap_or_default().to_owned();
+        let trail = note.text("trail").and_then(|root| root.parse().ok());
+        match (note.kind(), note.get("keep_seconds")) {
+            (POLICY, Some(Value::Integer(seconds))) => keep_seconds = Some(seconds.unsigned_abs()),
+            (POLICY, _) => keep_seconds = None,
+            (HOLD, _) => drop(holds.entry((name, trail)).or_insert(observed)),
+            (RELEASE, _) => holds.retain(|(held, _), _| *held != name),
+            _ => {}
         }
-        Ok(Self { keep, holds: holds.into_iter().map(|((name, trail), since)| Hold { name, trail, since }).collect() })
     }
-
-    pub(crate) fn has_expired(&self, last_observed: Timestamp, now: Timestamp) -> bool {
-        self.keep.is_some_and(|keep| last_observed.after(keep) <= now)
-    }
-
-    pub(crate) fn is_held(&self, trail: &TrailId) -> bool {
-        self.holds.iter().any(|hold| hold.trail.is_none_or(|root| root == trail.root))
-    }
+    let holds = holds.into_iter().map(|((name, trail), since)| Hold { name, trail, since }).collect();
+    Ok(Retention { tenant: tenant.clone(), keep_seconds, holds })
 }
 
 impl Instance {
     /// A tenant's policy and holds.
     pub async fn retention(&self, tenant: &Tenant) -> Result<Retention, Error> {
         let _reading = self.reading(Some(tenant)).await?;
-        Retention::of(&*self.shared().book(tenant)?).await
+        policy(tenant, &*self.shared().book(tenant)?).await
     }
 
     /// Sets how long a tenant's trails are kept after their last record. Only [`Instance::remove`] acts on it.
@@ -164,10 +96,9 @@ impl Instance {
     pub async fn expired(&self, tenant: &Tenant) -> Result<Expired, Error> {
         let (retention, now) = (self.retention(tenant).await?, self.now());
         let mut expired = Expired { tenant: tenant.clone(), trails: Vec::new(), held: 0 };
-        let Some(keep) = retention.keep else { return Ok(expired) };
+        let Some(keep) = retention.keep() else { return Ok(expired) };
         let until = Timestamp::from_millis((now.millis() + 1).saturating_sub(keep.as_millis() as u64));
-        let spool = self.shared().saved::<Spool>(Retention::SPOOL_KEY.to_owned()).await?.value;
-        let unsent = spool.map_or(u64::MAX, |spool| spool.sent.get(tenant).copied().unwrap_or(0));
+        let unsent = self.export_position().await?.map_or(u64::MAX, |position| position.first_unsent(tenant));
         let mut old = self.trails(Query::default().tenant(tenant.clone()).observed(None, Some(until)).in_parts());
         loop {
             let _reading = self.shared().maintenance.read().await;
@@ -177,7 +108,7 @@ impl Instance {
             let trail = loaded.trail.id().clone();
             let status = loaded.trail.status(&trust);
             let records = loaded.marks.len() as u64;
-            match (retention.has_expired(last_observed, now), is_unsent || retention.is_held(&trail)) {
+            match (retention.has_expired(last_observed, now), is_unsent || retention.has_hold_on(&trail)) {
                 (true, false) => expired.trails.push(ExpiredTrail { trail, status, records, last_observed }),
                 (true, true) => expired.held += 1,
                 (false, _) => {}
@@ -186,9 +117,16 @@ impl Instance {
         Ok(expired)
     }
 
-    /// Streams a bundle of the expired trails to `out`. Put it on disk before calling [`Instance::remove`].
-    pub async fn archive<W: Write + Send + 'static>(&self, expired: &Expired, out: W) -> Result<W, Error> {
-        let trails = expired.trails.iter().map(|expired| expired.trail.clone()).collect();
-        Ok(self.export_trails(expired.tenant.clone(), Scope::Archive, Some(trails), Demands::default(), out).await?.0)
+    /// Streams a bundle of these trails to `out`. Put it on disk before calling [`Instance::remove`].
+    pub async fn archive<W: Write + Send + 'static>(
+        &self,
+        tenant: &Tenant,
+        roots: impl IntoIterator<Item = Hash>,
+        out: W,
+    ) -> Result<W, Error> {
+        let mut seen = foldhash::HashSet::default();
+        let roots = roots.into_iter().filter(|root| seen.insert(*root));
+        let trails = roots.map(|root| TrailId { tenant: tenant.clone(), root }).collect();
+        Ok(self.export_trails(tenant.clone(), Scope::Archive, Some(trails), Demands::default(), out).await?.0)
     }
 }

@@ -1,35 +1,13 @@
 //! What has happened to a bundle's trails since it was made.
 
-use hopseal_core::{BranchStatus, TrailId};
+use hopseal_api::evidence::TrailChange;
+use hopseal_core::TrailId;
 use hopseal_evidence::{BundleHeader, Scope};
-use serde::Serialize;
 
 use crate::history::Purpose;
 use crate::snapshot::Head;
 use crate::writer::SWEEP;
 use crate::{Error, Instance};
-
-/// A trail that no longer stands as a bundle shows it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct TrailChange {
-    /// Which trail.
-    #[serde(flatten)]
-    pub trail: TrailId,
-    /// Its status in the bundle; `None` if retention has removed it since.
-    pub then: Option<BranchStatus>,
-    /// Its status now; `None` likewise.
-    pub now: Option<BranchStatus>,
-    /// How many records it has gained.
-    pub new_records: u64,
-}
-
-impl TrailChange {
-    /// Whether the bundle gives another status than the instance now does.
-    pub fn status_differs(&self) -> bool {
-        self.then != self.now || self.now.is_none()
-    }
-}
 
 impl Instance {
     /// The trails in a bundle's scope that have gained records or changed their status since it was made.

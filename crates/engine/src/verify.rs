@@ -20,6 +20,8 @@ use crate::{Error, Instance};
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct FolderCheck {
+    /// Checks only these tenants' logs, and not the instance's own.
+    pub only: Option<BTreeSet<Tenant>>,
     /// Signed checkpoints, saved earlier, that the logs must extend. Only they expose a log that was cut back.
     pub saved: Vec<String>,
     /// The auditor's own trust file, for a separate report on provenance.
@@ -34,7 +36,10 @@ impl Instance {
     /// Checks every signature, decision and tree hash of every log. Damage is a finding, not an error.
     pub async fn verify(&self, check: FolderCheck) -> Result<Report, Error> {
         let reading = self.shared().maintenance.clone().read_owned().await;
-        let snapshot = self.snapshot(None).await?;
+        let mut snapshot = self.snapshot(None).await?;
+        if let Some(only) = &check.only {
+            snapshot.heads.retain(|head| head.book.tenant.as_ref().is_some_and(|tenant| only.contains(tenant)));
+        }
         let shared = self.shared().clone();
         let unwitnessed = self.unwitnessed(&snapshot, &check.witnesses).await?;
         off_runtime(async move {

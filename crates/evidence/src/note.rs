@@ -111,6 +111,17 @@ impl fmt::Display for VerifierKey {
     }
 }
 
+#[cfg(feature = "schema")]
+impl schemars::JsonSchema for VerifierKey {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "VerifierKey".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({"description": "A C2SP verifier key.", "type": "string"})
+    }
+}
+
 impl serde::Serialize for VerifierKey {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)

@@ -8,6 +8,7 @@ use crate::{Checkpoint, LeafError, NoteError, Record, VerifierKey, merkle, succe
 
 /// That one record is in a log.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct InclusionProof {
     /// The log's signed checkpoint.
@@ -26,6 +27,7 @@ pub struct InclusionProof {
 
 /// That a log only grew between two checkpoints.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct ConsistencyProof {
     /// The earlier signed checkpoint.

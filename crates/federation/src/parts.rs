@@ -3,13 +3,14 @@
 use std::fmt;
 
 use hopseal_core::{Reason, Trust, Verdict};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::view::Outline;
 use crate::{Trail, TrailView};
 
 /// Which part of its trail a [`TrailView`] shows, and what the whole trail has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Part {
     /// Which part this is, from 1.
@@ -33,7 +34,8 @@ impl fmt::Display for Part {
 }
 
 /// How much a trail has.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Totals {
     /// Branches that were opened or delivered to.

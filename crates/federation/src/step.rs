@@ -39,6 +39,7 @@ pub enum Step {
 
 /// How a held delivery left the quarantine list. The order is part of the stored format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Dismissal {
     /// It outlasted the observation window.

@@ -2,16 +2,17 @@
 
 use foldhash::HashMap;
 use hopseal_core::{AgentId, Branch, BranchStatus, Decision, Hash, KeyId, Reason, Timestamp, TrailId, Trust, Verdict};
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 use crate::entry::Arrival;
 use crate::status::Doubt;
 use crate::{Dismissal, Part, Totals, Trail};
 
-/// A trail's branches and statuses at one moment.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+/// A trail's branches and statuses at one moment. It gives each accepted hop as an `H`: in full, or as its hash.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
-pub struct TrailView {
+pub struct TrailView<H = DeliveryView> {
     /// Which trail.
     #[serde(flatten)]
     pub id: TrailId,
@@ -20,7 +21,7 @@ pub struct TrailView {
     /// How many branches are empty. They don't lower the status.
     pub empty_branches: usize,
     /// Every branch that was opened or delivered to, each before those below it.
-    pub branches: Vec<BranchView>,
+    pub branches: Vec<BranchView<H>>,
     /// Set if this is only one part of a very large trail. The branches are then those that the part's deliveries are
     /// on or open, and list only its deliveries. Statuses and `empty_branches` still speak for the whole trail.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -28,9 +29,10 @@ pub struct TrailView {
 }
 
 /// One branch of a [`TrailView`].
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
-pub struct BranchView {
+pub struct BranchView<H = DeliveryView> {
     /// Its path.
     pub branch: Branch,
     /// How far its story can be trusted.
@@ -41,9 +43,8 @@ pub struct BranchView {
     pub opened_by: Vec<Hash>,
     /// Who may extend it.
     pub entitled: Vec<AgentId>,
-    /// The accepted hops, each after its predecessor. Serialised as their hashes.
-    #[serde(serialize_with = "hashes")]
-    pub hops: Vec<DeliveryView>,
+    /// The accepted hops, each after its predecessor.
+    pub hops: Vec<H>,
     /// The deliveries on the quarantine list.
     pub held: Vec<DeliveryView>,
     /// The rejected deliveries, second arms of forks among them.
@@ -55,7 +56,8 @@ pub struct BranchView {
 }
 
 /// One delivery of a [`BranchView`].
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct DeliveryView {
     /// The hop's content hash.
@@ -77,6 +79,8 @@ pub struct DeliveryView {
     /// How it left the quarantine list, if it is still undecided.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dismissed: Option<Dismissal>,
+    /// Whether it is undecided, and leaves its branch `provenance_unconfirmed`.
+    pub raises_doubt: bool,
     /// The decision as a sentence.
     pub explanation: String,
 }
@@ -134,10 +138,13 @@ impl Trail {
         let mut edit = |branch: &Branch, change: &mut dyn FnMut(&mut BranchView)| {
             change(branches.entry(branch.clone()).or_insert_with(|| self.bare_branch(branch, outline, &shown)));
         };
+        let doubting: foldhash::HashSet<_> =
+            outline.doubts.iter().filter(|(_, doubt)| matches!(doubt, Doubt::Held)).map(|(at, _)| *at).collect();
+        let delivery = |arrival| self.delivery_view(arrival, doubting.contains(&arrival));
         for placed in self.members.iter().filter(|placed| shown(placed.arrival)) {
             let entry = &self.entries[placed.arrival];
             if entry.decision.reason.is_none() {
-                edit(&entry.branch, &mut |view| view.hops.push(self.delivery_view(placed.arrival)));
+                edit(&entry.branch, &mut |view| view.hops.push(delivery(placed.arrival)));
             }
             for slot in placed.slots.iter().filter(|slot| slot.is_opened()) {
                 edit(&slot.branch(&entry.branch), &mut |_| {});
@@ -149,9 +156,9 @@ impl Trail {
             }
             edit(&entry.branch, &mut |view| match entry.decision.verdict() {
                 Verdict::Accept => {}
-                Verdict::Reject => view.rejected.push(self.delivery_view(arrival)),
-                Verdict::Quarantine if entry.dismissed.is_some() => view.dismissed.push(self.delivery_view(arrival)),
-                Verdict::Quarantine => view.held.push(self.delivery_view(arrival)),
+                Verdict::Reject => view.rejected.push(delivery(arrival)),
+                Verdict::Quarantine if entry.dismissed.is_some() => view.dismissed.push(delivery(arrival)),
+                Verdict::Quarantine => view.held.push(delivery(arrival)),
             });
         }
         for &(arrival, doubt) in outline.doubts.iter().filter(|(arrival, _)| shown(*arrival)) {
@@ -186,7 +193,7 @@ impl Trail {
         }
     }
 
-    fn delivery_view(&self, arrival: Arrival) -> DeliveryView {
+    fn delivery_view(&self, arrival: Arrival, raises_doubt: bool) -> DeliveryView {
         let entry = &self.entries[arrival];
         DeliveryView {
             hash: entry.hash,
@@ -197,6 +204,7 @@ impl Trail {
             first_seen: entry.first_seen,
             original: self.original(entry).cloned(),
             dismissed: entry.dismissed,
+            raises_doubt,
             explanation: self.explain(entry, self.held_claims(arrival)),
         }
     }
@@ -212,12 +220,21 @@ fn in_tree_order(a: &Branch, b: &Branch) -> std::cmp::Ordering {
 }
 
 impl TrailView {
+    /// The same, with each accepted hop as its hash.
+    pub fn with_hashes(self) -> TrailView<Hash> {
+        let Self { id, status, empty_branches, branches, part } = self;
+        let branches = branches.into_iter().map(BranchView::with_hashes).collect();
+        TrailView { id, status, empty_branches, branches, part }
+    }
+}
+
+impl<H> TrailView<H> {
     /// The counts for the whole trail, even if this is one part of it.
     pub fn totals(&self) -> Totals {
         if let Some(part) = self.part {
             return part.total;
         }
-        let sum = |count: fn(&BranchView) -> usize| self.branches.iter().map(count).sum();
+        let sum = |count: fn(&BranchView<H>) -> usize| self.branches.iter().map(count).sum();
         Totals {
             branches: self.branches.len(),
             accepted: sum(|branch| branch.hops.len()),
@@ -228,7 +245,7 @@ impl TrailView {
     }
 
     /// One branch, by its path.
-    pub fn branch(&self, path: &str) -> Option<&BranchView> {
+    pub fn branch(&self, path: &str) -> Option<&BranchView<H>> {
         self.branches.iter().find(|view| view.branch.as_str() == path)
     }
 }
@@ -238,8 +255,10 @@ impl BranchView {
     pub fn deliveries(&self) -> impl Iterator<Item = &DeliveryView> {
         [&self.hops, &self.held, &self.rejected, &self.dismissed].into_iter().flatten()
     }
-}
 
-fn hashes<S: Serializer>(hops: &[DeliveryView], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_seq(hops.iter().map(|hop| hop.hash))
+    fn with_hashes(self) -> BranchView<Hash> {
+        let Self { branch, status, closed, opened_by, entitled, hops, held, rejected, dismissed, doubts } = self;
+        let hops = hops.iter().map(|hop| hop.hash).collect();
+        BranchView { branch, status, closed, opened_by, entitled, hops, held, rejected, dismissed, doubts }
+    }
 }

@@ -9,7 +9,6 @@ use hopseal_engine::{Instance, Query};
 use serde::Serialize;
 
 use crate::Error;
-use crate::spool::Progress;
 
 /// The gaps in what sidecars recorded, at one of them or at their server.
 #[derive(Debug, Default, Serialize)]
@@ -138,7 +137,10 @@ impl Coverage {
             without_sidecar: without_sidecar.finish(),
             unanswered: unanswered.finish(),
             unfinished,
-            spool_backlog: Progress::saved(instance).await?.map(|progress| progress.backlog(instance)),
+            spool_backlog: instance
+                .export_position()
+                .await?
+                .map(|position| position.backlog(instance, &instance.tenants())),
             ..coverage
         })
     }

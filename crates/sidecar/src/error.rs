@@ -40,10 +40,6 @@ impl Error {
     pub(crate) fn settings(cause: impl ToString) -> Self {
         SetupError::Settings(cause.to_string()).into()
     }
-
-    pub(crate) fn store(cause: impl Into<hopseal_engine::Error>) -> Self {
-        Self::Instance(cause.into())
-    }
 }
 
 /// The sidecar's own answer, in the shape of A2A's REST errors.

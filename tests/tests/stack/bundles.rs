@@ -41,7 +41,7 @@ async fn a_trails_bundle_reveals_nothing_of_other_trails_or_tenants() {
 
     let report = rig.audit(&bundle);
     assert_eq!((report.is_ok(), report.records, report.provenance.status()), (true, 7, ProvenanceUnconfirmed));
-    assert_eq!(report.provenance.troubled, [rig.history(&from_c).await.view]);
+    assert_eq!(report.provenance.troubled, [rig.history(&from_c).await.view.with_hashes()]);
     assert_eq!(report.bundle.unwrap().as_of, START);
     assert!(matches!(rig.export(&acme(), Scope::Trail(Hash([0; 32])), Vec::new()).await, Err(Error::NoSuchTrail(_))));
 }

@@ -148,7 +148,7 @@ impl<'a> Telling<'a> {
                 Act::Rotate => {
                     self.keys.iter().all(|key| instance.keys().iter().any(|own| own.key.to_string() == *key))
                 }
-                Act::SetPolicy => instance.retention(&brief()).await.unwrap().keep == Some(DAY),
+                Act::SetPolicy => instance.retention(&brief()).await.unwrap().keep() == Some(DAY),
                 Act::Hold => instance.retention(&brief()).await.unwrap().holds.len() == 1,
                 Act::Remove => trail(&self.script.expiring).await.removed.is_some(),
             };

@@ -28,7 +28,10 @@ async fn expired_trails_go_and_old_proofs_hold() {
     let before = rig.leaves().await;
     let expired = rig.expired(&acme()).await.unwrap();
     assert_eq!(expired.trails.len(), 3);
-    let archive = String::from_utf8(rig.archive(&expired, Vec::new()).await.unwrap()).unwrap();
+    let archive = String::from_utf8(
+        rig.archive(&expired.tenant, expired.trails.iter().map(|one| one.trail.root), Vec::new()).await.unwrap(),
+    )
+    .unwrap();
     assert!(rig.leaves().await == before, "a dry run changed something");
 
     // Both come between the dry run and the removal.

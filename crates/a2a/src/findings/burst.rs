@@ -7,7 +7,9 @@ use std::time::Duration;
 use hopseal_core::Timestamp;
 
 /// So many events within so long are a burst. Written as `20/1m` or `5/30s`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(try_from = "String", into = "String")]
 pub struct Rate {
     /// At least 1.
     pub count: usize,
@@ -25,6 +27,20 @@ impl FromStr for Rate {
             Some(Self { count: count.parse().ok().filter(|count| *count > 0)?, within })
         };
         read().ok_or("expected a count and a time in hours, minutes or seconds, such as 20/1m or 5/30s")
+    }
+}
+
+impl TryFrom<String> for Rate {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+impl From<Rate> for String {
+    fn from(rate: Rate) -> Self {
+        rate.to_string()
     }
 }
 

@@ -26,7 +26,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{self, Read, Seek};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 pub use self::playback::Playback;
 use self::scan::{Index, MAX_ENTRIES, Slot};
@@ -76,7 +76,8 @@ pub enum HarError {
 }
 
 /// Why an entry was skipped, or read only in part.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Gap {
@@ -117,7 +118,8 @@ impl fmt::Display for Gap {
 }
 
 /// The entries that have one [`Gap`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(rename = "GapTally"))]
 pub struct Tally {
     /// How many.
     pub count: u64,
@@ -126,7 +128,8 @@ pub struct Tally {
 }
 
 /// What has been read so far.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Summary {
     /// The entries in the file.
@@ -167,6 +170,11 @@ impl<R: Read + Seek> Capture<R> {
     /// `sha256:` and the file's hash in hex.
     pub fn digest(&self) -> &str {
         &self.digest
+    }
+
+    /// The file, at its start.
+    pub fn into_file(self) -> R {
+        self.file
     }
 
     /// Starts to play the capture to `observer`.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::TaskHistory;
 use crate::timeline::agent_time;
@@ -24,7 +24,8 @@ pub struct ReportedTask {
 pub struct NotATask;
 
 /// One thing on which the record and the agent disagree.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Difference {
     /// `task_id`, `context_id`, `state`, `timestamp`, or `artifact` and its id.

@@ -1,8 +1,8 @@
 //! Rebuilds tasks from recorded events alone, across trails, captures and observers.
 
 mod compare;
-mod json;
 mod links;
+mod view;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,6 +11,7 @@ use hopseal_core::{BranchStatus, Delivery, Event, Timestamp};
 
 pub use self::compare::{Difference, NotATask, ReportedTask};
 pub use self::links::{Link, LinkBasis, Relation};
+pub use self::view::{EventView, TaskView};
 use crate::timeline::{Moment, Ruling, Sighting, Timeline};
 use crate::{AuditEvent, Change, Channel, Detail, TaskState};
 
@@ -65,6 +66,24 @@ impl Recorded {
     /// When its author says that it happened.
     pub fn at(&self) -> Timestamp {
         self.event.observed_at.unwrap_or(self.signed_at)
+    }
+
+    /// Its change of state, if it is a transition or a defect.
+    pub fn change(&self) -> Option<&Change> {
+        match &self.event.detail {
+            Detail::Transition(change) | Detail::Defect(change) => Some(change),
+            _ => None,
+        }
+    }
+
+    /// Its type. A replay may rule that a signer's transition is a defect, or no change at all.
+    pub fn kind(&self) -> &str {
+        match self.event.detail {
+            Detail::Defect(_) => "defect",
+            Detail::Request => "request",
+            Detail::Finding { .. } => "finding",
+            _ => self.raw.kind(),
+        }
     }
 
     fn states_something(&self) -> bool {

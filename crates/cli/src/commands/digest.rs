@@ -64,7 +64,7 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
         if out.json {
             let opening = opening.to_string();
             out.object(
-                &json!({"member": member, "digest": digest, "opening": opening, "whole": whole, "record": record}),
+                &json!({"member": member, "digest": digest, "opening": opening, "whole": whole, "record": hopseal::a2a::replay::EventView::of(record)}),
             )?;
         } else {
             let what = if *whole { "the body" } else { "a part of the body" };

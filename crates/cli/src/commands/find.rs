@@ -88,7 +88,7 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
     {
         for record in records.iter().take(limit - count) {
             has_imported |= record.signer == importer.id().as_str();
-            if out.json { out.object(record)? } else { rows.push(row(record)) }
+            if out.json { out.object(&hopseal::a2a::replay::EventView::of(record))? } else { rows.push(row(record)) }
         }
         count += records.len();
     }

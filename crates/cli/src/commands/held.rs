@@ -58,6 +58,7 @@ struct Held {
     delivery: DeliveryView,
     submitter: Option<Submitter>,
     expires: Timestamp,
+    #[serde(skip)]
     raises_doubt: bool,
     released_by: &'static str,
 }

@@ -110,12 +110,13 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
     let retention = instance.retention(&tenant).await?;
     instance.close().await?;
     if out.json {
-        let keep_seconds = retention.keep.map(|keep| keep.as_secs());
+        let keep_seconds = retention.keep().map(|keep| keep.as_secs());
         return out
             .object(&json!({"tenant": tenant, "keep_seconds": keep_seconds, "holds": retention.holds}))
             .map(|()| Exit::Done);
     }
-    let period = retention.keep.map(|keep| format!("for {} after their last record", humantime::format_duration(keep)));
+    let period =
+        retention.keep().map(|keep| format!("for {} after their last record", humantime::format_duration(keep)));
     out.line(format_args!("tenant {tenant} keeps its trails {}", period.as_deref().unwrap_or("for ever")))?;
     for hold in retention.holds {
         let what = hold.trail.map_or_else(|| "every trail".to_owned(), |root| format!("trail {}", root.short()));
@@ -133,7 +134,7 @@ async fn expire(
     out: &mut Out,
 ) -> Result<()> {
     ensure!(
-        instance.retention(tenant).await?.keep.is_some(),
+        instance.retention(tenant).await?.keep().is_some(),
         "tenant {tenant} keeps everything; `hopseal retention set` gives it a period"
     );
     if !dry_run {
@@ -164,7 +165,11 @@ async fn expire(
 async fn write_archive(instance: &Instance, expired: &Expired, path: &Path) -> Result<()> {
     ensure!(!path.exists(), "{} exists, and an archive is never replaced; choose another name", path.display());
     let (file, writer) = NewFile::create(path)?;
-    file.keep(instance.archive(expired, writer).await?)?;
+    file.keep(
+        instance
+            .archive(&expired.tenant, Vec::from_iter(expired.trails.iter().map(|one| one.trail.root)), writer)
+            .await?,
+    )?;
     let report =
         verify_bundle(files::open(path, &indicatif::ProgressBar::hidden())?, &BundleCheck::new(instance.key()))?;
     ensure!(report.is_ok(), "the archive doesn't verify, so nothing was removed: {}", report.findings[0]);

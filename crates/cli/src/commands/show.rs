@@ -62,7 +62,7 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
         shown += 1;
         is_cut |= history.view.part.is_some() && !wants_every_part;
         if out.json {
-            return out.object(history);
+            return out.object(&history.clone().into_answer(false));
         }
         out.verbatim(format_args!("{}{}", if shown > 1 { "\n" } else { "" }, tree::draw(history, arguments.all)))
     };

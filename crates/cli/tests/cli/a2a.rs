@@ -67,7 +67,7 @@ fn records(shell: &Shell) -> Value {
 
 /// A tenant's export, followed by the decoded payload of every hop in it.
 fn exported(shell: &Shell, tenant: &str) -> String {
-    shell.expect(0, &format!("export --tenant {tenant} --out bundle.jsonl"));
+    shell.expect(0, &format!("export --tenant {tenant} --out bundle.jsonl --force"));
     let bundle = shell.read("bundle.jsonl");
     let hops: Vec<Hop> = bundle.split('"').filter_map(|text| text.parse().ok()).collect();
     assert!(!hops.is_empty());

@@ -12,7 +12,7 @@ const READING: [&str; 14] = [
     "held list",
     "find",
     "findings",
-    "coverage",
+    "coverage --older-than 100years",
     "audit",
     "key list",
     "checkpoint",

@@ -6,10 +6,10 @@ use std::io::{Read, Seek};
 use hopseal_a2a::card::KeySet;
 use hopseal_a2a::har::{Capture, Summary};
 use hopseal_a2a::{AuditEvent, Detail, Observer, Redactor};
-use hopseal_core::{AgentId, Delivery, Event, Hash, Reason, SignError, Signer, Submitter, Tenant, Timestamp, Value};
+use hopseal_api::tasks::Imported;
+use hopseal_core::{Delivery, Event, Hash, Reason, SignError, Signer, Submitter, Tenant, Timestamp, Value};
 use hopseal_evidence::Body;
 use rayon::prelude::*;
-use serde::Serialize;
 use tokio::runtime::Handle;
 
 use super::recorder::{require_accepted, unsignable};
@@ -40,29 +40,6 @@ impl Import {
     pub fn new(tenant: Tenant) -> Self {
         Self { tenant, card_keys: KeySet::default(), agents: Vec::new(), again: false }
     }
-}
-
-/// What an import did.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Imported {
-    /// `sha256:` and the file's hash.
-    pub capture: String,
-    /// The instance, which signed the records. The agents didn't.
-    pub attested_by: AgentId,
-    /// When this file was imported before. It wasn't read again, so the counts are zero.
-    pub already_imported: Option<Timestamp>,
-    /// What was read and what was skipped.
-    #[serde(flatten)]
-    pub summary: Summary,
-    /// The hops that were added.
-    pub recorded: u64,
-    /// The hops that were there already.
-    pub duplicates: u64,
-    /// The changes of state that the capture shows.
-    pub transitions: u64,
-    /// The moves out of a terminal state that it shows.
-    pub defects: u64,
 }
 
 impl Instance {

@@ -22,11 +22,12 @@ mod tasks;
 mod vault;
 
 pub use hopseal_a2a::*;
+pub use hopseal_api::tasks::{Imported, Search};
 
 pub use self::erasure::{Erasure, UnderHold};
-pub use self::import::{Import, Imported};
+pub use self::import::Import;
 pub use self::proof::BodyMatch;
 pub use self::recorder::Recorder;
 pub use self::reviewer::Reviewer;
-pub use self::search::{Found, Search};
+pub use self::search::Found;
 pub use self::vault::Vault;

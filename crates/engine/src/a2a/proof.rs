@@ -66,7 +66,7 @@ impl Instance {
         self.check_custody().await?;
         let parts = PartHashes::of(body, MAX_PARTS)?;
         let mut matches = Vec::new();
-        for tenant in self.tenants_among(search.tenant.as_ref()) {
+        for tenant in self.tenants_among(search.tenant.as_ref()).await? {
             let keys = TenantKeys::new(self.vault(), tenant.as_str());
             let opened = parts.all.iter().filter_map(|hash| {
                 let opening = keys.opening_of_hash(hash)?;

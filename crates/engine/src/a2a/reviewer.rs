@@ -32,7 +32,7 @@ impl Instance {
     /// To ask more than once, keep a [`Reviewer`].
     pub async fn findings(&self, tenant: Option<&Tenant>, thresholds: &Thresholds) -> Result<Vec<Finding>, Error> {
         let mut findings = Vec::new();
-        for tenant in self.tenants_among(tenant) {
+        for tenant in self.tenants_among(tenant).await? {
             findings.extend(Reviewer::new(tenant).findings(self, thresholds).await?);
         }
         findings.sort();

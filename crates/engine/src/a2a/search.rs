@@ -3,83 +3,51 @@
 use std::collections::VecDeque;
 
 use hopseal_a2a::replay::Recorded;
-use hopseal_a2a::{Detail, TaskState, TenantKeys};
+use hopseal_a2a::{Detail, TenantKeys};
+use hopseal_api::tasks::Search;
 use hopseal_core::{BranchStatus, Hop, Tenant, Timestamp};
 
 use crate::{Error, Field, History, Instance, Query, Trails};
-
-/// Which events to find. One event must meet every condition that is given.
-///
-/// Give ids and names in clear. Where the record holds a digest or a pseudonym in their place, that is found too.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Search {
-    /// In this tenant; otherwise in all.
-    pub tenant: Option<Tenant>,
-    /// About this task.
-    pub task: Option<String>,
-    /// In this context.
-    pub context: Option<String>,
-    /// With this trace id, or that of this `traceparent`.
-    pub trace: Option<String>,
-    /// Caused by this principal: a name, a pseudonym, a fingerprint, or the credential behind one.
-    pub principal: Option<String>,
-    /// About or signed by this agent.
-    pub agent: Option<String>,
-    /// A move to this state, in any spelling.
-    pub state: Option<TaskState>,
-    /// Of this `type`.
-    pub kind: Option<String>,
-    /// That happened at this time or later, by the clock of their signer or capture.
-    pub since: Option<Timestamp>,
-    /// That happened before this time.
-    pub until: Option<Timestamp>,
-    /// That the instance first saw at this time or later.
-    pub stored_since: Option<Timestamp>,
-    /// That it first saw before this time.
-    pub stored_until: Option<Timestamp>,
-}
 
 /// A field, with every form that the value sought may have in a record.
 type Condition = (Field, Vec<String>);
 
 /// The events that meet a [`Search`], a trail at a time.
 pub struct Found {
+    instance: Instance,
     search: Search,
-    /// The instance, while it has yet to show that it has the keys that the search needs.
-    needs_keys: Option<Instance>,
-    /// The index takes one value at a time, so each form of the first condition's has a pass of its own.
-    passes: VecDeque<(Trails, Vec<Condition>)>,
+    /// How many more events may be given.
+    left: usize,
+    /// The tenants that are yet to be searched; listed at the first reading.
+    tenants: Option<VecDeque<Tenant>>,
+    current: Option<(Trails, Vec<Condition>)>,
 }
 
 impl Instance {
     /// The accepted events that meet `search`.
     pub fn find(&self, search: Search) -> Found {
-        let mut passes = VecDeque::new();
-        for tenant in self.tenants_among(search.tenant.as_ref()) {
-            let conditions = search.conditions(&TenantKeys::new(self.vault(), tenant.as_str()));
-            let query = Query::default().tenant(tenant).observed(search.stored_since, search.stored_until).in_parts();
-            let Some(((field, forms), rest)) = conditions.split_first() else {
-                passes.push_back((self.trails(query), Vec::new()));
-                continue;
-            };
-            for form in forms {
-                let conditions = [&[(*field, vec![form.clone()])], rest].concat();
-                passes.push_back((self.trails(query.clone().with(*field, form)), conditions));
-            }
-        }
-        Found { needs_keys: search.principal.is_some().then(|| self.clone()), search, passes }
+        let left = search.limit.unwrap_or(usize::MAX);
+        Found { instance: self.clone(), search, left, tenants: None, current: None }
     }
 
-    /// Each field that `search` names, with each form that its value may have in this tenant's records.
-    pub fn stored_forms(&self, tenant: &Tenant, search: &Search) -> Vec<(Field, String)> {
-        let conditions = search.conditions(&TenantKeys::new(self.vault(), tenant.as_str()));
-        conditions.into_iter().flat_map(|(field, forms)| forms.into_iter().map(move |form| (field, form))).collect()
+    /// Each field that `search` names, with every form that its value may have in this tenant's records.
+    ///
+    /// It fails if the search needs keys that another data folder keeps.
+    pub async fn stored_forms(&self, tenant: &Tenant, search: &Search) -> Result<Vec<(Field, Vec<String>)>, Error> {
+        if search.principal.is_some() {
+            self.check_custody().await?;
+        }
+        Ok(conditions(search, &TenantKeys::new(self.vault(), tenant.as_str())))
     }
 
     /// Only a tenant with a log of its own can have accepted hops.
-    pub(super) fn tenants_among(&self, only: Option<&Tenant>) -> Vec<Tenant> {
-        only.map_or_else(|| self.tenants(), |only| self.shared().book(only).map(|_| only.clone()).into_iter().collect())
+    pub(super) async fn tenants_among(&self, only: Option<&Tenant>) -> Result<Vec<Tenant>, Error> {
+        self.refresh(only).await?;
+        Ok(match only {
+            Some(tenant) if self.shared().book(tenant).is_ok() => vec![tenant.clone()],
+            Some(_) => Vec::new(),
+            None => self.tenants(),
+        })
     }
 }
 
@@ -87,58 +55,76 @@ impl Found {
     /// The events of the next trail that has any, in order; `None` after the last. A very large trail's come
     /// over several calls.
     pub async fn next(&mut self) -> Result<Option<Vec<Recorded>>, Error> {
-        if let Some(instance) = &self.needs_keys {
-            instance.check_custody().await?;
-            self.needs_keys = None;
-        }
-        while let Some((trails, conditions)) = self.passes.front_mut() {
+        while self.left > 0 {
+            let Some((trails, conditions)) = &mut self.current else {
+                if self.start_next_tenant().await? {
+                    continue;
+                }
+                break;
+            };
             let Some(history) = trails.next().await? else {
-                self.passes.pop_front();
+                self.current = None;
                 continue;
             };
             let meets =
                 |hop: &Hop| conditions.iter().all(|(field, forms)| forms.iter().any(|form| field.matches(hop, form)));
-            let found: Vec<_> = accepted(&history, meets).filter(|record| self.search.admits(record)).collect();
+            let found = accepted(&history, meets).filter(|record| admits(&self.search, record));
+            let found: Vec<_> = found.take(self.left).collect();
+            self.left -= found.len();
             if !found.is_empty() {
                 return Ok(Some(found));
             }
         }
         Ok(None)
     }
+
+    /// Says whether there is one.
+    async fn start_next_tenant(&mut self) -> Result<bool, Error> {
+        if self.tenants.is_none() {
+            self.tenants = Some(self.instance.tenants_among(self.search.tenant.as_ref()).await?.into());
+        }
+        let Some(tenant) = self.tenants.as_ref().and_then(VecDeque::front).cloned() else { return Ok(false) };
+        let conditions = self.instance.stored_forms(&tenant, &self.search).await?;
+        self.tenants.as_mut().and_then(VecDeque::pop_front);
+        let mut query = Query::default().tenant(tenant).observed(self.search.stored_since, self.search.stored_until);
+        for (field, forms) in &conditions {
+            query = query.with_any(*field, forms.clone());
+        }
+        self.current = Some((self.instance.trails(query.in_parts()), conditions));
+        Ok(true)
+    }
 }
 
-impl Search {
-    /// Those that narrow the search most come first.
-    fn conditions(&self, keys: &TenantKeys<'_>) -> Vec<Condition> {
-        let principal = |name: &String| {
-            let hidden = [keys.pseudonym(name), keys.fingerprint(name)].into_iter().flatten();
-            hidden.map(|form| form.to_string()).chain([name.clone()]).collect()
-        };
-        let in_either_case = |trace: &String| {
-            let mut forms = vec![trace.clone(), trace.to_ascii_lowercase()];
-            forms.dedup();
-            forms
-        };
-        let conditions = [
-            (Field::Task, self.task.as_ref().map(|id| forms_of_id(id, keys))),
-            (Field::Context, self.context.as_ref().map(|id| forms_of_id(id, keys))),
-            (Field::Trace, self.trace.as_ref().map(in_either_case)),
-            (Field::Principal, self.principal.as_ref().map(principal)),
-            (Field::State, self.state.map(|state| state.spellings().map(str::to_owned).collect())),
-            (Field::Type, self.kind.clone().map(|kind| vec![kind])),
-            (Field::Agent, self.agent.clone().map(|agent| vec![agent])),
-        ];
-        conditions.into_iter().filter_map(|(field, forms)| Some((field, forms?))).collect()
-    }
+/// Those that narrow the search most come first.
+fn conditions(search: &Search, keys: &TenantKeys<'_>) -> Vec<Condition> {
+    let principal = |name: &String| {
+        let hidden = [keys.pseudonym(name), keys.fingerprint(name)].into_iter().flatten();
+        hidden.map(|form| form.to_string()).chain([name.clone()]).collect()
+    };
+    let in_either_case = |trace: &String| {
+        let mut forms = vec![trace.clone(), trace.to_ascii_lowercase()];
+        forms.dedup();
+        forms
+    };
+    let conditions = [
+        (Field::Task, search.task.as_ref().map(|id| forms_of_id(id, keys))),
+        (Field::Context, search.context.as_ref().map(|id| forms_of_id(id, keys))),
+        (Field::Trace, search.trace.as_ref().map(in_either_case)),
+        (Field::Principal, search.principal.as_ref().map(principal)),
+        (Field::State, search.state.map(|state| state.spellings().map(str::to_owned).collect())),
+        (Field::Type, search.kind.clone().map(|kind| vec![kind])),
+        (Field::Agent, search.agent.clone().map(|agent| vec![agent])),
+    ];
+    conditions.into_iter().filter_map(|(field, forms)| Some((field, forms?))).collect()
+}
 
-    fn admits(&self, record: &Recorded) -> bool {
-        let within = |time, since: Option<_>, until: Option<_>| {
-            since.is_none_or(|since| time >= since) && until.is_none_or(|until| time < until)
-        };
-        within(record.at(), self.since, self.until)
-            && within(record.stored_at, self.stored_since, self.stored_until)
-            && (self.state.is_none() || matches!(record.event.detail, Detail::Transition(_) | Detail::Defect(_)))
-    }
+fn admits(search: &Search, record: &Recorded) -> bool {
+    let within = |time, since: Option<Timestamp>, until: Option<Timestamp>| {
+        since.is_none_or(|since| time >= since) && until.is_none_or(|until| time < until)
+    };
+    within(record.at(), search.since, search.until)
+        && within(record.stored_at, search.stored_since, search.stored_until)
+        && (search.state.is_none() || matches!(record.event.detail, Detail::Transition(_) | Detail::Defect(_)))
 }
 
 /// An id as it is and, if our recorders wouldn't store it so, its digest.

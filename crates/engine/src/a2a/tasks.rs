@@ -16,7 +16,7 @@ impl Instance {
     /// Each agent's task with this id, with its links to other tasks.
     pub async fn task(&self, tenant: Option<&Tenant>, task_id: &str) -> Result<Vec<TaskHistory>, Error> {
         let mut found = Vec::new();
-        for tenant in self.tenants_among(tenant) {
+        for tenant in self.tenants_among(tenant).await? {
             for id in forms_of_id(task_id, &TenantKeys::new(self.vault(), tenant.as_str())) {
                 found.extend(self.linked_histories(&tenant, &id).await?);
             }

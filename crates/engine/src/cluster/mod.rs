@@ -15,11 +15,11 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+pub use hopseal_api::instance::{Member, Offer};
 use hopseal_core::{Event, Submitter, Tenant};
 use hopseal_evidence::exchange::Credential;
 use hopseal_store::Storage;
 use parking_lot::{Mutex, RwLock};
-use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
 pub(crate) use self::loan::Logs;
@@ -38,36 +38,6 @@ const POLL: Duration = Duration::from_millis(20);
 
 /// A tenant's log, or with `None` the instance's own.
 pub(crate) type Seat = Option<Tenant>;
-
-/// A process that uses a shared store.
-///
-/// The servers among them divide the logs evenly, and take over those of one that falls silent for a
-/// [lease](crate::Config::lease). Any member takes any call: it reads other members' logs from the store, passes
-/// deliveries to their log's writer, and borrows a log for an act of administration.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Member {
-    /// Drawn when it joins.
-    pub id: String,
-    /// What it offers as a server. One without, such as a command, holds logs only while there is no server.
-    #[serde(flatten)]
-    pub offer: Option<Offer>,
-    /// Whether it writes the instance's own log.
-    pub leads: bool,
-    /// The tenants whose logs it writes.
-    pub tenants: Vec<Tenant>,
-    /// Whether it is the process that was asked.
-    pub is_here: bool,
-}
-
-/// A server's offer to write logs.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Offer {
-    /// Where a [`MemberLink`] reaches it.
-    pub address: String,
-    /// It then takes logs only in place of a server that has gone.
-    pub standby: bool,
-}
 
 /// The way to other members. What it carries is evidence and a bearer token, so it must be private.
 #[async_trait]

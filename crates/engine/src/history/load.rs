@@ -98,7 +98,7 @@ impl Book {
         ids: &[TrailId],
         size: u64,
         purpose: Purpose,
-        terms: &[(Field, String)],
+        terms: &[(Field, Vec<String>)],
     ) -> Result<Vec<Loaded>, Error> {
         self.fold(ids, size, purpose, terms, BATCH_BYTES).await
     }
@@ -109,7 +109,7 @@ impl Book {
         ids: &[TrailId],
         size: u64,
         purpose: Purpose,
-        terms: &[(Field, String)],
+        terms: &[(Field, Vec<String>)],
         budget: usize,
     ) -> Result<Vec<Loaded>, Error> {
         let mut lists = self.lists_of(ids, size).await?;
@@ -198,7 +198,7 @@ fn merged(lists: &[Vec<u64>], start: u64) -> Vec<u64> {
 struct Fold<'a> {
     loaded: Loaded,
     purpose: Purpose,
-    terms: &'a [(Field, String)],
+    terms: &'a [(Field, Vec<String>)],
     /// Its records that won't be read, by their indexes: rejections, and held deliveries with their stubs.
     to_skip: BTreeMap<u64, Option<Box<Stub>>>,
     /// A step that didn't fit. It is damage unless a removal follows, which may have taken the steps before it.
@@ -206,7 +206,7 @@ struct Fold<'a> {
 }
 
 impl<'a> Fold<'a> {
-    fn new(id: &TrailId, purpose: Purpose, terms: &'a [(Field, String)]) -> Self {
+    fn new(id: &TrailId, purpose: Purpose, terms: &'a [(Field, Vec<String>)]) -> Self {
         let loaded = Loaded {
             trail: Trail::lean(id.clone()),
             marks: Vec::new(),
@@ -249,8 +249,8 @@ impl<'a> Fold<'a> {
         let hop = record.delivery().map(|delivery| delivery.hop());
         let bytes = hop.map_or(0, |hop| u32::try_from(hop.footprint()).unwrap_or(u32::MAX));
         marks.push(Mark { index, observed: record.observed, delivery, decision: trail.decision(delivery), bytes });
-        for ((field, value), found) in self.terms.iter().zip(matches) {
-            if hop.is_some_and(|hop| field.matches(hop, value)) {
+        for ((field, values), found) in self.terms.iter().zip(matches) {
+            if hop.is_some_and(|hop| values.iter().any(|value| field.matches(hop, value))) {
                 *found = Some([found.map_or(index, |[first, _]| first), index]);
             }
         }

@@ -130,6 +130,7 @@ impl TrailParts {
             }
             records
         };
-        Ok(History { view, records, removed: self.removed, peers: self.peers.clone() })
+        let last_observed = self.marks.last().map(|mark| mark.observed);
+        Ok(History { view, records, last_observed, removed: self.removed, peers: self.peers.clone() })
     }
 }

@@ -190,23 +190,33 @@ async fn ask(
         let proof =
             head.book.log.roots(&merkle::consistency_path(*old_size, cosigned.size).unwrap_or_default()).await?;
         let request = AddCheckpoint { old_size: *old_size, proof, checkpoint: cosigned.checkpoint.clone() };
-        match link.add_checkpoint(&request).await.map_err(|error| peer.error(error))? {
+        match link.add_checkpoint(&request).await.map_err(|error| super::peer_error(&peer, error))? {
             Answer::Conflict(size) if size <= head.size => *old_size = size,
-            Answer::Conflict(size) => return Err(peer.error(format!(
-                "it has cosigned {size} records of a log of ours that has {}; was this store restored from a backup?",
-                head.size
-            ))),
+            Answer::Conflict(size) => {
+                return Err(super::peer_error(
+                    &peer,
+                    format!(
+                        "it has cosigned {size} records of a log of ours that has {}; was this store restored from a backup?",
+                        head.size
+                    ),
+                ));
+            }
             // The two sides needn't share the same tenants.
             Answer::UnknownLog => return Ok(None),
             Answer::Cosigned(lines) => {
                 *old_size = cosigned.size;
                 let is_good = |line: &&str| cosigned_at(&format!("{}{line}", cosigned.checkpoint), &peer.key).is_some();
-                let line =
-                    lines.lines().take(16).find(is_good).ok_or_else(|| peer.error("its cosignature doesn't hold"))?;
+                let line = lines
+                    .lines()
+                    .take(16)
+                    .find(is_good)
+                    .ok_or_else(|| super::peer_error(&peer, "its cosignature doesn't hold"))?;
                 return Ok(Some(format!("{line}\n")));
             }
-            refusal => return Err(peer.error(format!("it won't cosign: {}", refusal.to_http().1.trim_end()))),
+            refusal => {
+                return Err(super::peer_error(&peer, format!("it won't cosign: {}", refusal.to_http().1.trim_end())));
+            }
         }
     }
-    Err(peer.error("it keeps changing what it last cosigned"))
+    Err(super::peer_error(&peer, "it keeps changing what it last cosigned"))
 }

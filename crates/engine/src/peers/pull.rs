@@ -46,7 +46,7 @@ impl Instance {
         pulled: &mut Pulled,
         has_answered: &mut bool,
     ) -> Result<(), Error> {
-        let heads = link.heads().await.map_err(|error| peer.error(error))?;
+        let heads = link.heads().await.map_err(|error| super::peer_error(&peer, error))?;
         let key =
             successors(std::slice::from_ref(&peer.key), &heads.endorsements).pop().unwrap_or_else(|| peer.key.clone());
         let peer = self.follow_rotation(peer, key).await?;
@@ -55,12 +55,12 @@ impl Instance {
         for (tenant, signed) in heads.logs.iter().filter(|(tenant, _)| peer.audience.tenants.contains(tenant)) {
             results.push(self.pull_log(&peer, link, (tenant, signed, &heads.sight), pulled).await);
         }
-        let known = self.shared().saved_under::<Progress>(&peer.progress_key("")).await?;
+        let known = self.shared().saved_under::<Progress>(&super::registry::progress_key(&peer, "")).await?;
         let mut known = known.iter().filter_map(|saved| Some(&saved.value.as_ref()?.tenant));
         if let Some(tenant) = known.find(|tenant| {
             peer.audience.tenants.contains(tenant) && !heads.logs.iter().any(|(shown, _)| shown == *tenant)
         }) {
-            results.push(Err(peer.error(format!("it no longer shows its log of tenant {tenant}"))));
+            results.push(Err(super::peer_error(&peer, format!("it no longer shows its log of tenant {tenant}"))));
         }
         *has_answered = results.iter().all(Result::is_ok);
         results.push(self.collect_cosignatures(&peer, link, pulled).await);
@@ -77,14 +77,17 @@ impl Instance {
         let (tenant, announced, sight) = head;
         let origin = Checkpoint::origin(&peer.key, Some(tenant));
         let was_caught = || {
-            peer.error(format!(
-                "it rewrote, forked or cut back its log of tenant {tenant}, which isn't read until the peer is reset"
-            ))
+            super::peer_error(
+                &peer,
+                format!(
+                    "it rewrote, forked or cut back its log of tenant {tenant}, which isn't read until the peer is reset"
+                ),
+            )
         };
         if self.is_caught(peer, &origin).await? {
             return Err(was_caught());
         }
-        let mut saved = self.shared().saved::<Progress>(peer.progress_key(tenant.as_str())).await?;
+        let mut saved = self.shared().saved::<Progress>(super::registry::progress_key(&peer, tenant.as_str())).await?;
         let fresh = Progress {
             tenant: tenant.clone(),
             cursor: Cursor::default(),
@@ -96,7 +99,7 @@ impl Instance {
             (progress.cursor, progress.sight) = (Cursor::default(), sight.clone());
         }
         // Only as far as the log went when we began, or a busy one would starve the others.
-        let goal = Checkpoint::claimed_by(announced).map_err(|error| peer.error(error))?;
+        let goal = Checkpoint::claimed_by(announced).map_err(|error| super::peer_error(&peer, error))?;
         let mut known = Checkpoint::claimed_by(&progress.checkpoint).ok();
         if known.as_ref() == Some(&goal) && progress.cursor.next >= goal.size {
             return Ok(());
@@ -109,7 +112,7 @@ impl Instance {
                     cursor: progress.cursor,
                     known_size: known.as_ref().map_or(0, |known| known.size),
                 };
-                let page = link.page(&request).await.map_err(|error| peer.error(error))?;
+                let page = link.page(&request).await.map_err(|error| super::peer_error(&peer, error))?;
                 let checkpoint = open(peer, &origin, &request, &page)?;
                 if known.as_ref().is_some_and(|old| {
                     !merkle::proves_consistency(
@@ -123,14 +126,15 @@ impl Instance {
                 }
                 let is_done = page.cursor.next >= goal.size.min(checkpoint.size);
                 if page.cursor.next > checkpoint.size || !(is_done || is_further(page.cursor, progress.cursor)) {
-                    return Err(peer.error("its pages make no headway"));
+                    return Err(super::peer_error(&peer, "its pages make no headway"));
                 }
                 (progress.cursor, progress.checkpoint) = (page.cursor, page.checkpoint.clone());
                 known = Some(checkpoint.clone());
-                let deliveries =
-                    blocking(move || page.deliveries(&checkpoint)).await?.map_err(|cause| peer.error(cause))?;
+                let deliveries = blocking(move || page.deliveries(&checkpoint))
+                    .await?
+                    .map_err(|cause| super::peer_error(&peer, cause))?;
                 // The next page is fetched while this one is decided.
-                let pending = self.enqueue(&peer.submitter()?, deliveries).await?;
+                let pending = self.enqueue(&super::submitter_of(&peer)?, deliveries).await?;
                 settle(in_flight.replace((pending, progress.clone())), &mut saved, pulled).await?;
                 if is_done {
                     return Ok(());
@@ -147,10 +151,13 @@ impl Instance {
 fn open(peer: &Peer, origin: &str, request: &PageRequest, page: &Page) -> Result<Checkpoint, Error> {
     let checkpoint = Checkpoint::open(&page.checkpoint, std::slice::from_ref(&peer.key));
     let checkpoint = checkpoint.map_err(|error| {
-        peer.error(format!("its checkpoint can't be trusted: {error}; if it revoked its key, add its new card"))
+        super::peer_error(
+            &peer,
+            format!("its checkpoint can't be trusted: {error}; if it revoked its key, add its new card"),
+        )
     })?;
     if page.request != *request || checkpoint.origin != origin || page.checkpoint.len() > Checkpoint::MAX_BYTES {
-        return Err(peer.error("it answered another request than ours"));
+        return Err(super::peer_error(&peer, "it answered another request than ours"));
     }
     Ok(checkpoint)
 }

@@ -30,19 +30,18 @@ pub(super) struct Progress {
     pub(super) checkpoint: String,
 }
 
-/// The keys under which something is kept for one peer. They go by its key's name, which no other can take.
-impl Peer {
-    pub(super) fn progress_key(&self, tenant: &str) -> String {
-        format!("peers/progress/{} {tenant}", self.key.name())
-    }
+// The keys under which something is kept for one peer go by its key's name, which no other peer can take.
 
-    pub(super) fn caught_key(&self, origin: &str) -> String {
-        format!("peers/caught/{} {origin}", self.key.name())
-    }
+pub(super) fn progress_key(peer: &Peer, tenant: &str) -> String {
+    format!("peers/progress/{} {tenant}", peer.key.name())
+}
 
-    pub(super) fn witnessed_key(&self, origin: &str) -> String {
-        format!("{WITNESSED}{} {origin}", self.key.name())
-    }
+fn caught_key(peer: &Peer, origin: &str) -> String {
+    format!("peers/caught/{} {origin}", peer.key.name())
+}
+
+pub(super) fn witnessed_key(peer: &Peer, origin: &str) -> String {
+    format!("{WITNESSED}{} {origin}", peer.key.name())
 }
 
 impl Instance {
@@ -90,7 +89,7 @@ impl Instance {
         let (_, Entry { peer, .. }) = self.entry(name).await?;
         self.note_peer(submitter, "peer.reset", &peer, |note| note).await?;
         // What we cosigned stays: a witness that forgot would vouch for two histories.
-        for prefix in [peer.progress_key(""), peer.caught_key("")] {
+        for prefix in [progress_key(&peer, ""), caught_key(&peer, "")] {
             for mut saved in self.shared().saved_under::<serde_json::Value>(&prefix).await? {
                 saved.set(None).await?;
             }
@@ -115,7 +114,7 @@ impl Instance {
             };
             let logs = self
                 .shared()
-                .saved_under(&peer.progress_key(""))
+                .saved_under(&progress_key(&peer, ""))
                 .await?
                 .into_iter()
                 .filter_map(|saved| saved.value)
@@ -123,7 +122,7 @@ impl Instance {
                 .collect();
             let caught = self
                 .shared()
-                .saved_under(&peer.caught_key(""))
+                .saved_under(&caught_key(&peer, ""))
                 .await?
                 .into_iter()
                 .filter_map(|saved| saved.value)
@@ -176,11 +175,11 @@ impl Instance {
         })
         .await?;
         let caught = Caught { origin: origin.to_owned(), noticed: self.now(), earlier, later };
-        self.shared().saved(peer.caught_key(origin)).await?.swap(Some(caught)).await.map(drop)
+        self.shared().saved(caught_key(&peer, origin)).await?.swap(Some(caught)).await.map(drop)
     }
 
     pub(super) async fn is_caught(&self, peer: &Peer, origin: &str) -> Result<bool, Error> {
-        Ok(self.shared().saved::<IgnoredAny>(peer.caught_key(origin)).await?.value.is_some())
+        Ok(self.shared().saved::<IgnoredAny>(caught_key(&peer, origin)).await?.value.is_some())
     }
 
     pub(super) async fn entry(&self, name: &str) -> Result<(Saved<Entry>, Entry), Error> {

@@ -72,7 +72,7 @@ impl Instance {
             return Ok(Answer::Malformed);
         }
         let shared = self.shared();
-        let key = peer.witnessed_key(&new.origin);
+        let key = super::registry::witnessed_key(&peer, &new.origin);
         loop {
             shared.not_halted()?;
             let seen = size_of(shared.cosigned.0.lock().get(&key).map(String::as_str));

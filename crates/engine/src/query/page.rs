@@ -219,7 +219,7 @@ impl Rest {
         let mut records = RoaringTreemap::new();
         match (query.concern, query.terms.first()) {
             (Some(concern), _) => records = concern.candidates(book, trust).await?,
-            (None, Some((field, value))) => records.extend(book.log.search(field.term(value)).await?),
+            (None, Some((field, values))) => records = super::records_with(book, *field, values).await?,
             (None, None) => _ = records.insert_range(book.span(query.since, query.until).await?),
         }
         if query.by_latest && query.until.is_some() {

@@ -11,7 +11,7 @@ use crate::book::{Book, PAGE};
 use crate::cluster::Logs;
 use crate::history::Purpose;
 use crate::shared::Shared;
-use crate::{Error, Expired, ExpiredTrail, Instance, Retention, index};
+use crate::{Error, Expired, ExpiredTrail, Instance, index};
 
 impl Instance {
     /// Fails if [`Instance::remove`] would, because this process has no right to change stored records.
@@ -87,7 +87,7 @@ impl Writer {
     async fn remove(&mut self, submitter: Submitter, expired: Expired) -> Result<Vec<ExpiredTrail>, Error> {
         let tail = self.home(&expired.tenant);
         let (book, mut removed) = (self.book(tail), Vec::new());
-        let retention = Retention::of(&book).await?;
+        let retention = crate::retention::policy(&expired.tenant, &book).await?;
         let mut rest = &expired.trails[..];
         while !rest.is_empty() {
             let ids: Vec<_> = rest.iter().take(2 * SWEEP).map(|expired| expired.trail.clone()).collect();
@@ -96,7 +96,7 @@ impl Writer {
             (trails, rest) = rest.split_at(all.len());
             for (expired, loaded) in trails.iter().zip(all) {
                 let is_due = loaded.marks.iter().all(|mark| retention.has_expired(mark.observed, self.now));
-                if !is_due || loaded.marks.len() as u64 != expired.records || retention.is_held(&expired.trail) {
+                if !is_due || loaded.marks.len() as u64 != expired.records || retention.has_hold_on(&expired.trail) {
                     continue;
                 }
                 let indexes: Vec<_> = loaded.marks.iter().map(|mark| mark.index).collect();

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use hopseal_core::{BranchStatus, Trust};
+use hopseal_core::{BranchStatus, Hash, Trust};
 use hopseal_federation::{Parts, Trail, TrailView};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::BundleHeader;
 
@@ -14,7 +14,8 @@ const LISTED: usize = 1000;
 const LISTED_BYTES: usize = 2 * Parts::BYTES;
 
 /// The result of checking a data folder or a bundle.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(rename = "Verification"))]
 #[non_exhaustive]
 pub struct Report {
     /// How many records were checked.
@@ -36,7 +37,8 @@ pub struct Report {
 }
 
 /// One thing that is wrong with the evidence.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(rename = "IntegrityFinding"))]
 #[non_exhaustive]
 pub struct Finding {
     /// Where: a line of a bundle, a record of a log, or the whole of either.
@@ -46,7 +48,8 @@ pub struct Finding {
 }
 
 /// How many trails have each status.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Provenance {
     /// Trails whose story nothing on record could change.
@@ -61,7 +64,7 @@ pub struct Provenance {
     pub bad_signatures: u64,
     /// The first thousand unconfirmed or forked trails, or fewer if they are large; the counts above have them all.
     /// A trail in several parts is shown by its first part with a fork or a doubt.
-    pub troubled: Vec<TrailView>,
+    pub troubled: Vec<TrailView<Hash>>,
     #[serde(skip)]
     troubled_bytes: usize,
 }
@@ -131,7 +134,7 @@ impl Provenance {
         if status > BranchStatus::Confirmed && self.troubled.len() < LISTED && self.troubled_bytes < LISTED_BYTES {
             self.troubled_bytes += trail.weight().min(Parts::BYTES);
             let parts = trail.into_parts(trust);
-            self.troubled.extend(parts.view(parts.first_troubled().unwrap_or(1)));
+            self.troubled.extend(parts.view(parts.first_troubled().unwrap_or(1)).map(TrailView::with_hashes));
         }
     }
 

@@ -22,6 +22,7 @@ const VERSION: u64 = 1;
 
 /// What a bundle covers, and as of when.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct BundleHeader {
     /// Whose log.
@@ -38,6 +39,7 @@ pub struct BundleHeader {
 
 /// Which part of a tenant's log a bundle holds. Trails are always whole, so that they can be decided again.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 #[non_exhaustive]
 pub enum Scope {

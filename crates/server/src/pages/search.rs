@@ -102,7 +102,7 @@ impl Results {
     ) -> Answer<()> {
         let query = Query::default().latest_first().observed(filters.since, filters.until);
         let query = query.reading_about(share(EFFORT, searched, 1));
-        for (position, term) in filters.lookups(instance, tenant, &self.form.q).into_iter().enumerate() {
+        for (position, term) in filters.lookups(instance, tenant, &self.form.q).await?.into_iter().enumerate() {
             if self.form.lookup.is_some_and(|lookup| lookup != position) {
                 continue;
             }
@@ -148,7 +148,7 @@ impl Filters {
     }
 
     /// The values to look up in the index. `None` stands for all trails, or all with the trouble.
-    fn lookups(&self, instance: &Instance, tenant: &Tenant, text: &str) -> Vec<Option<(Field, String)>> {
+    async fn lookups(&self, instance: &Instance, tenant: &Tenant, text: &str) -> Answer<Vec<Option<(Field, String)>>> {
         let mut search = Search::default();
         if !text.is_empty() {
             let fields =
@@ -157,9 +157,10 @@ impl Filters {
         } else if self.state.is_some() && self.trouble.is_none() {
             search.state = self.state;
         } else {
-            return vec![None];
+            return Ok(vec![None]);
         }
-        instance.stored_forms(tenant, &search).into_iter().map(Some).collect()
+        let fields = instance.stored_forms(tenant, &search).await?.into_iter();
+        Ok(fields.flat_map(|(field, forms)| forms.into_iter().map(move |form| Some((field, form)))).collect())
     }
 
     fn admit(&self, instance: &Instance, history: &History) -> bool {

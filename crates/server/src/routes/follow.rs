@@ -111,7 +111,12 @@ impl Follower {
 
 /// A decision holds its whole delivery, and its event is much smaller.
 fn encode(decided: Vec<Decided>) -> Answer<Vec<(u64, String)>> {
-    decided.into_iter().map(|decided| Ok((decided.index + 1, serde_json::to_string(&decided)?))).collect()
+    decided
+        .into_iter()
+        .map(|decided| {
+            Ok((decided.index + 1, serde_json::to_string(&hopseal_api::deliveries::Decided::from(decided))?))
+        })
+        .collect()
 }
 
 fn size(events: &[(u64, String)]) -> usize {

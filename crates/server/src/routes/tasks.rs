@@ -36,7 +36,12 @@ pub(super) async fn task(
 ) -> Answer<Json<Listing<Value>>> {
     app.query(async move |instance| {
         let (tasks, importer) = (instance.task(Some(&tenant), &named.task_id).await?, instance.own_signer());
-        let items = Vec::from_iter(tasks.iter().map(|task| task.to_json(task.attested_by == importer.id().as_str())));
+        let items = Vec::from_iter(tasks.iter().map(|task| {
+            serde_json::json!(hopseal_engine::a2a::replay::TaskView::of(
+                task,
+                task.attested_by == importer.id().as_str()
+            ))
+        }));
         if items.is_empty() { Err(Problem::not_found()) } else { Ok(Json(Listing { items, next: None })) }
     })
     .await

@@ -57,7 +57,7 @@ pub(super) struct Which {
 #[derive(Serialize)]
 #[serde(untagged)]
 enum Listed {
-    Whole(History),
+    Whole(hopseal_api::trails::Trail),
     /// It has no `branches`, so that no reader takes it for a trail that has none.
     Summarised {
         #[serde(flatten)]
@@ -157,7 +157,7 @@ pub(super) async fn list(app: Shared, InTenant(tenant): InTenant, Params(search)
 pub(super) async fn one(app: Shared, InTrail(id): InTrail, Params(which): Params<Which>) -> Answer {
     app.query(async move |instance| {
         let parts = instance.trail_parts(&id).await?.ok_or_else(Problem::not_found)?;
-        Ok(Json(parts.read(which.part.unwrap_or(1)).await?).into_response())
+        Ok(Json(parts.read(which.part.unwrap_or(1)).await?.into_answer(false)).into_response())
     })
     .await
 }
@@ -235,7 +235,7 @@ async fn held_after_part(instance: &Instance, id: TrailId, after: usize) -> Answ
 
 impl Listed {
     fn of(history: History) -> Self {
-        let Some(part) = history.view.part else { return Self::Whole(history) };
+        let Some(part) = history.view.part else { return Self::Whole(history.into_answer(false)) };
         let History { view, peers, .. } = history;
         let summary = Summary { parts: part.of, total: part.total };
         Self::Summarised { id: view.id, status: view.status, empty_branches: view.empty_branches, summary, peers }

@@ -64,7 +64,7 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
         differs |= differences.as_ref().is_some_and(|differences| !differences.is_empty());
         let is_imported = task.attested_by == instance.own_signer().id().as_str();
         if out.json {
-            let mut object = task.to_json(is_imported);
+            let mut object = json!(hopseal::a2a::replay::TaskView::of(task, is_imported));
             differences.into_iter().for_each(|differences| object["differences"] = json!(differences));
             out.object(&object)?;
         } else {
