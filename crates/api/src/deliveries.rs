@@ -9,6 +9,7 @@ use hopseal_federation::Outcome;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::Error;
 use crate::values::is_false;
 
 /// How deliveries are to be decided and answered.
@@ -97,6 +98,18 @@ pub enum Change {
     Expired,
     /// An operator took it off the quarantine list.
     Discarded,
+}
+
+impl SubmitOptions {
+    /// As the query string of `POST /v1/deliveries`.
+    pub fn to_query(&self) -> Result<String, Error> {
+        serde_html_form::to_string(self).map_err(Error::invalid)
+    }
+
+    /// From that query string.
+    pub fn from_query(query: &str) -> Result<Self, Error> {
+        serde_html_form::from_str(query).map_err(|error| Error::invalid(format!("a parameter is wrong: {error}")))
+    }
 }
 
 impl Receipt {

@@ -9,10 +9,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use hopseal::evidence::{BundleHeader, Checkpoint, VerifierKey};
 use hopseal::{DataFolder, SigningKey, Trust};
+use hopseal_api::Download;
 use indicatif::ProgressBar;
 use tempfile::NamedTempFile;
-
-use crate::caller;
 
 const BUFFER_BYTES: usize = 1 << 20;
 /// Room for a trust file of several hundred thousand agents.
@@ -26,7 +25,7 @@ pub(crate) fn is_stdin(path: &Path) -> bool {
 
 /// How a message names a file.
 pub(crate) fn name(path: &Path) -> String {
-    if is_stdin(path) { "stdin".to_owned() } else { caller::as_typed(path) }
+    if is_stdin(path) { "stdin".to_owned() } else { path.display().to_string() }
 }
 
 /// The size of a file that can be read; `None` for a stream.
@@ -69,7 +68,11 @@ fn read_all(reader: impl Read, path: &Path) -> Result<Vec<u8>> {
 }
 
 pub(crate) fn open_raw(path: &Path) -> Result<Box<dyn Read + Send>> {
-    Ok(if is_stdin(path) { caller::stdin() } else { Box::new(File::open(path).with_context(|| cannot_read(path))?) })
+    Ok(if is_stdin(path) {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(path).with_context(|| cannot_read(path))?)
+    })
 }
 
 pub(crate) fn read_trust(path: &Path) -> Result<Trust> {
@@ -78,9 +81,9 @@ pub(crate) fn read_trust(path: &Path) -> Result<Trust> {
 
 /// A key as it was typed, or from the file of that name.
 pub(crate) fn verifier_key(text: &str) -> Result<VerifierKey> {
-    let path = caller::resolve(text.into());
+    let path = Path::new(text);
     match text.parse() {
-        Err(_) if path.exists() => Ok(read_text(&path)?.parse()?),
+        Err(_) if path.exists() => Ok(read_text(path)?.parse()?),
         Err(error) => bail!("there is no such file, and it is {error}"),
         Ok(key) => Ok(key),
     }
@@ -118,6 +121,12 @@ impl NewFile {
             bail!("{} is {what}; give --out another name, or replace it with --force", name(path));
         }
         Self::create(path)
+    }
+
+    /// Writes a download to the draft.
+    pub(crate) async fn fill(&self, download: Download) -> Result<()> {
+        let writer = BufWriter::with_capacity(BUFFER_BYTES, self.draft.as_file().try_clone()?);
+        download.write_to(writer).await.with_context(|| format!("{} wasn't written", self.path.display()))
     }
 
     /// Takes the place of any file of that name, with that file's owner and permissions.
@@ -185,5 +194,5 @@ fn folder_of(path: &Path) -> &Path {
 }
 
 fn cannot_write(path: &Path) -> String {
-    format!("can't write {}", caller::as_typed(path))
+    format!("can't write {}", path.display())
 }

@@ -1,23 +1,23 @@
 //! The `hopseal` binary: arguments and printing. It is a library only for its tests; programs use the crate `hopseal`.
 #![doc(hidden)]
 
-mod caller;
+mod api;
 mod commands;
 mod context;
 mod files;
-mod lookup;
 pub mod manual;
 mod out;
-mod relay;
 mod tree;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{FromArgMatches, Parser};
+use hopseal_api::ErrorKind;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
-use crate::commands::{Command, Home};
+use crate::commands::Command;
 use crate::context::Context;
 use crate::out::{ClosedPipe, Out};
 
@@ -28,7 +28,8 @@ use crate::out::{ClosedPipe, Out};
     bin_name = "hopseal",
     version,
     after_help = "\
-Exit codes: 0 done; 1 a finding; 2 bad usage, or a file or store that can't be used; 3 deliveries are still held.
+Exit codes: 0 done; 1 a finding; 2 bad usage, or a file or store that can't be used; 3 deliveries are still held;
+4 the server refuses the token; 5 the server doesn't answer.
 Set HOPSEAL_LOG=debug for logs on standard error.
 
 Examples:
@@ -55,30 +56,35 @@ enum Exit {
 }
 
 const UNUSABLE: u8 = 2;
+const TOKEN_REFUSED: u8 = 4;
+const UNREACHABLE: u8 = 5;
+
+/// How long work that a command has left running gets to end, such as a scan whose caller has gone.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Runs the command that this process was given.
 pub fn run() -> ExitCode {
     let arguments = Arguments::from_arg_matches(&manual::command().get_matches()).unwrap_or_else(|error| error.exit());
     let filter = std::env::var("HOPSEAL_LOG").ok().and_then(|filter| filter.parse().ok());
-    #[allow(clippy::disallowed_methods, reason = "logs are the process's own")]
     let logs = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
     tracing_subscriber::registry()
         .with(logs)
         .with(filter.unwrap_or(Targets::new().with_target("hopseal", LevelFilter::WARN)))
         .init();
-    ExitCode::from(arguments.run_here_or_there().unwrap_or_else(|error| failed(&error)))
+    ExitCode::from(arguments.run_on_runtime().unwrap_or_else(|error| failed(&error)))
 }
 
 impl Arguments {
-    fn run_here_or_there(self) -> anyhow::Result<u8> {
-        let mut runtime = match self.command.home() {
-            Home::Folder if let Some(server) = relay::find_server(self.context.data()) => {
-                return relay::run_there(server);
-            }
-            Home::Folder | Home::Here => tokio::runtime::Builder::new_current_thread(),
-            Home::Service => tokio::runtime::Builder::new_multi_thread(),
+    fn run_on_runtime(self) -> anyhow::Result<u8> {
+        let mut builder = if self.command.uses_every_core() {
+            tokio::runtime::Builder::new_multi_thread()
+        } else {
+            tokio::runtime::Builder::new_current_thread()
         };
-        Ok(runtime.enable_all().build()?.block_on(self.run()))
+        let runtime = builder.enable_all().build()?;
+        let code = runtime.block_on(self.run());
+        runtime.shutdown_timeout(EXIT_TIMEOUT);
+        Ok(code)
     }
 
     /// Returns the exit code.
@@ -95,7 +101,11 @@ impl Arguments {
 
 fn failed(error: &anyhow::Error) -> u8 {
     out::notice(format_args!("error: {error:#}"));
-    UNUSABLE
+    match error.downcast_ref().map(hopseal_api::Error::kind) {
+        Some(ErrorKind::Unauthenticated | ErrorKind::Forbidden) => TOKEN_REFUSED,
+        Some(ErrorKind::Unreachable) => UNREACHABLE,
+        _ => UNUSABLE,
+    }
 }
 
 impl Exit {

@@ -2,18 +2,19 @@
 
 use std::fmt::{self, Display};
 use std::io::{self, BufWriter, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use comfy_table::{Table, presets};
+use hopseal_api::Download;
 pub(crate) use hopseal_report::plain;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use serde::Serialize;
-
-use crate::caller;
 
 pub(crate) struct Out {
     pub(crate) json: bool,
-    stdout: BufWriter<Box<dyn Write + Send>>,
+    stdout: BufWriter<io::Stdout>,
 }
 
 /// Whoever read our output has stopped, which ends a command quietly.
@@ -22,7 +23,7 @@ pub(crate) struct ClosedPipe;
 
 impl Out {
     pub(crate) fn new(json: bool) -> Self {
-        Self { json, stdout: BufWriter::with_capacity(1 << 16, caller::stdout()) }
+        Self { json, stdout: BufWriter::with_capacity(1 << 16, io::stdout()) }
     }
 
     /// One result: `json` with `--json`, and otherwise `line`.
@@ -47,9 +48,12 @@ impl Out {
         written(write!(self.stdout, "{text}"))
     }
 
-    /// Passes on a file that we have written.
-    pub(crate) fn copy(&mut self, mut file: std::fs::File) -> Result<()> {
-        written(io::copy(&mut file, &mut self.stdout).map(drop))
+    /// Writes a download as it comes.
+    pub(crate) async fn download(&mut self, download: Download) -> Result<()> {
+        self.flush()?;
+        let is_closed = Arc::new(AtomicBool::new(false));
+        let written = download.write_to(BufWriter::with_capacity(1 << 16, WatchedStdout(is_closed.clone()))).await;
+        if is_closed.load(Ordering::Relaxed) { Err(ClosedPipe.into()) } else { Ok(written?) }
     }
 
     pub(crate) fn table<const N: usize>(
@@ -68,6 +72,28 @@ impl Out {
     }
 }
 
+/// Standard output, with a flag that is set once its reader has gone.
+struct WatchedStdout(Arc<AtomicBool>);
+
+impl WatchedStdout {
+    fn watch<T>(&self, result: io::Result<T>) -> io::Result<T> {
+        if result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            self.0.store(true, Ordering::Relaxed);
+        }
+        result
+    }
+}
+
+impl Write for WatchedStdout {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.watch(io::stdout().write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.watch(io::stdout().flush())
+    }
+}
+
 fn written(result: io::Result<()>) -> Result<()> {
     result.map_err(|error| match error.kind() {
         io::ErrorKind::BrokenPipe => ClosedPipe.into(),
@@ -78,7 +104,7 @@ fn written(result: io::Result<()>) -> Result<()> {
 /// A line for the person, beside the results.
 pub(crate) fn notice(line: impl Display) {
     // With standard error gone, there is nobody to tell.
-    let _ = caller::stderr().write_all((plain(line) + "\n").as_bytes());
+    let _ = io::stderr().write_all((plain(line) + "\n").as_bytes());
 }
 
 /// `1 trail`, `2 trails`.
@@ -90,14 +116,20 @@ pub(crate) fn count(number: impl Display, one: &str, many: &str) -> String {
 /// A bar over this many bytes, or over a stream. It shows only on a terminal, and leaves nothing behind.
 pub(crate) fn progress(message: &'static str, bytes: Option<u64>) -> ProgressBar {
     let template = if bytes.is_some() { "{msg} {wide_bar} {percent}% {eta}" } else { "{spinner} {msg} {bytes}" };
-    let bar = ProgressBar::with_draw_target(bytes, caller::progress_target());
+    let bar = ProgressBar::with_draw_target(bytes, ProgressDrawTarget::stderr());
     let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
     bar.with_style(style).with_message(message).with_finish(ProgressFinish::AndClear)
 }
 
+/// Moves a bar whose length becomes known as it goes.
+pub(crate) fn advance(bar: &ProgressBar, done: u64, total: u64) {
+    bar.set_length(total);
+    bar.set_position(done);
+}
+
 /// For work whose size isn't known.
 pub(crate) fn spinner(message: &'static str) -> ProgressBar {
-    let spinner = ProgressBar::with_draw_target(None, caller::progress_target());
+    let spinner = ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr());
     let spinner = spinner
         .with_style(ProgressStyle::default_spinner())
         .with_message(message)

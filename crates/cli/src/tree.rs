@@ -1,6 +1,9 @@
 //! Draws a trail as a tree of its branches.
 
-use hopseal::{BranchView, DeliveryView, Heard, History, Verdict};
+use foldhash::HashMap;
+use hopseal::{BranchView, DeliveryView, Hash, Verdict};
+use hopseal_api::peers::Heard;
+use hopseal_api::trails::{AcceptedHop, Trail};
 use termtree::Tree;
 
 use crate::out::{count, plain};
@@ -8,9 +11,11 @@ use crate::out::{count, plain};
 /// Of a longer list, the start and the end are drawn.
 const FOLD_ABOVE: usize = 40;
 
-pub(crate) fn draw(history: &History, unfolded: bool) -> Tree<String> {
-    let view = &history.view;
-    let state = match (history.removed, view.empty_branches) {
+/// The trail must have come with its `events`.
+pub(crate) fn draw(trail: &Trail, unfolded: bool) -> Tree<String> {
+    let view = &trail.view;
+    let hops: HashMap<_, _> = trail.events.iter().flatten().map(|hop| (hop.hash, hop)).collect();
+    let state = match (trail.removed, view.empty_branches) {
         (Some(when), _) => format!("removed by retention at {when}"),
         (None, 0) => view.status.to_string(),
         (None, empty) => format!("{}, {}", view.status, count(empty, "empty branch", "empty branches")),
@@ -19,9 +24,9 @@ pub(crate) fn draw(history: &History, unfolded: bool) -> Tree<String> {
     let part = view.part.map(|part| format!("  (part {} of {})", part.number, part.of)).unwrap_or_default();
     let title = plain(format_args!("trail {}  tenant {}  {state}{part}", view.id.root, view.id.tenant));
     let mut tree =
-        Tree::new(title).with_leaves(subtrees(&mut branches, "", &|branch| draw_branch(history, branch, unfolded)));
+        Tree::new(title).with_leaves(subtrees(&mut branches, "", &|branch| draw_branch(&hops, branch, unfolded)));
     tree.extend(view.part.map(|part| part.to_string()));
-    tree.extend(history.peers.iter().map(describe_peer));
+    tree.extend(trail.peers.iter().map(describe_peer));
     tree
 }
 
@@ -35,9 +40,9 @@ fn describe_peer(peer: &Heard) -> String {
 
 /// Branches come each before those below it, so those with `prefix` are the next ones.
 fn subtrees<'a>(
-    branches: &mut std::iter::Peekable<impl Iterator<Item = &'a BranchView>>,
+    branches: &mut std::iter::Peekable<impl Iterator<Item = &'a BranchView<Hash>>>,
     prefix: &str,
-    draw: &impl Fn(&BranchView) -> Tree<String>,
+    draw: &impl Fn(&BranchView<Hash>) -> Tree<String>,
 ) -> Vec<Tree<String>> {
     let mut trees = Vec::new();
     while let Some(branch) = branches.next_if(|next| next.branch.as_str().starts_with(prefix)) {
@@ -48,7 +53,7 @@ fn subtrees<'a>(
     trees
 }
 
-fn draw_branch(history: &History, branch: &BranchView, unfolded: bool) -> Tree<String> {
+fn draw_branch(hops: &HashMap<Hash, &AcceptedHop>, branch: &BranchView<Hash>, unfolded: bool) -> Tree<String> {
     let entitled = match &branch.entitled[..] {
         [] => "not opened".to_owned(),
         [agent] => format!("for {agent}"),
@@ -56,8 +61,11 @@ fn draw_branch(history: &History, branch: &BranchView, unfolded: bool) -> Tree<S
     };
     let closed = if branch.closed { ", closed" } else { "" };
     let mut tree = Tree::new(plain(format_args!("{}  {}{closed}  ({entitled})", branch.branch, branch.status)));
-    for list in [&branch.hops, &branch.held, &branch.rejected, &branch.dismissed] {
-        tree.extend(fold(list, unfolded, |delivery| describe(history, delivery)));
+    tree.extend(fold(&branch.hops, unfolded, |hash| {
+        hops.get(hash).map_or_else(|| hash.short(), |hop| describe_hop(hop))
+    }));
+    for list in [&branch.held, &branch.rejected, &branch.dismissed] {
+        tree.extend(fold(list, unfolded, describe_unaccepted));
     }
     // A held delivery's doubt is its own explanation, which is drawn above.
     let of_held: foldhash::HashSet<_> =
@@ -77,25 +85,22 @@ fn fold<T>(items: &[T], unfolded: bool, describe: impl Fn(&T) -> String) -> Vec<
         .concat()
 }
 
-fn describe(history: &History, delivery: &DeliveryView) -> String {
-    let Some(reason) = delivery.decision.reason else {
-        let mut line = format!("{}  {}", delivery.hash.short(), delivery.author);
-        if let Some(hop) = history.delivery(delivery.number).map(|delivery| delivery.hop()) {
-            let event = hop.event();
-            let words =
-                ["type", "task_id", "to"].into_iter().filter_map(|key| event.text(key)).collect::<Vec<_>>().join(" ");
-            line += &format!("  {words}");
-            if let [first, others @ ..] = hop.joins() {
-                let more = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
-                line += &format!("  joins {}{more}", first.short());
-            }
-        }
-        return line;
-    };
-    let fate = match (delivery.dismissed, reason.verdict()) {
+fn describe_hop(hop: &AcceptedHop) -> String {
+    let words: Vec<_> = ["type", "task_id", "to"].into_iter().filter_map(|key| hop.event.text(key)).collect();
+    let mut line = format!("{}  {}  {}", hop.hash.short(), hop.author, words.join(" "));
+    if let [first, others @ ..] = &hop.joins[..] {
+        let more = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+        line += &format!("  joins {}{more}", first.short());
+    }
+    line
+}
+
+fn describe_unaccepted(delivery: &DeliveryView) -> String {
+    let fate = match (delivery.dismissed, delivery.decision.verdict()) {
         (Some(how), _) => how.to_string(),
         (None, Verdict::Quarantine) => "held".to_owned(),
         (None, _) => "rejected".to_owned(),
     };
+    let reason = delivery.decision.reason.map(|reason| reason.to_string()).unwrap_or_default();
     format!("{fate} ({reason}): {}", delivery.explanation)
 }

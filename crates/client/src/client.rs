@@ -3,20 +3,24 @@
 use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
+use hopseal_api::ErrorKind;
+use hopseal_api::wire::Problem;
 use reqwest::header::{AUTHORIZATION, HeaderValue, RETRY_AFTER};
 use reqwest::{Certificate, Method, RequestBuilder, Response, Url};
-use serde::Deserialize;
 
 use crate::Error;
 
+pub(crate) const RETRIES: usize = 5;
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 /// A client with one token. Clones share its connections.
 #[derive(Clone, Debug)]
 pub struct Client {
-    http: reqwest::Client,
-    base: Url,
-    retries: usize,
+    pub(crate) http: reqwest::Client,
+    pub(crate) base: Url,
+    pub(crate) retries: usize,
+    /// What must live as long as the client, such as the descriptor through which a socket is named.
+    pub(crate) _kept: Option<std::sync::Arc<dyn std::any::Any + Send + Sync>>,
 }
 
 /// A [`Client`] with settings of your own.
@@ -26,13 +30,8 @@ pub struct Builder {
     token: String,
     roots: Option<Vec<u8>>,
     timeout: Duration,
+    waits_for_answers: bool,
     retries: usize,
-}
-
-#[derive(Deserialize)]
-pub(crate) struct Problem {
-    pub(crate) status: u16,
-    pub(crate) detail: String,
 }
 
 impl Client {
@@ -44,16 +43,33 @@ impl Client {
     /// As [`Client::new`], with settings.
     pub fn builder(url: &str, token: &str) -> Builder {
         let (url, token) = (url.to_owned(), token.trim().to_owned());
-        Builder { url, token, roots: None, timeout: Duration::from_secs(60), retries: 5 }
+        Builder {
+            url,
+            token,
+            roots: None,
+            timeout: Duration::from_secs(60),
+            waits_for_answers: false,
+            retries: RETRIES,
+        }
     }
 
     /// An authenticated request, for a route that has no call here. Each segment of `path` is escaped.
     pub fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
+        self.request_with_query(method, path, "")
+    }
+
+    pub(crate) fn request_with_query(&self, method: Method, path: &[impl AsRef<str>], query: &str) -> RequestBuilder {
         let mut url = self.base.clone();
+        url.set_query(Some(query).filter(|query| !query.is_empty()));
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().extend(path);
         }
         self.http.request(method, url)
+    }
+
+    /// Whether the server says that it can acknowledge deliveries now.
+    pub async fn is_ready(&self) -> bool {
+        self.send(self.request(Method::GET, &["readyz"])).await.is_ok()
     }
 
     /// Sends a request once. Any status but success is an [`Error::Refused`].
@@ -65,9 +81,11 @@ impl Client {
         }
         let seconds = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
         let problem = response.chunk().await.ok().flatten().and_then(|body| serde_json::from_slice(&body).ok());
-        let reason = || status.canonical_reason().unwrap_or_default().to_owned();
-        let detail = problem.map_or_else(reason, |problem: Problem| problem.detail);
-        Err(Error::Refused { status: status.as_u16(), detail, retry_after: seconds.map(Duration::from_secs) })
+        let error = problem.map(Problem::into_error).unwrap_or_else(|| {
+            hopseal_api::Error::new(ErrorKind::of_status(status.as_u16()), format!("the server answered {status}"))
+        });
+        let retry_after = seconds.map(Duration::from_secs);
+        Err(Error::Refused { status: status.as_u16(), kind: error.kind(), detail: error.to_string(), retry_after })
     }
 
     /// Makes a call again while its failure is transient, as long after as the server asks.
@@ -97,6 +115,13 @@ impl Builder {
         self
     }
 
+    /// Waits for an answer however long it takes, as a verification or an import may. The timeout is then only for
+    /// connecting.
+    pub fn wait_for_answers(mut self) -> Self {
+        self.waits_for_answers = true;
+        self
+    }
+
     /// How often a call is made again after a transient failure. Default: 5, over a few seconds.
     pub fn retries(mut self, retries: usize) -> Self {
         self.retries = retries;
@@ -115,9 +140,11 @@ impl Builder {
             .default_headers([(AUTHORIZATION, bearer)].into_iter().collect())
             .redirect(reqwest::redirect::Policy::none())
             .connect_timeout(self.timeout)
-            .read_timeout(self.timeout)
             // Sooner than a server drops an idle connection.
             .pool_idle_timeout(Duration::from_secs(20));
+        if !self.waits_for_answers {
+            http = http.read_timeout(self.timeout);
+        }
         if base.scheme() == "http" {
             // A proxy that the environment names would see the token, even on the way to loopback.
             http = http.no_proxy();
@@ -129,6 +156,6 @@ impl Builder {
             // Reading the system's roots is slow, and fails where there are none.
             http = http.tls_certs_only([]);
         }
-        Ok(Client { http: http.build()?, base, retries: self.retries })
+        Ok(Client { http: http.build()?, base, retries: self.retries, _kept: None })
     }
 }

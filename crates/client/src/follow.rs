@@ -1,36 +1,24 @@
 //! Following a tenant's decisions live.
 
+use std::pin::Pin;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use hopseal_core::{Submitter, Tenant, Timestamp};
+use futures_util::stream::{self, BoxStream};
+use futures_util::{Stream, StreamExt};
+use hopseal_core::Tenant;
 use reqwest::{Method, Response};
-use serde::Deserialize;
 use sse_core::{SseDecoder, SseEvent};
 
-use crate::{Client, Error, Receipt};
+use crate::{Client, Decided, Error};
 
 const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
 
-/// One decision in a tenant's log.
-#[derive(Clone, Debug, Deserialize)]
-#[non_exhaustive]
-pub struct Decided {
-    /// Its record's index in the log.
-    pub index: u64,
-    /// `delivered`, `redecided`, `expired` or `discarded`.
-    pub change: String,
-    /// When it was recorded.
-    pub observed: Timestamp,
-    /// On whose account.
-    pub submitter: Submitter,
-    /// The delivery and its decision.
-    #[serde(flatten)]
-    pub receipt: Receipt,
-}
+/// An endless stream of decisions. It reconnects by itself, and neither skips nor repeats one, even after an error.
+pub struct Follow(BoxStream<'static, Result<Decided, Error>>);
 
-/// A stream of decisions that reconnects by itself, and neither skips nor repeats one.
-pub struct Follow {
+struct Reader {
     client: Client,
     tenant: Tenant,
     position: Option<u64>,
@@ -40,16 +28,30 @@ pub struct Follow {
 impl Client {
     /// Follows a tenant's log from the record at `from`, or from now on.
     pub async fn follow(&self, tenant: &Tenant, from: Option<u64>) -> Result<Follow, Error> {
-        let mut follow = Follow { client: self.clone(), tenant: tenant.clone(), position: from, connection: None };
+        let mut reader = Reader { client: self.clone(), tenant: tenant.clone(), position: from, connection: None };
         // The stream's first event says where now is.
-        follow.event().await?;
-        Ok(follow)
+        reader.event().await?;
+        Ok(Follow(stream::unfold(reader, async |mut reader| Some((reader.decision().await, reader))).boxed()))
     }
 }
 
 impl Follow {
     /// Waits for the next decision. After an error it can be called again.
     pub async fn next(&mut self) -> Result<Decided, Error> {
+        self.0.next().await.ok_or_else(|| Error::answer("the stream has ended"))?
+    }
+}
+
+impl Stream for Follow {
+    type Item = Result<Decided, Error>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.0.poll_next_unpin(context)
+    }
+}
+
+impl Reader {
+    async fn decision(&mut self) -> Result<Decided, Error> {
         loop {
             if let Some(data) = self.event().await? {
                 return serde_json::from_str(&data).map_err(Error::answer);
@@ -61,12 +63,19 @@ impl Follow {
     async fn event(&mut self) -> Result<Option<String>, Error> {
         loop {
             let Some((response, decoder, unread)) = &mut self.connection else {
-                let get = || self.client.in_tenant(Method::GET, &self.tenant, &["decisions"]);
+                let get = || self.client.request(Method::GET, &["v1", "tenants", self.tenant.as_str(), "decisions"]);
                 let connect = || self.client.send(get().query(&[("from", self.position)]));
                 self.connection = Some((self.client.retrying(connect).await?, SseDecoder::new(), Bytes::new()));
                 continue;
             };
             match decoder.next(unread).transpose().map_err(Error::answer)? {
+                Some(SseEvent::Message(message)) if message.event == "problem" => {
+                    // The server ends the stream after this. Reconnecting mends only a transient failure.
+                    let error = serde_json::from_str(&message.data).map_or_else(Error::answer, Error::reported);
+                    if !error.kind().is_transient() {
+                        return Err(error);
+                    }
+                }
                 Some(SseEvent::Message(message)) => {
                     self.position = message.last_event_id.and_then(|id| id.parse().ok()).or(self.position);
                     return Ok((message.event == "message").then_some(message.data));

@@ -1,5 +1,6 @@
 //! A client of Hopseal's HTTP service. It submits as an embedded instance does, and needs a tokio runtime.
-//! Calls are tried again while [`Error::is_transient`] holds, which also tells a caller whether to go on trying.
+//! [`Client::call`] runs any [operation](api).
+//! Reads and submissions are tried again while [`Error::is_transient`] holds, which also tells a caller whether to go on trying.
 //!
 //! ```no_run
 //! use hopseal_client::Client;
@@ -13,15 +14,17 @@
 //! # }
 //! ```
 
+mod call;
 mod client;
 mod error;
+mod evidence;
+#[cfg(unix)]
+mod folder;
 mod follow;
-mod read;
-mod receipt;
 mod submit;
 
 pub use client::{Builder, Client};
 pub use error::Error;
-pub use follow::{Decided, Follow};
-pub use read::Page;
-pub use receipt::Receipt;
+pub use follow::Follow;
+pub use hopseal_api as api;
+pub use hopseal_api::deliveries::{Decided, Receipt};

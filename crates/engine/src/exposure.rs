@@ -19,18 +19,18 @@ impl History {
 }
 
 /// Works out [`History::exposure`] across the parts of a trail.
-pub struct ExposureSearch<'a> {
-    agent: &'a AgentId,
-    kid: &'a KeyId,
+pub struct ExposureSearch {
+    agent: AgentId,
+    kid: KeyId,
     since: Timestamp,
     hops: Vec<ExposedHop>,
     dependants: HashMap<Hash, Vec<(Hash, Branch)>>,
 }
 
-impl<'a> ExposureSearch<'a> {
+impl ExposureSearch {
     /// For what this key signed since this time.
-    pub fn new(agent: &'a AgentId, kid: &'a KeyId, since: Timestamp) -> Self {
-        Self { agent, kid, since, hops: Vec::new(), dependants: HashMap::default() }
+    pub fn new(agent: &AgentId, kid: &KeyId, since: Timestamp) -> Self {
+        Self { agent: agent.clone(), kid: kid.clone(), since, hops: Vec::new(), dependants: HashMap::default() }
     }
 
     /// Takes a trail, or its next part. After the last part, it gives the trail's exposure and starts afresh.
@@ -48,7 +48,7 @@ impl<'a> ExposureSearch<'a> {
                 for basis in hop.joins().iter().copied().chain(hop.prev()) {
                     self.dependants.entry(basis).or_default().push((placed.hash, branch.branch.clone()));
                 }
-                if (&placed.author, &placed.kid) == (self.agent, self.kid) && placed.first_seen >= self.since {
+                if (&placed.author, &placed.kid) == (&self.agent, &self.kid) && placed.first_seen >= self.since {
                     self.hops.push(ExposedHop {
                         hash: placed.hash,
                         branch: branch.branch.clone(),

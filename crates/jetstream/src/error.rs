@@ -49,6 +49,10 @@ pub enum Error {
     #[cfg(feature = "consumer")]
     #[error(transparent)]
     Instance(#[from] hopseal_engine::Error),
+    /// The server that decides for a consumer failed or refused.
+    #[cfg(feature = "consumer")]
+    #[error(transparent)]
+    Server(#[from] hopseal_api::Error),
 }
 
 impl Error {

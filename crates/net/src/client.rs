@@ -4,14 +4,15 @@ use reqwest::Url;
 
 use crate::SetupError;
 
-/// For calls to an issuer or a webhook.
+/// A client for an issuer or a webhook, with a timeout of 10 s.
 pub fn http_client() -> Result<reqwest::Client, SetupError> {
     http_builder().timeout(std::time::Duration::from_secs(10)).build().map_err(unusable_client)
 }
 
-/// What a client of a [`protected_url`] starts from. It follows no redirect, so a request goes only where the settings say.
+/// A builder for clients of a [`protected_url`]. They follow no redirect, so a request goes only where the settings
+/// say.
 pub fn http_builder() -> reqwest::ClientBuilder {
-    // Plain HTTP is allowed because it stays on this machine, so only HTTPS may take a proxy.
+    // Plain HTTP is allowed only because it stays on this machine, so it must never go through a proxy.
     let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).no_proxy();
     let named =
         ["HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"].iter().find_map(|name| std::env::var(name).ok());
@@ -21,12 +22,12 @@ pub fn http_builder() -> reqwest::ClientBuilder {
     }
 }
 
-/// Why a client couldn't be built.
+/// The error for a client that couldn't be built.
 pub fn unusable_client(error: reqwest::Error) -> SetupError {
     SetupError::Settings(format!("outgoing HTTPS can't be set up: {}", with_causes(&error)))
 }
 
-/// A URL that we send to or take keys from: HTTPS, or HTTP on loopback.
+/// Parses the value of `setting` as a URL that is safe for secrets and keys: HTTPS, or HTTP on loopback.
 pub fn protected_url(setting: &str, text: &str) -> Result<Url, SetupError> {
     let url = Url::parse(text).map_err(|error| SetupError::Settings(format!("{setting} isn't a URL: {error}")))?;
     if url.scheme() == "https" || (url.scheme() == "http" && is_loopback(&url)) {
@@ -42,7 +43,7 @@ pub fn is_loopback(url: &Url) -> bool {
     host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
 }
 
-/// An HTTP client's error says little without its sources.
+/// An error's message followed by those of its sources, without which an HTTP client's error says little.
 pub fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
     std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

@@ -12,14 +12,14 @@ use tokio::time::Instant;
 
 use crate::{SetupError, http_client, protected_url, with_causes};
 
-/// Keys are fetched again after this long, and aren't used past `KEYS_LAST` if that fails.
-const KEYS_FRESH: Duration = Duration::from_secs(600);
-const KEYS_LAST: Duration = Duration::from_secs(24 * 3600);
-/// Anyone can send an unknown `kid`, so that can't be allowed to flood the issuer.
-const FETCH_PAUSE: Duration = Duration::from_secs(5);
+/// Keys are fetched again after this long, and aren't used past `KEYS_MAX_AGE` if that fails.
+const KEYS_REFRESH_AFTER: Duration = Duration::from_secs(600);
+const KEYS_MAX_AGE: Duration = Duration::from_secs(24 * 3600);
+/// An unknown `kid` triggers a fetch, and anyone can send one. This keeps such requests from flooding the issuer.
+const MIN_FETCH_INTERVAL: Duration = Duration::from_secs(5);
 const MAX_DOCUMENT_BYTES: usize = 1 << 20;
 
-/// Why a token names nobody.
+/// Why a token couldn't be verified.
 #[derive(Debug, thiserror::Error)]
 pub enum Unverified {
     /// It is some other kind of token.
@@ -52,9 +52,17 @@ impl Issuer {
     /// Accepts tokens that `url` made for `audience`. Without `jwks_url`, its keys are found by discovery.
     pub fn new(url: &str, audience: &str, jwks_url: Option<&str>) -> Result<Self, SetupError> {
         protected_url("oidc.issuer", url)?;
-        jwks_url.map(|url| protected_url("oidc.jwks_url", url)).transpose()?;
-        let (url, audience, jwks_url) = (url.to_owned(), audience.to_owned(), jwks_url.map(str::to_owned));
-        Ok(Self { url, audience, jwks_url, http: http_client()?, keys: None.into(), last_attempt: None.into() })
+        if let Some(jwks_url) = jwks_url {
+            protected_url("oidc.jwks_url", jwks_url)?;
+        }
+        Ok(Self {
+            url: url.to_owned(),
+            audience: audience.to_owned(),
+            jwks_url: jwks_url.map(str::to_owned),
+            http: http_client()?,
+            keys: RwLock::default(),
+            last_attempt: tokio::sync::Mutex::default(),
+        })
     }
 
     /// Fetches the keys, and counts those that can check a signature.
@@ -62,7 +70,7 @@ impl Issuer {
         self.fetch().await.map(|keys| keys.keys.len()).map_err(|error| with_causes(&*error))
     }
 
-    /// The claims of a token that is this issuer's, for this audience, and in date.
+    /// Verifies a token's signature, issuer, audience and times, and returns its claims.
     ///
     /// A token with no `aud`, such as an access token of Amazon Cognito, must have the audience as its `client_id`.
     pub async fn claims(&self, jwt: &str) -> Result<Value, Unverified> {
@@ -79,13 +87,15 @@ impl Issuer {
 
         let keys = self.keys(header.kid.as_deref()).await?;
         let mut verified = Err(refused(&"the issuer has no such key"));
-        for key in keys.named(header.kid.as_deref()) {
-            verified =
-                verified.or_else(|_| jsonwebtoken::decode::<Value>(jwt, key, &validation).map_err(|e| refused(&e)));
+        for key in keys.matching(header.kid.as_deref()) {
+            verified = jsonwebtoken::decode::<Value>(jwt, key, &validation).map_err(|error| refused(&error));
+            if verified.is_ok() {
+                break;
+            }
         }
         let claims = verified?.claims;
         let names_audience = match claims.get("aud") {
-            // The library has compared these.
+            // `jsonwebtoken` has already checked an `aud` of these types.
             Some(Value::String(_) | Value::Array(_)) => true,
             Some(_) => false,
             None => claims["client_id"] == *self.audience,
@@ -97,18 +107,18 @@ impl Issuer {
     }
 
     async fn keys(&self, kid: Option<&str>) -> Result<Arc<Keys>, Unverified> {
-        let cached = |life| self.keys.read().clone().filter(|keys| keys.fetched.elapsed() < life);
-        let with_kid = |life| cached(life).filter(|keys| keys.named(kid).next().is_some());
-        if let Some(keys) = with_kid(KEYS_FRESH) {
+        let cached = |max_age| self.keys.read().clone().filter(|keys| keys.fetched.elapsed() < max_age);
+        let with_kid = |max_age| cached(max_age).filter(|keys| keys.matching(kid).next().is_some());
+        if let Some(keys) = with_kid(KEYS_REFRESH_AFTER) {
             return Ok(keys);
         }
-        // While one request fetches, those that have a key to go on with don't wait for it.
-        let mut last_attempt = match (self.last_attempt.try_lock(), with_kid(KEYS_LAST)) {
+        // While one request fetches, the others use an older copy of their key if there is one, and otherwise wait.
+        let mut last_attempt = match (self.last_attempt.try_lock(), with_kid(KEYS_MAX_AGE)) {
             (Ok(guard), _) => guard,
             (Err(_), Some(keys)) => return Ok(keys),
             (Err(_), None) => self.last_attempt.lock().await,
         };
-        if last_attempt.is_none_or(|attempt| attempt.elapsed() >= FETCH_PAUSE) {
+        if last_attempt.is_none_or(|attempt| attempt.elapsed() >= MIN_FETCH_INTERVAL) {
             *last_attempt = Some(Instant::now());
             match self.fetch().await {
                 Ok(keys) => *self.keys.write() = Some(Arc::new(keys)),
@@ -116,7 +126,7 @@ impl Issuer {
             }
             *last_attempt = Some(Instant::now());
         }
-        cached(KEYS_LAST).ok_or(Unverified::NoKeys)
+        cached(KEYS_MAX_AGE).ok_or(Unverified::NoKeys)
     }
 
     async fn fetch(&self) -> Result<Keys, Box<dyn std::error::Error + Send + Sync>> {
@@ -133,11 +143,14 @@ impl Issuer {
             }
         };
         let set = self.get(&url).await?;
-        // One key of a kind that we can't use doesn't spoil the set.
+        // Skip the keys that can't verify a signature here, and keep the rest.
         let usable = |key: &Value| {
             let jwk: Jwk = serde::Deserialize::deserialize(key).ok()?;
-            let signs = matches!(jwk.common.public_key_use, None | Some(PublicKeyUse::Signature));
-            Some((jwk.common.key_id.clone(), DecodingKey::from_jwk(&jwk).ok().filter(|_| signs)?))
+            if !matches!(jwk.common.public_key_use, None | Some(PublicKeyUse::Signature)) {
+                return None;
+            }
+            let key = DecodingKey::from_jwk(&jwk).ok()?;
+            Some((jwk.common.key_id, key))
         };
         let keys = set["keys"].as_array().ok_or("its key set has no `keys`")?.iter().filter_map(usable).collect();
         Ok(Keys { fetched: Instant::now(), keys })
@@ -151,7 +164,7 @@ impl Issuer {
 }
 
 impl Keys {
-    fn named(&self, kid: Option<&str>) -> impl Iterator<Item = &DecodingKey> {
+    fn matching(&self, kid: Option<&str>) -> impl Iterator<Item = &DecodingKey> {
         self.keys.iter().filter(move |(id, _)| kid.is_none() || id.as_deref() == kid).map(|(_, key)| key)
     }
 }

@@ -1,4 +1,5 @@
-//! Where a NATS broker is, and how to log in. It stands here so that a settings file can hold it in any build.
+//! Where a NATS broker is, and how to log in. It is in this crate so that a build without NATS can still parse the
+//! settings.
 
 use std::path::PathBuf;
 
@@ -27,7 +28,7 @@ pub struct Nats {
     pub token_file: Option<PathBuf>,
     /// Logs in as this user.
     pub user: Option<String>,
-    /// Holds the user's password.
+    /// The file with the user's password.
     pub password_file: Option<PathBuf>,
     /// The authorities for the broker's certificate in PEM, in place of the system's.
     pub roots: Option<PathBuf>,
@@ -62,7 +63,7 @@ impl Nats {
         }
     }
 
-    /// Every file that it names.
+    /// All paths in these settings, so that the caller can resolve relative ones.
     pub fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
         let Self { creds, token_file, password_file, roots, identity, .. } = self;
         let identity = identity.iter_mut().flat_map(|tls| [&mut tls.certificate, &mut tls.key]);

@@ -1,4 +1,4 @@
-//! Reading what an operator wrote.
+//! Reading settings files.
 
 use std::path::{Path, PathBuf};
 
@@ -14,23 +14,23 @@ pub enum SetupError {
     /// A file is missing or wrong.
     #[error("{path} can't be used: {cause}")]
     File {
-        /// Which.
+        /// The file.
         path: PathBuf,
-        /// Why.
+        /// What went wrong.
         cause: String,
     },
     /// An address can't be listened on.
     #[error("can't listen on {address}: {cause}; give another address and port, such as 127.0.0.1:0")]
     Listen {
-        /// As it was given.
+        /// The address, as the settings give it.
         address: String,
-        /// Why.
+        /// What went wrong.
         cause: std::io::Error,
     },
 }
 
 impl SetupError {
-    /// Blames a file.
+    /// An error about the file at `path`.
     pub fn file(path: &Path, cause: impl ToString) -> Self {
         Self::File { path: path.to_owned(), cause: cause.to_string() }
     }
@@ -42,12 +42,12 @@ pub fn load_settings<T: DeserializeOwned>(file: Option<&Path>, prefix: &str) -> 
     let environment = Environment::with_prefix(prefix).prefix_separator("_").separator("__");
     let sources = config::Config::builder().add_source(File::from_str(&text, FileFormat::Toml));
     let settings = sources.add_source(environment).build().and_then(config::Config::try_deserialize);
-    // A syntax error draws its place on lines of their own.
+    // A TOML syntax error quotes the file over several lines. Leave those out, and keep the message on one line.
     let on_one_line = |text: String| Vec::from_iter(text.lines().filter(|line| !line.contains(" |"))).join(": ");
     settings.map_err(|error| SetupError::Settings(on_one_line(error.to_string())))
 }
 
-/// A file as UTF-8: a byte order mark is honoured and dropped.
+/// Reads a text file. It is UTF-8, unless a byte order mark says otherwise; the mark is dropped.
 pub fn read_text(path: &Path) -> Result<String, SetupError> {
     let decode = |file| encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
     std::fs::File::open(path)

@@ -8,29 +8,29 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 /// A caller may hold this many times what it leaves free.
-const HELD_PER_FREE: usize = 3;
+const MAX_USED_PER_FREE: usize = 3;
 
-/// Units of a resource, such as turns or bytes, shared among callers that are told apart by `K`.
+/// Units of a resource, such as requests or bytes, shared among callers that are identified by `K`.
 ///
-/// A caller may hold at most three times what it leaves free, like a port of a switch under a dynamic buffer threshold.
-/// So a lone caller gets three quarters, and a second one three quarters of the rest. A caller that holds nothing may
-/// take whatever is free. Units that come back go to the waiting caller that holds the least.
+/// A caller may hold at most three times what it leaves free. So a lone caller gets three quarters, and a second one
+/// three quarters of the rest. A caller that holds nothing may take whatever is free. Units that come back go to the
+/// waiting caller that holds the least.
 pub struct Shares<K: Clone + Eq + Hash> {
     capacity: usize,
-    ledger: Arc<Mutex<Ledger<K>>>,
+    usage: Arc<Mutex<Usage<K>>>,
 }
 
 /// Units that a caller holds until this is dropped.
 pub struct Share<K: Clone + Eq + Hash> {
     caller: K,
     units: usize,
-    ledger: Arc<Mutex<Ledger<K>>>,
+    usage: Arc<Mutex<Usage<K>>>,
 }
 
 /// Why a caller can't have more now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Shortage {
-    /// The rest is kept for others.
+    /// The caller has its full share, and the rest is kept for others.
     #[error("the caller has its full share")]
     OverShare,
     /// There isn't enough for anyone.
@@ -38,10 +38,10 @@ pub enum Shortage {
     Exhausted,
 }
 
-struct Ledger<K: Clone + Eq + Hash> {
+struct Usage<K: Clone + Eq + Hash> {
     free: usize,
-    held: HashMap<K, usize>,
-    /// In order of arrival. None of them can be served now.
+    in_use: HashMap<K, usize>,
+    /// The callers that can't be served yet, in order of arrival.
     waiting: Vec<Waiter<K>>,
 }
 
@@ -54,8 +54,8 @@ struct Waiter<K: Clone + Eq + Hash> {
 impl<K: Clone + Eq + Hash> Shares<K> {
     /// Shares out `capacity` units.
     pub fn new(capacity: usize) -> Self {
-        let ledger = Ledger { free: capacity, held: HashMap::new(), waiting: Vec::new() };
-        Self { capacity, ledger: Arc::new(Mutex::new(ledger)) }
+        let usage = Usage { free: capacity, in_use: HashMap::new(), waiting: Vec::new() };
+        Self { capacity, usage: Arc::new(Mutex::new(usage)) }
     }
 
     /// Takes `units` without waiting. More than the capacity counts as the capacity.
@@ -66,12 +66,12 @@ impl<K: Clone + Eq + Hash> Shares<K> {
     /// As [`Shares::try_take`], for a caller that may never hold more than `limit`.
     pub fn try_take_within(&self, caller: &K, units: usize, limit: usize) -> Result<Share<K>, Shortage> {
         let units = units.min(self.capacity);
-        let mut ledger = self.ledger.lock();
-        if ledger.held_by(caller) + units > limit {
+        let mut usage = self.usage.lock();
+        if usage.used_by(caller) + units > limit {
             return Err(Shortage::OverShare);
         }
-        ledger.check(caller, units)?;
-        Ok(ledger.issue(caller.clone(), units, &self.ledger))
+        usage.check(caller, units)?;
+        Ok(usage.allocate(caller.clone(), units, &self.usage))
     }
 
     /// Waits until the caller may have `units`. Nothing is lost if the call is dropped.
@@ -80,12 +80,12 @@ impl<K: Clone + Eq + Hash> Shares<K> {
         loop {
             let (grant, granted) = oneshot::channel();
             {
-                let mut ledger = self.ledger.lock();
-                if ledger.check(caller, units).is_ok() {
-                    return ledger.issue(caller.clone(), units, &self.ledger);
+                let mut usage = self.usage.lock();
+                if usage.check(caller, units).is_ok() {
+                    return usage.allocate(caller.clone(), units, &self.usage);
                 }
-                ledger.waiting.retain(|waiter| !waiter.grant.is_closed());
-                ledger.waiting.push(Waiter { caller: caller.clone(), units, grant });
+                usage.waiting.retain(|waiter| !waiter.grant.is_closed());
+                usage.waiting.push(Waiter { caller: caller.clone(), units, grant });
             }
             if let Ok(share) = granted.await {
                 return share;
@@ -102,14 +102,14 @@ impl<K: Clone + Eq + Hash> Share<K> {
             return;
         }
         self.units -= returned;
-        let mut ledger = self.ledger.lock();
-        ledger.take_back(&self.caller, returned);
+        let mut usage = self.usage.lock();
+        usage.take_back(&self.caller, returned);
         let mut grants = Vec::new();
-        while let Some(waiter) = ledger.next_waiter() {
-            grants.push((waiter.grant, ledger.issue(waiter.caller, waiter.units, &self.ledger)));
+        while let Some(waiter) = usage.next_waiter() {
+            grants.push((waiter.grant, usage.allocate(waiter.caller, waiter.units, &self.usage)));
         }
-        // A share whose waiter has just gone is dropped, which takes the lock again.
-        drop(ledger);
+        // Unlock before sending. If a waiter has just given up, its share is dropped here, which takes the lock again.
+        drop(usage);
         for (grant, share) in grants {
             let _ = grant.send(share);
         }
@@ -122,39 +122,46 @@ impl<K: Clone + Eq + Hash> Drop for Share<K> {
     }
 }
 
-impl<K: Clone + Eq + Hash> Ledger<K> {
-    fn held_by(&self, caller: &K) -> usize {
-        self.held.get(caller).copied().unwrap_or(0)
+impl<K: Clone + Eq + Hash> Usage<K> {
+    fn used_by(&self, caller: &K) -> usize {
+        self.in_use.get(caller).copied().unwrap_or(0)
     }
 
     fn check(&self, caller: &K, units: usize) -> Result<(), Shortage> {
         let left = self.free.checked_sub(units).ok_or(Shortage::Exhausted)?;
-        let held = self.held_by(caller);
-        if held == 0 || held + units <= left.saturating_mul(HELD_PER_FREE) { Ok(()) } else { Err(Shortage::OverShare) }
+        let in_use = self.used_by(caller);
+        if in_use == 0 || in_use + units <= left.saturating_mul(MAX_USED_PER_FREE) {
+            Ok(())
+        } else {
+            Err(Shortage::OverShare)
+        }
     }
 
-    fn issue(&mut self, caller: K, units: usize, ledger: &Arc<Mutex<Self>>) -> Share<K> {
+    fn allocate(&mut self, caller: K, units: usize, usage: &Arc<Mutex<Self>>) -> Share<K> {
         if units > 0 {
             self.free -= units;
-            *self.held.entry(caller.clone()).or_default() += units;
+            *self.in_use.entry(caller.clone()).or_default() += units;
         }
-        Share { caller, units, ledger: ledger.clone() }
+        Share { caller, units, usage: usage.clone() }
     }
 
     fn take_back(&mut self, caller: &K, units: usize) {
         self.free += units;
-        match self.held.get_mut(caller) {
-            Some(held) if *held > units => *held -= units,
-            _ => _ = self.held.remove(caller),
+        match self.in_use.get_mut(caller) {
+            Some(in_use) if *in_use > units => *in_use -= units,
+            _ => {
+                self.in_use.remove(caller);
+            }
         }
     }
 
-    /// Of the waiters that can be served, the earliest one of the caller that holds the least.
+    /// Removes the waiter to serve next: among those that fit, the one whose caller holds the least, and then the
+    /// earliest.
     fn next_waiter(&mut self) -> Option<Waiter<K>> {
         self.waiting.retain(|waiter| !waiter.grant.is_closed());
         let waiters = self.waiting.iter().enumerate();
         let servable = waiters.filter(|(_, waiter)| self.check(&waiter.caller, waiter.units).is_ok());
-        let (index, _) = servable.min_by_key(|(_, waiter)| self.held_by(&waiter.caller))?;
+        let (index, _) = servable.min_by_key(|(_, waiter)| self.used_by(&waiter.caller))?;
         Some(self.waiting.remove(index))
     }
 }
@@ -176,8 +183,8 @@ mod tests {
             let taken = ['a', 'b', 'c'].map(|caller| take_all(&shares, caller));
             assert_eq!(taken.each_ref().map(Vec::len), expected);
             drop(taken);
-            let ledger = shares.ledger.lock();
-            assert!(ledger.free == capacity && ledger.held.is_empty());
+            let usage = shares.usage.lock();
+            assert!(usage.free == capacity && usage.in_use.is_empty());
         }
     }
 
@@ -205,7 +212,7 @@ mod tests {
         }
         let mut granted_too_late = Box::pin(shares.take(&'b', 1));
         assert!(granted_too_late.as_mut().now_or_never().is_none());
-        assert_eq!(shares.ledger.lock().waiting.len(), 1);
+        assert_eq!(shares.usage.lock().waiting.len(), 1);
         drop(only);
         assert_eq!(shares.try_take(&'c', 1).err(), Some(Shortage::Exhausted));
         drop(granted_too_late);

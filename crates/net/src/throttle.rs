@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 const INTERVAL: Duration = Duration::from_secs(60);
 
-/// Lets one log line through a minute.
+/// Allows one log line per minute.
 #[derive(Default)]
 pub struct LogThrottle(Mutex<Option<Instant>>);
 

@@ -44,13 +44,14 @@ impl Tls {
     }
 
     fn mismatch(&self, error: &rustls::Error) -> SetupError {
-        SetupError::file(&self.key, format!("it doesn't fit {}: {error}", self.certificate.display()))
+        SetupError::file(&self.key, format!("it doesn't match {}: {error}", self.certificate.display()))
     }
 }
 
-/// Serves HTTP/1.1. With `client_roots`, a client may present a certificate, which must be under one of them.
+/// A TLS acceptor for HTTP/1.1. With `client_roots`, a client may present a certificate that one of them issued.
 pub fn acceptor(files: &Tls, client_roots: Option<&Path>) -> Result<TlsAcceptor, SetupError> {
-    let (provider, (chain, secret)) = (Arc::new(aws_lc_rs::default_provider()), files.read()?);
+    let provider = Arc::new(aws_lc_rs::default_provider());
+    let (chain, secret) = files.read()?;
     let clients = match client_roots {
         None => WebPkiClientVerifier::no_client_auth(),
         Some(path) => WebPkiClientVerifier::builder_with_provider(authorities(path)?.into(), provider.clone())
@@ -66,7 +67,7 @@ pub fn acceptor(files: &Tls, client_roots: Option<&Path>) -> Result<TlsAcceptor,
     Ok(Arc::new(config).into())
 }
 
-/// For a client, which presents `identity` to servers that ask for one.
+/// The TLS settings of a client, which presents `identity` to servers that ask for one.
 pub fn client(roots: Roots<'_>, identity: Option<&Tls>) -> Result<ClientConfig, SetupError> {
     let failed = |error| SetupError::Settings(format!("outgoing HTTPS can't be set up: {error}"));
     let builder = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()));

@@ -1,11 +1,13 @@
-//! The accept loop, before a service that answers `/` at once and anything else never.
+//! The accept loop, before a service that answers `/` and `/large` at once and anything else never.
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use bytes::Bytes;
 use hopseal_net::{Connection, ConnectionMetrics, Listener, Serving};
+use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::{Request, Response};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -14,6 +16,8 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 const HOUR: Duration = Duration::from_secs(3600);
+/// More than a socket's buffers take.
+const LARGE_BYTES: usize = 32 << 20;
 const ASK: &str = "GET / HTTP/1.1\r\n\r\n";
 const HANG: &str = "GET /hang HTTP/1.1\r\n\r\n";
 
@@ -31,12 +35,21 @@ async fn serve(connections: usize, client_timeout: Duration) -> SocketAddr {
     address
 }
 
-async fn answer(request: Request<Incoming>) -> Result<Response<String>, Infallible> {
-    let _open = request.extensions().get::<Connection>().unwrap().keep_open();
-    if request.uri() != "/" {
-        std::future::pending::<()>().await;
-    }
-    Ok(Response::new("done".to_owned()))
+async fn answer(
+    request: Request<Incoming>,
+) -> Result<Response<impl hyper::body::Body<Data = Bytes, Error = Infallible>>, Infallible> {
+    let open = request.extensions().get::<Connection>().unwrap().keep_open();
+    let padding = match request.uri().path() {
+        "/" => 0,
+        "/large" => LARGE_BYTES,
+        _ => std::future::pending().await,
+    };
+    let body = Full::new(Bytes::from(" ".repeat(padding) + "done"));
+    // The closure makes the body own the guard. Unlike `map_frame`, `map_err` keeps the body's length known.
+    Ok(Response::new(body.map_err(move |never| {
+        let _owned = &open;
+        never
+    })))
 }
 
 async fn send(from: &str, to: SocketAddr, text: &str) -> TcpStream {
@@ -73,6 +86,19 @@ async fn the_client_with_the_most_idle_connections_loses_its_oldest() {
         stream.write_all(ASK.as_bytes()).await.unwrap();
         assert!(read(stream).await.ends_with("done"));
     }
+}
+
+#[tokio::test]
+async fn a_guard_in_a_body_of_known_length_lasts_until_the_body_is_written() {
+    let address = serve(1, HOUR).await;
+    let mut slow = send("127.0.0.1", address, "GET /large HTTP/1.1\r\n\r\n").await;
+    slow.readable().await.unwrap();
+    // Long enough for the socket's buffers to fill, so that this connection has been idle for the longest.
+    sleep(Duration::from_millis(500)).await;
+    let mut newer = send("127.0.0.1", address, "").await;
+    assert_eq!(read(&mut newer).await, "");
+    let response = read(&mut slow).await;
+    assert!(response[..200].contains("content-length") && response.ends_with("done"));
 }
 
 #[tokio::test]

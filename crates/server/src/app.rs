@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use hopseal_engine::Instance;
 use hopseal_net::{fit_connections, tls};
+use hopseal_service::Service;
 use parking_lot::RwLock;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::timeout;
@@ -19,6 +20,7 @@ use crate::problem::Problem;
 use crate::{ServeError, Settings, Tokens};
 
 pub(crate) struct App {
+    pub(crate) service: Service,
     pub(crate) instance: Instance,
     pub(crate) settings: Settings,
     pub(crate) tokens: Tokens,
@@ -37,12 +39,12 @@ pub(crate) struct App {
 }
 
 impl App {
-    pub(crate) async fn new(instance: Instance, mut settings: Settings) -> Result<Self, ServeError> {
+    pub(crate) async fn new(service: Service, mut settings: Settings) -> Result<Self, ServeError> {
         settings.check()?;
         settings.limits.connections = fit_connections(settings.limits.connections, 1);
         let metrics = Metrics::new();
         Ok(Self {
-            tokens: Tokens::load(&instance).await?,
+            tokens: service.tokens().await?.clone(),
             issuer: settings.oidc.as_ref().map(Issuer::new).transpose()?,
             tls: settings.tls.as_ref().map(|files| tls::acceptor(files, None)).transpose()?.into(),
             turns: Turns::new(&settings.limits, &metrics),
@@ -53,7 +55,8 @@ impl App {
             checks: Checks::default(),
             reload: Arc::default(),
             stopping: CancellationToken::new(),
-            instance,
+            instance: service.instance().clone(),
+            service,
             settings,
         })
     }
@@ -78,10 +81,24 @@ impl App {
     ) -> Result<T, Problem> {
         let turn = self.pools.queries.take(1).await?;
         let instance = self.instance.clone();
-        let work = tokio::task::spawn_blocking(move || {
+        let work = on_own_thread(async move || {
             let _turn = turn;
-            tokio::runtime::Handle::current().block_on(read(instance))
+            read(instance).await
         });
-        work.await.map_err(std::io::Error::from)?
+        work.await?
+    }
+}
+
+/// Starts work that computes or blocks between its waits. Dropping the result cancels the work at its next wait.
+pub(crate) fn on_own_thread<T: Send + 'static, F: Future<Output = T>>(
+    work: impl FnOnce() -> F + Send + 'static,
+) -> impl Future<Output = Result<T, Problem>> + Send + 'static {
+    let cancel = CancellationToken::new();
+    let cancel_on_drop = cancel.clone().drop_guard();
+    let runtime = tokio::runtime::Handle::current();
+    let thread = tokio::task::spawn_blocking(move || runtime.block_on(cancel.run_until_cancelled(work())));
+    async move {
+        let _cancel_on_drop = cancel_on_drop;
+        Ok(thread.await.map_err(std::io::Error::from)?.ok_or(hopseal_engine::Error::Closed)?)
     }
 }

@@ -21,7 +21,8 @@
 //!
 //! | to add | go to |
 //! | --- | --- |
-//! | a route | `routes::table`, `openapi.yaml`, and the table in `tests/service/access.rs` |
+//! | an operation, with its route | `hopseal-api` and `hopseal-service` |
+//! | a route that is no operation | `routes::table`, `openapi.yaml`, and the table in `tests/service/access.rs` |
 //! | a page | `pages::table`, `templates/`, and `PAGES` in `tests/service/access.rs` |
 //! | a setting | [`Settings`] |
 //! | a metric | `metrics::Metrics` |
@@ -32,24 +33,23 @@ mod auth;
 mod background;
 mod error;
 mod health;
-mod member_link;
 mod metrics;
-mod outgoing;
 mod pages;
-mod peer_link;
 mod pools;
 mod problem;
 mod routes;
 mod server;
 mod settings;
+mod socket;
 
-pub use auth::{Grant, Role, Token, TokenError, Tokens};
 pub use error::ServeError;
 pub use health::HealthCheck;
+pub use hopseal_api::tokens::Token;
+pub use hopseal_api::{Grant, Role};
 pub use hopseal_net::SetupError;
 pub use hopseal_net::tls::Tls;
-pub use member_link::MemberClient;
+pub use hopseal_service::{MemberClient, TokenError, Tokens};
 pub use metrics::BrokerMetrics;
-pub use peer_link::PeerClient;
 pub use server::{Reloader, Server};
 pub use settings::{Alerts, Cluster, Limits, Oidc, Peers, Settings};
+pub use socket::FolderSocket;

@@ -1,13 +1,11 @@
 //! Errors as RFC 9457 problem details.
 
-use axum::extract::rejection::{PathRejection, QueryRejection};
+use axum::extract::rejection::{PathRejection, QueryRejection, RawPathParamsRejection};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use hopseal_engine::Error;
+use hopseal_api::{Access, Error, ErrorKind, Role, wire};
+use hopseal_service::{Caller, TokenError};
 use hopseal_store::StoreError;
-use serde_json::json;
-
-use crate::TokenError;
 
 const RETRY_AFTER_SECONDS: u16 = 1;
 
@@ -15,12 +13,15 @@ const RETRY_AFTER_SECONDS: u16 = 1;
 #[error("{detail}")]
 pub(crate) struct Problem {
     pub(crate) status: StatusCode,
+    kind: ErrorKind,
     pub(crate) detail: String,
+    /// A cause that may name another tenant, a host or a path, and so isn't for every caller.
+    private_cause: Option<String>,
 }
 
 impl Problem {
     pub(crate) fn new(status: StatusCode, detail: impl ToString) -> Self {
-        Self { status, detail: detail.to_string() }
+        Self { status, kind: ErrorKind::of_status(status.as_u16()), detail: detail.to_string(), private_cause: None }
     }
 
     pub(crate) fn bad_request(detail: impl ToString) -> Self {
@@ -35,21 +36,24 @@ impl Problem {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, detail)
     }
 
-    /// The one answer for what doesn't exist and for what is another tenant's, so that they can't be told apart.
     pub(crate) fn not_found() -> Self {
         Self::new(StatusCode::NOT_FOUND, "nothing that this token may see is here; check the tenant and the id")
     }
 
-    /// The cause goes to the log alone, since it may name another tenant or a path.
-    fn failed(cause: &dyn std::fmt::Display) -> Self {
-        tracing::error!(%cause, "a request failed");
-        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "the store failed; the server's log has the cause")
+    /// With its private cause, if the caller administers the whole instance.
+    pub(crate) fn for_caller(mut self, caller: &Caller) -> Self {
+        if caller.require(Access::Instance(Role::Admin)).is_ok()
+            && let Some(cause) = self.private_cause.take()
+        {
+            self.detail = cause;
+        }
+        self
     }
 
     pub(crate) fn to_json(&self) -> String {
-        let title = self.status.canonical_reason();
-        json!({"type": "about:blank", "title": title, "status": self.status.as_u16(), "detail": self.detail})
-            .to_string()
+        let title = self.status.canonical_reason().unwrap_or_default();
+        let problem = wire::Problem::new(&Error::new(self.kind, &self.detail), self.status.as_u16(), title);
+        serde_json::to_string(&problem).unwrap_or_default()
     }
 }
 
@@ -73,59 +77,48 @@ impl IntoResponse for Problem {
 
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
+        let kind = error.kind();
+        let status = StatusCode::from_u16(kind.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let detail = if !status.is_server_error() {
+            return Self { status, kind, detail: error.to_string(), private_cause: None };
+        } else if kind.is_transient() {
+            tracing::debug!(%error, "a request has to be sent again");
+            "the server is stopping, or its store or another server is out of reach, full or busy; send the request again"
+        } else {
+            tracing::error!(cause = %error, "a request failed");
+            "the store failed; the server's log has the cause"
+        };
+        Self { status, kind, detail: detail.to_owned(), private_cause: Some(error.to_string()) }
+    }
+}
+
+impl From<hopseal_engine::Error> for Problem {
+    fn from(error: hopseal_engine::Error) -> Self {
         match error {
-            Error::NoSuchTenant(_) | Error::NoSuchTrail(_) => Self::not_found(),
-            Error::Request(_) => Self::bad_request(error),
-            Error::ForeignCheckpoint(_) => Self::new(StatusCode::CONFLICT, error),
-            Error::Closed => Self::unavailable("the server is shutting down; send the request again"),
-            Error::Stopped(_) => Self::unavailable("the server has failed, and acknowledges nothing until it restarts"),
-            // Its cause may name another tenant or a host.
-            _ if error.is_passing() => {
-                tracing::debug!(%error, "a request has to be sent again");
-                Self::unavailable("the store or another server is out of reach, full or busy; send the request again")
-            }
-            _ => Self::failed(&error),
+            // A peer must not be able to tell a log that isn't shared with it from one that doesn't exist.
+            _ if error.kind() == ErrorKind::NotFound => Self::not_found(),
+            hopseal_engine::Error::Closed => Self::unavailable("the server is shutting down; send the request again"),
+            _ => Error::from(error).into(),
         }
     }
 }
 
-impl From<StoreError> for Problem {
-    fn from(error: StoreError) -> Self {
-        Error::from(error).into()
-    }
-}
-
-impl From<TokenError> for Problem {
-    fn from(error: TokenError) -> Self {
-        match error {
-            TokenError::Invalid(_) => Self::bad_request(error),
-            TokenError::NotFound(_) => Self::not_found(),
-            TokenError::Store(error) => error.into(),
-            TokenError::Instance(error) => error.into(),
-            _ => Self::failed(&error),
-        }
-    }
-}
-
-impl From<std::io::Error> for Problem {
-    fn from(error: std::io::Error) -> Self {
-        Self::failed(&error)
-    }
-}
-
-impl From<serde_json::Error> for Problem {
-    fn from(error: serde_json::Error) -> Self {
-        Self::failed(&error)
-    }
-}
-
-macro_rules! from_rejections {
-    ($($rejection:ty),*) => {$(
-        impl From<$rejection> for Problem {
-            fn from(rejection: $rejection) -> Self {
-                Self::bad_request(rejection.body_text())
+macro_rules! from_errors {
+    ($($error:ty => $convert:expr,)*) => {$(
+        impl From<$error> for Problem {
+            fn from(error: $error) -> Self {
+                Self::from($convert(error))
             }
         }
     )*};
 }
-from_rejections!(PathRejection, QueryRejection);
+
+from_errors! {
+    TokenError => Error::from,
+    StoreError => hopseal_engine::Error::from,
+    std::io::Error => Error::internal,
+    serde_json::Error => Error::internal,
+    PathRejection => |rejection: PathRejection| Error::invalid(rejection.body_text()),
+    QueryRejection => |rejection: QueryRejection| Error::invalid(rejection.body_text()),
+    RawPathParamsRejection => |rejection: RawPathParamsRejection| Error::invalid(rejection.body_text()),
+}

@@ -1,14 +1,18 @@
 //! Starting and stopping.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use hopseal_backends::DataFolder;
 use hopseal_engine::{Instance, Offer};
-use hopseal_net::{Listener, Serving};
+use hopseal_net::{Listener, Serving, SetupError, protected_url};
+use hopseal_service::{MemberClient, Options, Service};
+use reqwest::Url;
 use tokio::task::JoinSet;
 
 use crate::app::App;
-use crate::{BrokerMetrics, ServeError, Settings, Tokens, background, member_link, routes};
+use crate::{BrokerMetrics, FolderSocket, ServeError, Settings, Tokens, background, routes};
 
 /// A service that has its address, and answers once it [runs](Server::run).
 pub struct Server {
@@ -31,11 +35,14 @@ impl Server {
         }
         let listener = Listener::bind(address)?;
         let address = listener.address();
-        let app = Arc::new(App::new(instance, settings).await?);
+        let mut options = Options::default();
+        options.trust_is_from_file = settings.trust.is_some();
+        options.peer_roots = settings.peers.roots.clone();
+        let app = Arc::new(App::new(Service::new(instance, options), settings).await?);
         let tasks = background::tasks(&app).await?;
         let mut server = Self { app, listener, offer: None, tasks };
         if server.app.instance.is_shared() {
-            server.offer = Some(member_link::offer(&server.app.settings, address, &server.url())?);
+            server.offer = Some(offer(&server.app.settings, address, &server.url())?);
         }
         Ok(server)
     }
@@ -58,6 +65,11 @@ impl Server {
     /// Adds the metrics of a consumer of this stream to `/metrics`.
     pub fn broker_metrics(&self, stream: &str) -> BrokerMetrics {
         self.app.metrics.broker(stream)
+    }
+
+    /// Also answers the owner of the instance's data folder, at the socket in it. That goes on until it is closed.
+    pub fn serve_folder(&self, folder: Arc<DataFolder>) -> Result<FolderSocket, ServeError> {
+        FolderSocket::start(self.app.clone(), folder)
     }
 
     /// A handle that outlives [`Server::run`].
@@ -88,6 +100,13 @@ impl Server {
         };
         tokio::join!(stop, listener.serve(serving, || app.tls.read().clone(), routes::router(&app)));
         tasks.shutdown().await;
+        for token in app.tokens.unsaved_revocations() {
+            tracing::error!(
+                id = token.id,
+                name = %token.name,
+                "a token's revocation isn't stored, so the token will work again; revoke it once the store is back"
+            );
+        }
     }
 }
 
@@ -96,4 +115,21 @@ impl Reloader {
     pub fn reload(&self) {
         self.0.notify_one();
     }
+}
+
+/// What a server that listens at `address`, as `url`, tells the others.
+fn offer(settings: &Settings, address: SocketAddr, url: &str) -> Result<Offer, SetupError> {
+    const SETTING: &str = "`cluster.advertise`";
+    MemberClient::new(settings.cluster.roots.as_deref()).check()?;
+    let address = match &settings.cluster.advertise {
+        Some(url) if settings.plaintext && Url::parse(url).is_ok_and(|url| url.scheme() == "http") => url.clone(),
+        Some(url) => protected_url(SETTING, url).map(|_| url.clone())?,
+        None if address.ip().is_loopback() => url.to_owned(),
+        None => {
+            return Err(SetupError::Settings(format!(
+                "other servers on this database pass deliveries here; give this server's own URL as {SETTING} or --advertise"
+            )));
+        }
+    };
+    Ok(Offer { address, standby: settings.cluster.standby })
 }

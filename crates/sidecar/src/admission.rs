@@ -1,7 +1,8 @@
 //! Keeps one client from taking all of the proxy's connections.
 //!
 //! A request counts against its client's share from the moment that it has arrived in full. Until then the listener
-//! may close it to make room, so slow uploads can't use up the share of an address that real callers have too.
+//! may close its connection to make room. So slow uploads can't use up the share of an address that others also call
+//! from.
 
 use std::convert::Infallible;
 use std::net::IpAddr;
@@ -36,53 +37,71 @@ struct Admission {
     log: LogThrottle,
 }
 
-/// Set once the request has arrived in full.
-type Turn = Arc<OnceLock<Result<(Share<Client>, KeepOpen), Shortage>>>;
+/// One request's place in its client's share. It is given back when the last clone is dropped.
+///
+/// It is empty until the request has arrived in full. Then the response's body has one clone, and the handler another.
+#[derive(Clone, Default)]
+pub(crate) struct RequestSlot(Arc<OnceLock<Result<Admitted, Shortage>>>);
 
-/// A request's body, which asks for a turn when it ends. If there is none it fails, before anything is recorded.
-struct Arriving {
+impl RequestSlot {
+    /// `None` for a request that didn't come through a proxy's listener.
+    pub(crate) fn take_from(request: &mut Request) -> Option<Self> {
+        request.extensions_mut().remove()
+    }
+}
+
+struct Admitted {
+    _share: Share<Client>,
+    _keep_open: KeepOpen,
+}
+
+/// Fills the slot when the request's body ends. If the share is used up, the body fails, so nothing is recorded.
+struct RequestBody {
     body: Body,
     connection: Connection,
     admission: Arc<Admission>,
-    turn: Turn,
+    slot: RequestSlot,
 }
 
-/// A response's body, which keeps the turn until it is sent or dropped.
-struct Leaving {
+/// Keeps the slot until the listener has written the response, or has dropped it.
+struct ResponseBody {
     body: Body,
-    _turn: Turn,
+    _slot: RequestSlot,
 }
 
-/// Lets the clients of `handler` share so many `requests` in progress. One whose body isn't read, as a probe's, is free.
+/// Limits `handler` to this many `requests` in progress, shared among its clients.
+///
+/// A request whose body is never read, such as a probe, doesn't count.
 pub(crate) fn limit(handler: Handler, requests: usize, refusals: Counter) -> Handler {
     let admission = Arc::new(Admission { shares: Shares::new(requests), refusals, log: LogThrottle::default() });
     Handler::new(service_fn(move |request| serve(admission.clone(), handler.clone(), request)))
 }
 
 async fn serve(admission: Arc<Admission>, handler: Handler, mut request: Request) -> Result<Response, Infallible> {
-    let turn = Turn::default();
+    let slot = RequestSlot::default();
     if let Some(connection) = request.extensions_mut().remove::<Connection>() {
         if let Some(der) = connection.certificate() {
             request.extensions_mut().insert(ClientCertificate::verified(der));
         }
-        request = request.map(|body| Body::new(Arriving { body, connection, admission, turn: turn.clone() }));
+        request.extensions_mut().insert(slot.clone());
+        request = request.map(|body| Body::new(RequestBody { body, connection, admission, slot: slot.clone() }));
     }
     let response = handler.oneshot(request).await?;
-    let mut refused = match turn.get() {
+    let mut refused = match slot.0.get() {
         Some(Err(Shortage::OverShare)) => {
             refusal(StatusCode::TOO_MANY_REQUESTS, "this client has its full share of requests in progress; try again")
         }
         Some(Err(Shortage::Exhausted)) => {
             refusal(StatusCode::SERVICE_UNAVAILABLE, "too many requests are in progress; try again")
         }
-        _ => return Ok(response.map(|body| Body::new(Leaving { body, _turn: turn }))),
+        _ => return Ok(response.map(|body| Body::new(ResponseBody { body, _slot: slot }))),
     };
     refused.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
     Ok(refused)
 }
 
 impl Admission {
-    fn admit(&self, connection: &Connection) -> Result<(Share<Client>, KeepOpen), Shortage> {
+    fn admit(&self, connection: &Connection) -> Result<Admitted, Shortage> {
         let client = match connection.certificate() {
             Some(der) => Client::Certificate(Hash::of(&[der])),
             None => Client::Address(connection.client()),
@@ -98,12 +117,12 @@ impl Admission {
                 );
             }
         })?;
-        Ok((share, connection.keep_open()))
+        Ok(Admitted { _share: share, _keep_open: connection.keep_open() })
     }
 }
 
 // `is_end_stream` stays false, so that even an empty body is read to its end.
-impl HttpBody for Arriving {
+impl HttpBody for RequestBody {
     type Data = Bytes;
     type Error = axum::Error;
 
@@ -111,8 +130,10 @@ impl HttpBody for Arriving {
         if let Some(frame) = ready!(Pin::new(&mut self.body).poll_frame(cx)) {
             return Poll::Ready(Some(frame));
         }
-        let turn = self.turn.get_or_init(|| self.admission.admit(&self.connection));
-        Poll::Ready(turn.as_ref().err().map(|shortage| Err(axum::Error::new(*shortage))))
+        match self.slot.0.get_or_init(|| self.admission.admit(&self.connection)) {
+            Ok(_) => Poll::Ready(None),
+            Err(shortage) => Poll::Ready(Some(Err(axum::Error::new(*shortage)))),
+        }
     }
 
     fn size_hint(&self) -> SizeHint {
@@ -120,7 +141,7 @@ impl HttpBody for Arriving {
     }
 }
 
-impl HttpBody for Leaving {
+impl HttpBody for ResponseBody {
     type Data = Bytes;
     type Error = axum::Error;
 

@@ -7,27 +7,27 @@ use hopseal_engine::a2a::Redactor;
 use hopseal_engine::a2a::wire::{Replies, Reply};
 
 use crate::Error;
-use crate::budget::{Budgets, Kind};
-use crate::buffer::Buffer;
-use crate::sse::{Cutter, HOP_COMMENT};
+use crate::budget::{BodyKind, Budgets};
+use crate::buffer::BufferedBody;
+use crate::sse::{EventSplitter, HOP_COMMENT};
 
-/// The most of a chunk that goes into one batch. It bounds the number of events, which may be 6 bytes each.
-const STEP_BYTES: usize = 64 << 10;
+/// How much of a chunk goes into one batch. This bounds the events in a batch, since one may be as short as 6 bytes.
+const MAX_BATCH_BYTES: usize = 64 << 10;
 /// No hop is this long, even in base64.
 const MAX_HOP_BYTES: usize = 128 << 10;
 
 pub(crate) struct Batcher {
     budgets: Arc<Budgets>,
-    cutter: Cutter,
+    splitter: EventSplitter,
     /// The event that has begun and not ended.
-    partial: Buffer,
-    has_given_any: bool,
+    partial: BufferedBody,
+    has_returned_events: bool,
 }
 
 /// Whole events and comments.
 #[derive(Default)]
 pub(crate) struct Batch {
-    pub(crate) buffers: Vec<Buffer>,
+    pub(crate) buffers: Vec<BufferedBody>,
     /// The latest hop that the other side sent. Its comment is taken out of the stream.
     pub(crate) hop: Option<Vec<u8>>,
     starts_stream: bool,
@@ -35,17 +35,17 @@ pub(crate) struct Batch {
 
 impl Batcher {
     pub(crate) fn new(budgets: &Arc<Budgets>) -> Self {
-        let partial = Buffer::new(budgets, Kind::Events);
-        Self { budgets: budgets.clone(), cutter: Cutter::default(), partial, has_given_any: false }
+        let partial = BufferedBody::new(budgets, BodyKind::Events);
+        Self { budgets: budgets.clone(), splitter: EventSplitter::default(), partial, has_returned_events: false }
     }
 
-    /// Takes bytes from the start of `chunk`, and gives the events and comments that they complete.
-    pub(crate) async fn take(&mut self, chunk: &mut Bytes) -> Result<Batch, Error> {
-        let mut step = chunk.split_to(chunk.len().min(STEP_BYTES));
-        let mut batch = Batch { starts_stream: !self.has_given_any, ..Batch::default() };
+    /// Consumes bytes from the start of `chunk`, and returns the events and comments that they complete.
+    pub(crate) async fn next_batch(&mut self, chunk: &mut Bytes) -> Result<Batch, Error> {
+        let mut bytes = chunk.split_to(chunk.len().min(MAX_BATCH_BYTES));
+        let mut batch = Batch { starts_stream: !self.has_returned_events, ..Batch::default() };
         let mut events = Vec::new();
-        while let Some(length) = self.cutter.cut(&step) {
-            let piece = step.split_to(length);
+        while let Some(length) = self.splitter.next_boundary(&bytes) {
+            let piece = bytes.split_to(length);
             if self.partial.is_empty() {
                 self.partial.check_length(length as u64)?;
                 if !batch.take_hop(&piece) {
@@ -53,18 +53,18 @@ impl Batcher {
                 }
             } else {
                 self.partial.push(piece).await?;
-                batch.add(std::mem::replace(&mut self.partial, Buffer::new(&self.budgets, Kind::Events)));
+                batch.add(std::mem::replace(&mut self.partial, BufferedBody::new(&self.budgets, BodyKind::Events)));
             }
         }
-        batch.add(Buffer::of_events(&self.budgets, events).await?);
-        self.partial.push(step).await?;
-        self.has_given_any |= !batch.buffers.is_empty();
+        batch.add(BufferedBody::of_events(&self.budgets, events).await?);
+        self.partial.push(bytes).await?;
+        self.has_returned_events |= !batch.buffers.is_empty();
         Ok(batch)
     }
 
-    /// A last event that no blank line follows, which some clients take all the same.
+    /// The last event, if no blank line followed it. Some clients act on such an event, so it must be recorded.
     pub(crate) fn finish(self) -> Batch {
-        let mut batch = Batch { starts_stream: !self.has_given_any, ..Batch::default() };
+        let mut batch = Batch { starts_stream: !self.has_returned_events, ..Batch::default() };
         batch.add(self.partial);
         batch
     }
@@ -76,15 +76,15 @@ impl Batch {
     }
 
     pub(crate) fn is_abridged(&self) -> bool {
-        self.buffers.iter().any(Buffer::is_abridged)
+        self.buffers.iter().any(BufferedBody::is_abridged)
     }
 
     pub(crate) fn decode(&self, redactor: &Redactor<'_>) -> Vec<Reply> {
-        // A decoder keeps room for the largest event that it has met, so each batch gets a new one.
+        // A decoder's buffer stays as large as its largest event, so each batch gets a new one.
         let mut decoder = Replies::new(200, "text/event-stream");
         let mut replies = Vec::new();
         if !self.starts_stream {
-            // Only the very start of a stream may have a byte order mark.
+            // The decoder skips a leading byte order mark, which is right only at the very start of a stream.
             replies.extend(decoder.push(b"\n", redactor));
         }
         for buffer in &self.buffers {
@@ -92,24 +92,30 @@ impl Batch {
         }
         replies.extend(decoder.finish(redactor));
 
-        // Of the events with nothing to record, one that was read and one that wasn't tell all there is to know.
+        // Of the events with nothing to record, keep one readable and one unreadable one. More would add no
+        // information.
         let mut has_empty = false;
         let mut has_unreadable = false;
         replies.retain(|reply| {
-            let has_such = if reply.is_unreadable() { &mut has_unreadable } else { &mut has_empty };
-            reply.records() > 0 || !std::mem::replace(has_such, true)
+            if reply.records() > 0 {
+                return true;
+            }
+            let has_kept_one = if reply.is_unreadable() { &mut has_unreadable } else { &mut has_empty };
+            let is_first = !*has_kept_one;
+            *has_kept_one = true;
+            is_first
         });
         replies.shrink_to_fit();
         replies
     }
 
-    fn add(&mut self, buffer: Buffer) {
+    fn add(&mut self, buffer: BufferedBody) {
         if !buffer.is_empty() && !self.take_hop(buffer.text()) {
             self.buffers.push(buffer);
         }
     }
 
-    /// Whether `piece` is a comment with a hop, which is then kept.
+    /// If `piece` is a comment with a hop, keeps the hop and returns true.
     fn take_hop(&mut self, piece: &[u8]) -> bool {
         let Some(hop) = piece.strip_prefix(HOP_COMMENT.as_bytes()) else { return false };
         self.hop = Some(hop[..hop.len().min(MAX_HOP_BYTES)].to_vec());

@@ -1,52 +1,279 @@
-//! The branches that this sidecar writes. Each has one head, here or in the log, so none can fork.
+//! The branches that this sidecar writes. Each has exactly one head, in memory or in the log, so none can fork.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
 use hashlink::LruCache;
-use hopseal_core::{AgentId, Branch, Delivery, Event, TrailId, Verdict};
-use hopseal_engine::History;
+use hopseal_core::{AgentId, Branch, Delivery, Event, TrailId};
 use hopseal_engine::a2a::{AuditEvent, Caller, Safe};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::Error;
-use crate::sidecar::Shared;
+use crate::writer::HopWriter;
 
-/// This many open branches stay in memory while nobody uses them. Others are read from the log again.
-const KEPT_IDLE: usize = 4096;
-/// A call needs room below it for the callee's branch.
+/// This many open branches stay in memory while nobody uses them. Others are read from the log again when needed.
+const MAX_IDLE: usize = 4096;
+/// The deepest branch that can still open a child branch for a callee.
 const MAX_DEPTH: usize = 63;
 const MAX_LABEL_BYTES: usize = 24;
 
+/// Identifies one branch of one trail.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Place {
+pub(crate) struct BranchId {
     pub(crate) trail: TrailId,
     pub(crate) branch: Branch,
 }
 
-type InUse = Arc<Mutex<HashMap<Place, Weak<Line>>>>;
+impl BranchId {
+    pub(crate) fn of(delivery: &Delivery) -> Self {
+        Self { trail: delivery.hop().trail(), branch: delivery.branch().clone() }
+    }
 
-pub(crate) struct Branches {
-    in_use: InUse,
-    idle: Mutex<LruCache<Place, Arc<Line>>>,
+    pub(crate) fn can_have_children(&self) -> bool {
+        self.branch.as_str().matches('/').count() < MAX_DEPTH
+    }
 }
 
-/// One of our branches. Whoever writes to it keeps it until the hop is on disk.
-pub(crate) struct Line {
-    pub(crate) place: Place,
+/// A hop that is yet to be signed.
+pub(crate) struct NewHop {
+    pub(crate) event: Event,
+    pub(crate) link: Link,
+}
+
+/// How a hop connects its branch to another.
+pub(crate) enum Link {
+    None,
+    /// Opens a child branch for a callee.
+    Open(AgentId),
+    /// Joins a callee's hop.
+    Join(Delivery),
+    /// Joins a callee's hop on a side branch, so that our branch isn't quarantined while that hop is missing.
+    JoinOnSideBranch(Delivery),
+}
+
+impl From<Event> for NewHop {
+    fn from(event: Event) -> Self {
+        Self { event, link: Link::None }
+    }
+}
+
+type LoadedBranches = Arc<Mutex<HashMap<BranchId, Weak<OpenBranch>>>>;
+
+/// Appends hops to the sidecar's open branches.
+pub(crate) struct Branches {
+    writer: Arc<HopWriter>,
+    /// Every branch that is in memory, so that no branch is there twice.
+    loaded: LoadedBranches,
+    /// Keeps recently used branches in memory while they have no guard.
+    idle: Mutex<LruCache<BranchId, Arc<OpenBranch>>>,
+}
+
+impl Branches {
+    pub(crate) fn new(writer: Arc<HopWriter>) -> Self {
+        Self { writer, loaded: LoadedBranches::default(), idle: Mutex::new(LruCache::new(MAX_IDLE)) }
+    }
+
+    /// Starts a branch by storing its first hop.
+    pub(crate) async fn begin(&self, first: Delivery) -> Result<BranchGuard, Error> {
+        let guard = BranchGuard::new(self.get_or_insert(&BranchId::of(&first)));
+        *guard.branch.head.lock().await = Some(Head { last: first.clone(), length: 1 });
+        self.writer.store(vec![first]).await?;
+        Ok(guard)
+    }
+
+    /// A guard for one of our branches. `None` if the branch is closed or was never begun.
+    pub(crate) async fn acquire(&self, id: &BranchId) -> Result<Option<BranchGuard>, Error> {
+        let branch = self.get_or_insert(id);
+        let mut head = branch.head.lock().await;
+        self.load_head(&branch, &mut head).await?;
+        let is_open = head.as_ref().is_some_and(|head| !head.last.hop().closes());
+        // The guard is counted while the head is locked, so the branch can't close in between.
+        Ok(is_open.then(|| BranchGuard::new(branch.clone())))
+    }
+
+    /// Appends hops and leaves the branch open. Returns the last of them once it is on disk.
+    pub(crate) async fn write(&self, guard: &BranchGuard, hops: Vec<NewHop>) -> Result<Option<Delivery>, Error> {
+        let head = guard.branch.head.lock().await;
+        self.append(&guard.branch, head, hops, false).await
+    }
+
+    /// Appends the guard's final hops. They close the branch if it is marked as done and has no other guard.
+    pub(crate) async fn release(&self, guard: BranchGuard, mut hops: Vec<NewHop>) -> Result<Option<Delivery>, Error> {
+        let branch = guard.branch.clone();
+        let head = branch.head.lock().await;
+        drop(guard);
+        let was_last = branch.guards.load(SeqCst) == 0;
+        let closes = was_last && branch.is_done.load(SeqCst);
+        if closes {
+            if hops.is_empty() {
+                hops.push(branch.event("end").into());
+            }
+            self.idle.lock().remove(&branch.id);
+        } else if was_last {
+            self.idle.lock().insert(branch.id.clone(), branch.clone());
+        }
+        self.append(&branch, head, hops, closes).await
+    }
+
+    fn get_or_insert(&self, id: &BranchId) -> Arc<OpenBranch> {
+        let mut loaded = self.loaded.lock();
+        if let Some(branch) = loaded.get(id).and_then(Weak::upgrade) {
+            return branch;
+        }
+        let branch = Arc::new(OpenBranch::new(id.clone(), self.loaded.clone()));
+        loaded.insert(id.clone(), Arc::downgrade(&branch));
+        branch
+    }
+
+    /// Reads the head from the log, unless the one in memory is known to be right.
+    async fn load_head(&self, branch: &OpenBranch, head: &mut Option<Head>) -> Result<(), Error> {
+        if head.is_some() && !branch.is_head_stale.load(SeqCst) {
+            return Ok(());
+        }
+        let _no_writes = branch.writes_in_flight.write().await;
+        let Some(history) = self.writer.healthy_instance()?.trail(&branch.id.trail).await? else { return Ok(()) };
+        let hops: Vec<_> = self.writer.own_hops(&history).filter(|hop| *hop.branch() == branch.id.branch).collect();
+        if head.is_none() {
+            let mut events = hops.iter().map(|hop| AuditEvent::from_event(&hop.hop().event())).peekable();
+            let caller = events.peek().map(|request| request.caller.clone()).unwrap_or_default();
+            let task_id = events.find_map(|event| event.task_id);
+            *branch.request.lock() = RequestInfo { task_id, caller, vouched: None };
+        }
+        *head = hops.last().map(|last| Head { last: Delivery::clone(last), length: hops.len() });
+        branch.is_head_stale.store(false, SeqCst);
+        Ok(())
+    }
+
+    async fn append(
+        &self,
+        branch: &OpenBranch,
+        mut locked_head: tokio::sync::MutexGuard<'_, Option<Head>>,
+        new_hops: Vec<NewHop>,
+        closes: bool,
+    ) -> Result<Option<Delivery>, Error> {
+        if new_hops.is_empty() {
+            return Ok(None);
+        }
+        self.load_head(branch, &mut locked_head).await?;
+        let Some(head) = locked_head.as_mut() else { return Ok(None) };
+        let length = head.length + new_hops.len();
+        let mut last = head.last.clone();
+        let mut signed = Vec::new();
+        for (hop, position) in new_hops.into_iter().zip(head.length..) {
+            last = self.sign(&last, hop, position, closes && position + 1 == length, &mut signed)?;
+        }
+        // Queue while the head is locked, so that no hop reaches the disk before its predecessor.
+        let pending = self.writer.enqueue(signed).await?;
+        *head = Head { last: last.clone(), length };
+        let _in_flight = branch.writes_in_flight.read().await;
+        drop(locked_head);
+        if let Err(error) = self.writer.wait_until_stored(pending).await {
+            branch.is_head_stale.store(true, SeqCst);
+            return Err(error);
+        }
+        Ok(Some(last))
+    }
+
+    /// Signs the hop that follows `previous` and returns it. It is added to `signed`, with any hop on a side branch.
+    fn sign(
+        &self,
+        previous: &Delivery,
+        NewHop { event, link }: NewHop,
+        position: usize,
+        closes: bool,
+        signed: &mut Vec<Delivery>,
+    ) -> Result<Delivery, Error> {
+        let signer = &self.writer.signer;
+        let now = self.writer.now();
+        let side_branch = || format!("join-{position}");
+        let draft = signer.follow(previous, event);
+        let mut draft = match &link {
+            Link::None => draft,
+            Link::Open(callee) => draft.open(&branch_name(callee, position), [callee]),
+            Link::Join(hop) => draft.join(hop),
+            Link::JoinOnSideBranch(_) => draft.open(&side_branch(), [signer.id()]),
+        };
+        if closes {
+            draft = draft.close();
+        }
+        let hop = draft.sign(now)?;
+        signed.push(hop.clone());
+        if let Link::JoinOnSideBranch(joined) = &link {
+            signed.push(signer.enter(&hop, &side_branch(), Event::new("join")).join(joined).close().sign(now)?);
+        }
+        Ok(hop)
+    }
+}
+
+/// Keeps a branch open while an exchange or a call may still write to it.
+///
+/// Pass it to [`Branches::release`] to write the final hops. If it is only dropped, as after an error, nothing is
+/// written, and the next guard to be released can still close the branch.
+pub(crate) struct BranchGuard {
+    branch: Arc<OpenBranch>,
+}
+
+impl BranchGuard {
+    fn new(branch: Arc<OpenBranch>) -> Self {
+        branch.guards.fetch_add(1, SeqCst);
+        Self { branch }
+    }
+
+    pub(crate) fn id(&self) -> &BranchId {
+        &self.branch.id
+    }
+
+    pub(crate) fn request(&self) -> MutexGuard<'_, RequestInfo> {
+        self.branch.request.lock()
+    }
+
+    /// Has the branch closed when its last guard is released.
+    pub(crate) fn mark_done(&self) {
+        self.branch.is_done.store(true, SeqCst);
+    }
+
+    pub(crate) async fn last_hop(&self) -> Option<Delivery> {
+        let head = self.branch.head.lock().await;
+        head.as_ref().map(|head| head.last.clone())
+    }
+
+    /// A new event, with the branch's `task_id` if that is known yet.
+    pub(crate) fn event(&self, kind: &str) -> Event {
+        self.branch.event(kind)
+    }
+}
+
+impl Drop for BranchGuard {
+    fn drop(&mut self) {
+        self.branch.guards.fetch_sub(1, SeqCst);
+    }
+}
+
+/// What is known of the request that a branch records.
+#[derive(Default)]
+pub(crate) struct RequestInfo {
+    pub(crate) task_id: Option<Safe>,
+    pub(crate) caller: Caller,
+    /// Who the agent says that the caller is.
+    pub(crate) vouched: Option<Caller>,
+}
+
+/// The in-memory state of one branch.
+struct OpenBranch {
+    id: BranchId,
     /// `None` until it is read from the log.
     head: tokio::sync::Mutex<Option<Head>>,
-    /// Whether a write has failed since the head was read, so that only the log knows where the branch ends.
-    has_failed: AtomicBool,
-    /// Each write shares this until its outcome is known.
-    writes: tokio::sync::RwLock<()>,
-    /// The exchanges and calls in progress, which will write here.
-    holds: AtomicUsize,
-    /// Whether it closes with its last hold.
+    /// Set by a failed write, after which only the log knows where the branch ends.
+    is_head_stale: AtomicBool,
+    /// Each write keeps a read lock until its outcome is known. Reloading the head takes the write lock.
+    writes_in_flight: tokio::sync::RwLock<()>,
+    /// The number of [`BranchGuard`]s.
+    guards: AtomicUsize,
+    /// Whether releasing the last guard closes the branch.
     is_done: AtomicBool,
-    pub(crate) about: Mutex<About>,
-    in_use: InUse,
+    request: Mutex<RequestInfo>,
+    loaded: LoadedBranches,
 }
 
 struct Head {
@@ -54,248 +281,44 @@ struct Head {
     length: usize,
 }
 
-/// What is known of the request that a branch answers.
-#[derive(Default)]
-pub(crate) struct About {
-    pub(crate) task_id: Option<Safe>,
-    pub(crate) caller: Caller,
-    /// Who the agent says that caller is.
-    pub(crate) vouched: Option<Caller>,
-}
+impl OpenBranch {
+    fn new(id: BranchId, loaded: LoadedBranches) -> Self {
+        Self {
+            id,
+            head: tokio::sync::Mutex::default(),
+            is_head_stale: AtomicBool::new(false),
+            writes_in_flight: tokio::sync::RwLock::default(),
+            guards: AtomicUsize::new(0),
+            is_done: AtomicBool::new(false),
+            request: Mutex::default(),
+            loaded,
+        }
+    }
 
-/// A hop to be written.
-pub(crate) struct Entry {
-    pub(crate) event: Event,
-    pub(crate) link: Link,
-}
-
-pub(crate) enum Link {
-    None,
-    /// Opens a branch for a callee.
-    Open(AgentId),
-    Join(Delivery),
-    /// Joins on a side branch, so that ours never waits for the hop.
-    JoinAside(Delivery),
-}
-
-/// Keeps a branch open. It must be given back through [`Shared::release`].
-pub(crate) struct Hold(pub(crate) Arc<Line>);
-
-impl From<Event> for Entry {
-    fn from(event: Event) -> Self {
-        Self { event, link: Link::None }
+    fn event(&self, kind: &str) -> Event {
+        match &self.request.lock().task_id {
+            Some(id) => Event::new(kind).with("task_id", &**id),
+            None => Event::new(kind),
+        }
     }
 }
 
-impl Place {
-    pub(crate) fn of(delivery: &Delivery) -> Self {
-        Self { trail: delivery.hop().trail(), branch: delivery.branch().clone() }
-    }
-
-    pub(crate) fn has_room_below(&self) -> bool {
-        self.branch.as_str().matches('/').count() < MAX_DEPTH
-    }
-}
-
-impl Default for Branches {
-    fn default() -> Self {
-        Self { in_use: InUse::default(), idle: LruCache::new(KEPT_IDLE).into() }
-    }
-}
-
-impl Branches {
-    fn line(&self, place: &Place) -> Arc<Line> {
-        let mut in_use = self.in_use.lock();
-        in_use.get(place).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let line = Arc::new(Line {
-                place: place.clone(),
-                head: None.into(),
-                has_failed: false.into(),
-                writes: ().into(),
-                holds: 0.into(),
-                is_done: false.into(),
-                about: Mutex::default(),
-                in_use: self.in_use.clone(),
-            });
-            in_use.insert(place.clone(), Arc::downgrade(&line));
-            line
-        })
-    }
-}
-
-impl Drop for Line {
+impl Drop for OpenBranch {
     fn drop(&mut self) {
-        let mut in_use = self.in_use.lock();
-        if in_use.get(&self.place).is_some_and(|line| line.strong_count() == 0) {
-            in_use.remove(&self.place);
+        let mut loaded = self.loaded.lock();
+        // The branch may have been loaded again already, and that entry must stay.
+        if loaded.get(&self.id).is_some_and(|branch| branch.strong_count() == 0) {
+            loaded.remove(&self.id);
         }
     }
 }
 
-impl Line {
-    /// Nothing more is expected here, beyond what is in progress.
-    pub(crate) fn mark_done(&self) {
-        self.is_done.store(true, SeqCst);
-    }
-
-    pub(crate) async fn last(&self) -> Option<Delivery> {
-        Some(self.head.lock().await.as_ref()?.last.clone())
-    }
-
-    /// An event that names the branch's task, if that is known yet.
-    pub(crate) fn event(&self, kind: &str) -> Event {
-        self.about.lock().task_id.iter().fold(Event::new(kind), |event, id| event.with("task_id", &**id))
-    }
-}
-
-impl Shared {
-    /// The hops of a trail that were written here, in order.
-    pub(crate) fn own_hops<'h>(&'h self, history: &'h History) -> impl Iterator<Item = &'h Delivery> {
-        let ours = history.records.iter().filter(|(_, record)| record.submitter == self.submitter);
-        ours.filter_map(|(_, record)| record.delivery()).filter(|delivery| delivery.hop().author() == self.id())
-    }
-
-    /// Holds a branch of ours, unless it is closed or was never begun.
-    pub(crate) async fn hold(&self, place: &Place) -> Result<Option<Hold>, Error> {
-        let line = self.branches.line(place);
-        let mut head = line.head.lock().await;
-        self.read_head(&line, &mut head).await?;
-        let is_open = head.as_ref().is_some_and(|head| !head.last.hop().closes());
-        line.holds.fetch_add(is_open.into(), SeqCst);
-        drop(head);
-        Ok(is_open.then_some(Hold(line)))
-    }
-
-    /// Reads the head from the log, unless the one in memory is known to be right.
-    async fn read_head(&self, line: &Line, head: &mut Option<Head>) -> Result<(), Error> {
-        if head.is_some() && !line.has_failed.load(SeqCst) {
-            return Ok(());
-        }
-        let _no_writes = line.writes.write().await;
-        let Some(history) = self.recovered_instance()?.trail(&line.place.trail).await? else { return Ok(()) };
-        let hops: Vec<_> = self.own_hops(&history).filter(|hop| *hop.branch() == line.place.branch).collect();
-        if head.is_none() {
-            let mut events = hops.iter().map(|hop| AuditEvent::from_event(&hop.hop().event())).peekable();
-            let caller = events.peek().map(|request| request.caller.clone()).unwrap_or_default();
-            *line.about.lock() = About { task_id: events.find_map(|event| event.task_id), caller, vouched: None };
-        }
-        *head = hops.last().map(|last| Head { last: Delivery::clone(last), length: hops.len() });
-        line.has_failed.store(false, SeqCst);
-        Ok(())
-    }
-
-    /// Starts a branch with its first hop, which the caller has just signed.
-    pub(crate) async fn begin(&self, first: Delivery) -> Result<Hold, Error> {
-        let line = self.branches.line(&Place::of(&first));
-        line.holds.fetch_add(1, SeqCst);
-        *line.head.lock().await = Some(Head { last: first.clone(), length: 1 });
-        self.store(vec![first]).await?;
-        Ok(Hold(line))
-    }
-
-    /// Writes a whole trail of one branch.
-    pub(crate) async fn write_trail(&self, tenant: &hopseal_core::Tenant, events: Vec<Event>) -> Result<(), Error> {
-        let (count, now) = (events.len(), self.instance.now());
-        let mut hops: Vec<Delivery> = Vec::with_capacity(count);
-        for event in events {
-            let draft = match hops.last() {
-                Some(last) => self.signer.follow(last, event),
-                None => self.signer.start(tenant, event),
-            };
-            hops.push(if hops.len() + 1 == count { draft.close() } else { draft }.sign(now)?);
-        }
-        self.store(hops).await
-    }
-
-    /// Writes hops that keep the branch open, and returns its head once that is on disk.
-    pub(crate) async fn write(&self, hold: &Hold, entries: Vec<Entry>) -> Result<Option<Delivery>, Error> {
-        self.extend(&hold.0, entries, false).await
-    }
-
-    /// Writes the holder's last hops. If the branch is done and nobody else holds it, they close it.
-    pub(crate) async fn release(&self, Hold(line): Hold, entries: Vec<Entry>) -> Result<Option<Delivery>, Error> {
-        self.extend(&line, entries, true).await
-    }
-
-    async fn extend(
-        &self,
-        line: &Arc<Line>,
-        mut entries: Vec<Entry>,
-        lets_go: bool,
-    ) -> Result<Option<Delivery>, Error> {
-        let mut locked = line.head.lock().await;
-        let is_last = lets_go && line.holds.fetch_sub(1, SeqCst) == 1;
-        let closes = is_last && line.is_done.load(SeqCst);
-        if closes && entries.is_empty() {
-            entries.push(line.event("end").into());
-        }
-        if closes {
-            self.branches.idle.lock().remove(&line.place);
-        } else if is_last {
-            self.branches.idle.lock().insert(line.place.clone(), line.clone());
-        }
-        if entries.is_empty() {
-            return Ok(None);
-        }
-        self.read_head(line, &mut locked).await?;
-        let Some(head) = locked.as_mut() else { return Ok(None) };
-        let (mut last, mut hops, end) = (head.last.clone(), Vec::new(), head.length + entries.len());
-        for (entry, number) in entries.into_iter().zip(head.length..) {
-            last = self.sign(&last, entry, number, closes && number + 1 == end, &mut hops)?;
-        }
-        // Queued under the lock, so that no hop is on disk without the one before it.
-        self.instance.save_keys().await?;
-        let pending = self.instance.enqueue(&self.submitter, hops).await?;
-        *head = Head { last: last.clone(), length: end };
-        let _writing = line.writes.read().await;
-        drop(locked);
-        self.stored(pending).await.inspect_err(|_| line.has_failed.store(true, SeqCst))?;
-        Ok(Some(last))
-    }
-
-    fn sign(
-        &self,
-        previous: &Delivery,
-        Entry { event, link }: Entry,
-        number: usize,
-        closes: bool,
-        hops: &mut Vec<Delivery>,
-    ) -> Result<Delivery, Error> {
-        let (draft, now) = (self.signer.follow(previous, event), self.instance.now());
-        let aside = || format!("join-{number}");
-        let draft = match &link {
-            Link::None => draft,
-            Link::Open(callee) => draft.open(&branch_name(callee, number), [callee]),
-            Link::Join(hop) => draft.join(hop),
-            Link::JoinAside(_) => draft.open(&aside(), [self.id()]),
-        };
-        let hop = if closes { draft.close() } else { draft }.sign(now)?;
-        hops.push(hop.clone());
-        if let Link::JoinAside(joined) = &link {
-            hops.push(self.signer.enter(&hop, &aside(), Event::new("join")).join(joined).close().sign(now)?);
-        }
-        Ok(hop)
-    }
-
-    async fn store(&self, hops: Vec<Delivery>) -> Result<(), Error> {
-        self.instance.save_keys().await?;
-        self.stored(self.instance.enqueue(&self.submitter, hops).await?).await
-    }
-
-    /// A hop may well be held, since the hops before it can be at another instance. It is on disk all the same.
-    async fn stored(&self, pending: hopseal_engine::Pending) -> Result<(), Error> {
-        let receipts = pending.receipts().await?;
-        self.metrics.hops.inc_by(receipts.len() as u64);
-        let rejected = receipts.iter().find(|receipt| receipt.verdict() == Verdict::Reject);
-        rejected.map_or(Ok(()), |receipt| Err(Error::Rejected(receipt.to_string())))
-    }
-}
-
-/// The first word of the callee's id, for readers, and the hop's position, which makes it unique.
-pub(crate) fn branch_name(callee: &AgentId, number: usize) -> String {
+/// The name of a callee's branch: the first word of its id, for readers, and the opening hop's position, for
+/// uniqueness.
+pub(crate) fn branch_name(callee: &AgentId, position: usize) -> String {
     let id = callee.as_str();
     let letters = id.split_once("://").map_or(id, |(_, rest)| rest).chars().take(MAX_LABEL_BYTES);
     let label: String = letters.take_while(|c| c.is_ascii_alphanumeric() || *c == '-').collect();
     let is_word = label.starts_with(|c: char| c.is_ascii_alphabetic());
-    format!("{}-{number}", if is_word { &label } else { "call" })
+    format!("{}-{position}", if is_word { &label } else { "call" })
 }

@@ -1,4 +1,4 @@
-//! A body that waits until it is recorded, within the [budgets](crate::budget). A large one waits in a scratch file.
+//! Buffers a body until it is recorded, within the [budgets](crate::budget). A large body goes to a scratch file.
 
 use std::fs::File;
 use std::io::{self, Seek};
@@ -10,7 +10,7 @@ use hopseal_engine::a2a::wire::{ABRIDGED_ABOVE, Abridger};
 use tokio_util::io::ReaderStream;
 
 use crate::Error;
-use crate::budget::{Budgets, Kind, Refused};
+use crate::budget::{BodyKind, BodyRefusal, Budgets};
 use crate::pool::Reservation;
 
 pub(crate) const MAX_REPORT_BYTES: usize = 16 << 20;
@@ -18,23 +18,24 @@ const MAX_CARD_BYTES: u64 = 4 << 20;
 const MAX_ABRIDGED_BYTES: usize = 32 << 20;
 /// How much of a scratch file is written or read at once.
 const BLOCK_BYTES: usize = 256 << 10;
-/// A body in a scratch file holds its last block, and two more while it is read back.
+/// The memory for a body in a scratch file: its last block, and two more while the file is read back.
 const FILE_BUFFER_BYTES: u64 = 3 * BLOCK_BYTES as u64;
 
-pub(crate) struct Buffer {
+pub(crate) struct BufferedBody {
     budgets: Arc<Budgets>,
-    kind: Kind,
+    kind: BodyKind,
     /// The body, or the end of it that isn't in the file.
-    /// Copied, since a sender chooses how small its chunks are and each would cost more than its bytes.
+    /// Chunks are copied here, because a sender can make them so small that keeping each would cost more than its
+    /// bytes.
     bytes: Vec<u8>,
     length: u64,
     /// The length that the sender announced, or zero.
     announced: u64,
     memory: Reservation,
-    spilled: Option<Box<Spilled>>,
+    scratch_file: Option<Box<ScratchFile>>,
 }
 
-struct Spilled {
+struct ScratchFile {
     file: Arc<File>,
     space: Reservation,
     abridger: Abridger,
@@ -52,36 +53,36 @@ impl AsRef<[u8]> for Outgoing {
     }
 }
 
-impl Buffer {
-    pub(crate) fn new(budgets: &Arc<Budgets>, kind: Kind) -> Self {
+impl BufferedBody {
+    pub(crate) fn new(budgets: &Arc<Budgets>, kind: BodyKind) -> Self {
         let memory = Reservation::empty(&budgets.memory);
-        Self { budgets: budgets.clone(), kind, bytes: Vec::new(), length: 0, announced: 0, memory, spilled: None }
+        Self { budgets: budgets.clone(), kind, bytes: Vec::new(), length: 0, announced: 0, memory, scratch_file: None }
     }
 
     /// Whole events of a stream, which are small enough to stay in memory.
     pub(crate) async fn of_events(budgets: &Arc<Budgets>, bytes: Vec<u8>) -> Result<Self, Error> {
-        let mut buffer = Self::new(budgets, Kind::Events);
-        budgets.take_memory(&mut buffer.memory, Kind::Events, bytes.capacity() as u64).await?;
+        let mut buffer = Self::new(budgets, BodyKind::Events);
+        budgets.reserve_memory(&mut buffer.memory, BodyKind::Events, bytes.capacity() as u64).await?;
         Ok(Self { length: bytes.len() as u64, bytes, ..buffer })
     }
 
-    /// Takes the length that the sender announces, and fails at once if such a body doesn't fit.
-    pub(crate) async fn announce(&mut self, length: u64) -> Result<(), Error> {
+    /// Notes the length that the sender announces, and fails at once if such a body doesn't fit.
+    pub(crate) async fn expect_length(&mut self, length: u64) -> Result<(), Error> {
         self.check_length(length)?;
         self.announced = length;
         let in_memory = length.min(self.max_in_memory());
-        if !self.kind.is_upload() {
-            // A reply that waits for all its room at once holds none that another needs.
+        if self.kind.waits_for_room() {
+            // Reserve all of it at once, so that two partly buffered replies can't wait for each other.
             self.budgets.queue_reply(&mut self.memory, in_memory).await;
             return self.grow_to(in_memory).await;
         }
-        // An upload is only checked. It gets room as its bytes arrive, so announcing a body takes nothing from others.
+        // Only check that it fits. Room is reserved as bytes arrive, so announcing a body takes nothing from others.
         let budgets = &self.budgets;
-        budgets.take_memory(&mut Reservation::empty(&budgets.memory), self.kind, in_memory).await?;
+        budgets.reserve_memory(&mut Reservation::empty(&budgets.memory), self.kind, in_memory).await?;
         if length > in_memory {
-            budgets.take_scratch(&mut Reservation::empty(&budgets.scratch), self.kind, length).await?;
-            if length > budgets.disk.room()? {
-                return Err(budgets.refuse(Refused::DiskLow));
+            budgets.reserve_scratch(&mut Reservation::empty(&budgets.scratch), self.kind, length).await?;
+            if length > budgets.disk.available()? {
+                return Err(budgets.refuse(BodyRefusal::DiskLow));
             }
         }
         Ok(())
@@ -90,9 +91,11 @@ impl Buffer {
     /// Fails if a body of this kind can't be so long.
     pub(crate) fn check_length(&self, length: u64) -> Result<(), Error> {
         let (limit, cause) = match self.kind {
-            Kind::Report => (MAX_REPORT_BYTES as u64, Refused::ReportTooLarge),
-            Kind::Card => (MAX_CARD_BYTES, Refused::CardTooLarge),
-            Kind::Request | Kind::Reply | Kind::Events => (self.budgets.message_bytes, Refused::MessageTooLarge),
+            BodyKind::Report => (MAX_REPORT_BYTES as u64, BodyRefusal::ReportTooLarge),
+            BodyKind::ForwardedCard | BodyKind::FetchedCard => (MAX_CARD_BYTES, BodyRefusal::CardTooLarge),
+            BodyKind::Request | BodyKind::Reply | BodyKind::Events => {
+                (self.budgets.message_bytes, BodyRefusal::MessageTooLarge)
+            }
         };
         if length > limit { Err(self.budgets.refuse(cause)) } else { Ok(()) }
     }
@@ -101,11 +104,14 @@ impl Buffer {
         self.length += chunk.len() as u64;
         self.check_length(self.length)?;
         if self.length > self.max_in_memory() {
-            return Box::pin(self.spill(chunk)).await;
+            return Box::pin(self.push_to_file(chunk)).await;
         }
         if self.length > self.bytes.capacity() as u64 {
-            let doubled = self.length.next_power_of_two();
-            self.grow_to(if self.length <= self.announced { doubled.min(self.announced) } else { doubled }).await?;
+            let mut capacity = self.length.next_power_of_two();
+            if self.length <= self.announced {
+                capacity = capacity.min(self.announced);
+            }
+            self.grow_to(capacity).await?;
         }
         self.bytes.extend_from_slice(&chunk);
         Ok(())
@@ -113,41 +119,41 @@ impl Buffer {
 
     /// A report is parsed whole, so it never goes to a file.
     fn max_in_memory(&self) -> u64 {
-        (if self.kind == Kind::Report { MAX_REPORT_BYTES } else { ABRIDGED_ABOVE }) as u64
+        (if self.kind == BodyKind::Report { MAX_REPORT_BYTES } else { ABRIDGED_ABOVE }) as u64
     }
 
     async fn grow_to(&mut self, capacity: u64) -> Result<(), Error> {
-        self.budgets.take_memory(&mut self.memory, self.kind, capacity).await?;
+        self.budgets.reserve_memory(&mut self.memory, self.kind, capacity).await?;
         self.bytes.reserve_exact(capacity as usize - self.bytes.len());
         Ok(())
     }
 
     /// Moves what is in memory to a scratch file, and adds `chunk` a block at a time.
-    async fn spill(&mut self, chunk: Bytes) -> Result<(), Error> {
+    async fn push_to_file(&mut self, chunk: Bytes) -> Result<(), Error> {
         let budgets = &self.budgets;
-        let spilled = match &mut self.spilled {
-            Some(spilled) => spilled,
-            none => {
+        let scratch = match &mut self.scratch_file {
+            Some(scratch) => scratch,
+            unset => {
                 let file = budgets.disk.create()?.into();
                 let space = Reservation::empty(&budgets.scratch);
-                let spilled = none.insert(Box::new(Spilled { file, space, abridger: Abridger::default() }));
-                spilled.abridger.push(&self.bytes);
-                spilled
+                let scratch = unset.insert(Box::new(ScratchFile { file, space, abridger: Abridger::default() }));
+                scratch.abridger.push(&self.bytes);
+                scratch
             }
         };
-        budgets.take_scratch(&mut spilled.space, self.kind, self.length).await?;
+        budgets.reserve_scratch(&mut scratch.space, self.kind, self.length).await?;
         for piece in chunk.chunks(BLOCK_BYTES) {
             if self.bytes.len() + piece.len() > BLOCK_BYTES {
-                spilled.append(budgets, std::mem::take(&mut self.bytes)).await?;
+                scratch.append(budgets, std::mem::take(&mut self.bytes)).await?;
             }
             self.bytes.reserve_exact(BLOCK_BYTES - self.bytes.len());
             self.bytes.extend_from_slice(piece);
-            spilled.abridger.push(piece);
-            let abridged = spilled.abridger.text().len();
+            scratch.abridger.push(piece);
+            let abridged = scratch.abridger.text().len();
             if abridged > MAX_ABRIDGED_BYTES {
-                return Err(budgets.refuse(Refused::AbridgedTooLarge));
+                return Err(budgets.refuse(BodyRefusal::AbridgedTooLarge));
             }
-            budgets.take_memory(&mut self.memory, self.kind, FILE_BUFFER_BYTES + abridged as u64).await?;
+            budgets.reserve_memory(&mut self.memory, self.kind, FILE_BUFFER_BYTES + abridged as u64).await?;
         }
         Ok(())
     }
@@ -157,26 +163,26 @@ impl Buffer {
     }
 
     pub(crate) fn is_abridged(&self) -> bool {
-        self.spilled.is_some()
+        self.scratch_file.is_some()
     }
 
-    /// What is read and digested: the message, or its abridged form.
+    /// The bytes to decode and digest: the body, or its abridged form if it is in a file.
     pub(crate) fn text(&self) -> &[u8] {
-        self.spilled.as_ref().map_or(&self.bytes, |spilled| spilled.abridger.text())
+        self.scratch_file.as_ref().map_or(&self.bytes, |scratch| scratch.abridger.text())
     }
 
-    /// What is in memory. For a report or a card, that is all of it.
+    /// The part that is in memory. For a report or a card, that is the whole body.
     pub(crate) fn into_bytes(self) -> Bytes {
         Bytes::from_owner(Outgoing { bytes: self.bytes, _memory: self.memory })
     }
 
-    /// The message as it came.
+    /// The body, byte for byte as it arrived.
     pub(crate) fn into_body(mut self) -> Result<Body, Error> {
-        let Some(spilled) = self.spilled.take() else { return Ok(self.into_bytes().into()) };
-        let mut file = spilled.file.try_clone()?;
+        let Some(scratch) = self.scratch_file.take() else { return Ok(self.into_bytes().into()) };
+        let mut file = scratch.file.try_clone()?;
         file.rewind()?;
         self.memory.shrink_to(FILE_BUFFER_BYTES);
-        let space = spilled.space;
+        let space = scratch.space;
         let blocks = ReaderStream::with_capacity(tokio::fs::File::from_std(file), BLOCK_BYTES).inspect(move |_| {
             // The stream owns the reservation, so it lasts as long as the file.
             let _kept = &space;
@@ -185,7 +191,7 @@ impl Buffer {
     }
 }
 
-impl Spilled {
+impl ScratchFile {
     async fn append(&self, budgets: &Arc<Budgets>, bytes: Vec<u8>) -> Result<(), Error> {
         let write = {
             let budgets = budgets.clone();
@@ -193,7 +199,7 @@ impl Spilled {
             move || budgets.disk.append(&file, &bytes)
         };
         match tokio::task::spawn_blocking(write).await.map_err(io::Error::from)? {
-            Err(error) if error.kind() == io::ErrorKind::StorageFull => Err(budgets.refuse(Refused::DiskLow)),
+            Err(error) if error.kind() == io::ErrorKind::StorageFull => Err(budgets.refuse(BodyRefusal::DiskLow)),
             written => Ok(written?),
         }
     }

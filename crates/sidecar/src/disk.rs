@@ -32,8 +32,8 @@ impl Disk {
         tempfile::tempfile_in(&self.folder)
     }
 
-    /// How much more scratch files may write now.
-    pub(crate) fn room(&self) -> io::Result<u64> {
+    /// How many more bytes scratch files may use now.
+    pub(crate) fn available(&self) -> io::Result<u64> {
         let space = rustix::fs::statvfs(&self.folder)?;
         // Some file systems, such as ramfs, have no size.
         if space.f_blocks == 0 {
@@ -46,9 +46,10 @@ impl Disk {
 
     /// Appends to a scratch file. Fails with `StorageFull` if that would leave too little free.
     pub(crate) fn append(&self, mut file: &File, bytes: &[u8]) -> io::Result<()> {
-        // Announce the write, then count the others, then measure. In that order none is missed.
+        // Register this write, then add up all writes in progress, then read the free space. In this order, every
+        // concurrent write shows in at least one of the two numbers.
         let mut announced = Reservation::empty(&self.writing);
-        if !announced.try_resize(bytes.len() as u64, u64::MAX) || self.writing.used() > self.room()? {
+        if !announced.try_resize(bytes.len() as u64, u64::MAX) || self.writing.used() > self.available()? {
             return Err(io::ErrorKind::StorageFull.into());
         }
         file.write_all(bytes)

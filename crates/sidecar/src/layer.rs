@@ -16,26 +16,26 @@ use crate::{Sidecar, inbound, outbound};
 #[derive(Clone)]
 pub struct RecordingLayer {
     sidecar: Sidecar,
-    is_inbound: bool,
+    direction: Direction,
 }
 
-/// A service whose traffic is recorded. A failure to reach the inner one, or to record, is an HTTP error response.
+#[derive(Clone, Copy)]
+pub(crate) enum Direction {
+    Inbound,
+    Outbound,
+}
+
+impl RecordingLayer {
+    pub(crate) fn new(sidecar: Sidecar, direction: Direction) -> Self {
+        Self { sidecar, direction }
+    }
+}
+
+/// A service whose traffic is recorded. If recording or the inner service fails, it returns an HTTP error response.
 #[derive(Clone)]
 pub struct Recorded<S> {
     layer: RecordingLayer,
     inner: S,
-}
-
-impl Sidecar {
-    /// For the agent's server. Each request that has a branch reaches it with a [`CONTEXT`](crate::CONTEXT) header.
-    pub fn inbound(&self) -> RecordingLayer {
-        RecordingLayer { sidecar: self.clone(), is_inbound: true }
-    }
-
-    /// For the agent's client. A request has an absolute URL, and the header of the request that caused it.
-    pub fn outbound(&self) -> RecordingLayer {
-        RecordingLayer { sidecar: self.clone(), is_inbound: false }
-    }
 }
 
 impl<S> Layer<S> for RecordingLayer {
@@ -57,19 +57,19 @@ where
     type Error = Infallible;
     type Future = BoxFuture<'static, Result<Response<Body>, Infallible>>;
 
-    /// The inner service is asked whether it is ready once the request is recorded.
+    /// Always ready. The inner service's readiness is awaited after the request is recorded.
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
         Poll::Ready(Ok(()))
     }
 
     fn call(&mut self, request: Request<Sent>) -> Self::Future {
         let inner = self.inner.clone().map_response(|response| response.map(Body::new)).map_err(Into::into);
-        let (shared, request, next) =
-            (self.layer.sidecar.shared.clone(), request.map(Body::new), BoxCloneService::new(inner));
-        if self.layer.is_inbound {
-            inbound::serve(shared, request, next).map(Ok).boxed()
-        } else {
-            outbound::serve(shared, request, next).map(Ok).boxed()
+        let inner = BoxCloneService::new(inner);
+        let recorder = self.layer.sidecar.recorder.clone();
+        let request = request.map(Body::new);
+        match self.layer.direction {
+            Direction::Inbound => inbound::serve(recorder, request, inner).map(Ok).boxed(),
+            Direction::Outbound => outbound::serve(recorder, request, inner).map(Ok).boxed(),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Records an A2A agent's traffic as a signed, branch-aware trail.
 //!
-//! A [`Proxy`] stands before an agent in any language. An agent in Rust takes the same logic as tower layers:
+//! A [`Proxy`] runs in front of an agent in any language. An agent in Rust can use the same logic as tower layers:
 //!
 //! ```
 //! use hopseal_core::{Algorithm, Signer, SigningKey};
@@ -20,7 +20,7 @@
 //! # }
 //! ```
 //!
-//! [`Sidecar::outbound`] wraps the agent's HTTP client, and [`Sidecar::report`] takes what never crosses the wire.
+//! [`Sidecar::outbound`] wraps the agent's HTTP client, and [`Sidecar::report`] records what never crosses the wire.
 
 mod admission;
 mod batch;
@@ -29,41 +29,41 @@ mod budget;
 mod buffer;
 mod cards;
 mod check;
-mod coverage;
 mod disk;
 mod error;
 mod inbound;
 mod layer;
 mod link;
-mod message;
 mod metrics;
 mod outbound;
-mod outlet;
 mod pool;
 mod principal;
 mod proxy;
+mod recorder;
 mod relay;
 mod report;
+mod request;
 mod routes;
 mod settings;
 mod short_reads;
 mod sidecar;
+mod sink;
 mod spool;
 mod sse;
 mod status;
 mod tasks;
 mod upload;
+mod writer;
 
 pub use check::{Check, Outcome, check};
-pub use coverage::{Coverage, Tally, Unfinished};
 pub use error::Error;
 pub use hopseal_net::Nats;
 pub use hopseal_net::tls::Tls;
 pub use layer::{Recorded, RecordingLayer};
 pub use link::CONTEXT;
-pub use outlet::{Outlet, Sending};
 pub use principal::ClientCertificate;
 pub use proxy::Proxy;
 pub use report::{Identity, Statement};
 pub use settings::{Oidc, Route, Server, Settings};
 pub use sidecar::Sidecar;
+pub use sink::{HopSink, HopSink as Outlet, Sending};

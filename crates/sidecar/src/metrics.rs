@@ -1,4 +1,4 @@
-//! Prometheus metrics. A label comes from this crate or from a route, so their number is bounded.
+//! Prometheus metrics. Every label value is a constant or comes from a route, so the number of series is bounded.
 
 use hopseal_core::AgentId;
 use prometheus_client::metrics::counter::Counter;
@@ -6,18 +6,18 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-pub(crate) type Labelled<T> = Family<[(&'static str, T); 1], Counter>;
+pub(crate) type LabelledCounter<T> = Family<[(&'static str, T); 1], Counter>;
 
 #[derive(Default)]
 pub(crate) struct Metrics {
     registry: Registry,
-    requests: Labelled<&'static str>,
-    unlinked: Labelled<&'static str>,
-    without_sidecar: Labelled<String>,
+    requests: LabelledCounter<&'static str>,
+    unlinked: LabelledCounter<&'static str>,
+    without_sidecar: LabelledCounter<String>,
     pub(crate) hops: Counter,
     pub(crate) failures: Counter,
-    pub(crate) refused: Counter,
-    pub(crate) refused_bodies: Labelled<&'static str>,
+    pub(crate) refused_calls: Counter,
+    pub(crate) refused_bodies: LabelledCounter<&'static str>,
     pub(crate) memory: Gauge,
     pub(crate) scratch: Gauge,
     pub(crate) unfinished: Gauge,
@@ -28,18 +28,19 @@ pub(crate) struct Metrics {
 
 impl Metrics {
     pub(crate) fn new() -> Self {
-        let (all, mut registry) = (Self::default(), Registry::with_prefix("hopseal_sidecar"));
+        let all = Self::default();
+        let mut registry = Registry::with_prefix("hopseal_sidecar");
         registry.register("requests", "Requests, calls, webhooks and reports", all.requests.clone());
         registry.register("unlinked", "Calls that couldn't be linked", all.unlinked.clone());
         registry.register("calls_without_sidecar", "Calls that came back with no hop", all.without_sidecar.clone());
         registry.register("hops", "Hops signed and stored", all.hops.clone());
         registry.register("recording_failures", "Times that traffic couldn't be recorded", all.failures.clone());
-        registry.register("refused_calls", "Calls with no route, or barred by a card", all.refused.clone());
-        registry.register("refused_bodies", "Bodies that were past a limit or a budget", all.refused_bodies.clone());
-        registry.register("body_memory_bytes", "Memory that bodies and their records hold", all.memory.clone());
-        registry.register("scratch_bytes", "Disk space that scratch files hold", all.scratch.clone());
-        registry.register("unfinished_tasks", "Tasks met since the start and not seen to end", all.unfinished.clone());
-        registry.register("spool_backlog", "Records that the server or broker hasn't taken", all.backlog.clone());
+        registry.register("refused_calls", "Calls with no route, or barred by a card", all.refused_calls.clone());
+        registry.register("refused_bodies", "Bodies that exceeded a limit or a budget", all.refused_bodies.clone());
+        registry.register("body_memory_bytes", "Memory used by bodies and their records", all.memory.clone());
+        registry.register("scratch_bytes", "Disk space used by scratch files", all.scratch.clone());
+        registry.register("unfinished_tasks", "Tasks seen since the start that haven't ended", all.unfinished.clone());
+        registry.register("spool_backlog", "Records not yet sent to the server or broker", all.backlog.clone());
         registry.register("spool_failures", "Failures to reach the server or broker", all.spool_failures.clone());
         registry.register("spool_rejected", "Hops that the server rejected", all.spool_rejected.clone());
         Self { registry, ..all }

@@ -1,255 +1,316 @@
-//! A request by the agent. A call opens a branch for the callee, whose last hop is joined when it returns.
+//! Requests by the agent. A call opens a branch for the callee, and the callee's last hop is joined when it returns.
 
 use std::sync::Arc;
 
 use axum::extract::Request;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use hopseal_core::{Delivery, Event, Tenant, Timestamp};
+use hopseal_core::{Delivery, Event, Tenant};
 use hopseal_engine::a2a::wire::{Call, Operation, Reply};
-use hopseal_engine::a2a::{Safe, TaskState};
+use hopseal_engine::a2a::{Opening, Safe, TaskState};
 
 use crate::Error;
-use crate::branches::{Entry, Hold, Link, Place, branch_name};
-use crate::budget::Refused;
+use crate::admission::RequestSlot;
+use crate::branches::{BranchGuard, BranchId, Link, NewHop, branch_name};
+use crate::budget::BodyRefusal;
 use crate::cards::CardOutcome;
-use crate::error::refusal;
+use crate::error::{no_reply, refusal};
 use crate::link::{self, CALL, CONTEXT, LinkError, TARGET};
-use crate::message::{Answer, Message, Next, no_reply, text_of};
-use crate::relay::{Relay, Seen, Watcher};
+use crate::recorder::{ResponseSender, TrafficRecorder};
+use crate::relay::{Ending, Relay, ResponsePart, ResponseRecorder};
+use crate::request::{BufferedRequest, InnerService, header_text};
 use crate::routes::Callee;
-use crate::sidecar::Shared;
+use crate::tasks::RecalledTasks;
 
-pub(crate) async fn serve(shared: Arc<Shared>, mut request: Request, client: Next) -> Response {
-    let target = match text_of(request.headers(), TARGET) {
+pub(crate) async fn serve(recorder: Arc<TrafficRecorder>, mut request: Request, client: InnerService) -> Response {
+    let target = match header_text(request.headers(), TARGET) {
         "" => request.uri().to_string(),
         target => target.to_owned(),
     };
-    let Some((callee, uri)) = shared.routes.find(&target) else {
-        shared.metrics.refused.inc();
+    let Some((callee, uri)) = recorder.routes.find(&target) else {
+        recorder.metrics.refused_calls.inc();
         return refusal(StatusCode::FORBIDDEN, "no route covers this URL; add one to the sidecar's settings");
     };
     *request.uri_mut() = uri;
     request.headers_mut().remove(header::HOST);
-    match Message::receive(&shared, request).await {
-        Ok(message) => shared.detached(|shared, answer| handle(shared, message, callee, client, answer)).await,
+    let slot = RequestSlot::take_from(&mut request);
+    match BufferedRequest::receive(&recorder.uploads, request).await {
+        Ok(request) => {
+            recorder.spawn_handler(slot, |recorder, agent| handle(recorder, request, callee, client, agent)).await
+        }
         Err(refusal) => *refusal,
     }
 }
 
-async fn handle(shared: Arc<Shared>, message: Message, callee: Arc<Callee>, client: Next, answer: Answer) {
-    let context = message.head.headers.get(CONTEXT).ok_or("no_context");
-    let context = context.and_then(|handle| shared.handles.read(handle.as_bytes()).ok_or("unknown_context"));
-    let tenant = context.as_ref().map_or(&shared.tenant, |place| &place.trail.tenant).clone();
-    let (call, permit) = message.read(&shared, &tenant, None).await;
-    // Only a webhook's content becomes records here. Any other call goes on to wait for its callee.
-    let permit = permit.filter(|_| call.as_ref().is_some_and(|call| call.operation() == Operation::Webhook));
-    let recorded = match call.map(|call| (call.operation(), call)) {
+async fn handle(
+    recorder: Arc<TrafficRecorder>,
+    request: BufferedRequest,
+    callee: Arc<Callee>,
+    client: InnerService,
+    agent: ResponseSender,
+) {
+    let context = match request.head.headers.get(CONTEXT) {
+        Some(handle) => recorder.handles.decode(handle.as_bytes()).ok_or("unknown_context"),
+        None => Err("no_context"),
+    };
+    let tenant = context.as_ref().map_or(&recorder.tenant, |branch| &branch.trail.tenant).clone();
+    let (call, mut permit) = request.decode(&recorder, &tenant, None).await;
+    // Only a webhook's content becomes records. No other request may keep that memory while it waits for its callee.
+    if call.as_ref().is_none_or(|call| call.operation() != Operation::Webhook) {
+        permit = None;
+    }
+    let recorded = match call {
         None => Ok(()),
-        Some((Operation::Card, _)) => {
-            let response = Box::pin(callee.read_passing_card(&shared, message, client)).await;
-            return drop(answer.send(response));
+        Some(call) if call.operation() == Operation::Card => {
+            let _ = agent.send(Box::pin(callee.cards.forward_request(&recorder, request, client)).await);
+            return;
         }
-        Some((Operation::Webhook, call)) => Box::pin(record_webhook(&shared, &tenant, context.ok(), call)).await,
-        Some((_, call)) => {
-            let card = Box::pin(callee.card(&shared, client.clone())).await;
-            let trip = Box::pin(Trip::begin(&shared, &tenant, context, &message, &call, callee, card)).await;
-            match trip {
-                Ok(Some((watcher, header))) => {
-                    let response = Box::pin(message.send(client, header.map(|header| (CALL, header))));
-                    return Relay { shared: &shared, tenant, watcher, references: 0 }.run(response, answer).await;
+        Some(call) if call.operation() == Operation::Webhook => {
+            Box::pin(record_webhook(&recorder, &tenant, context.ok(), call)).await
+        }
+        Some(call) => {
+            let card = match Box::pin(callee.cards.outcome(&recorder, client.clone())).await {
+                Ok(card) => card,
+                Err(no_memory) => {
+                    let _ = agent.send(no_memory.into_response());
+                    return;
                 }
-                Ok(None) => {
-                    shared.metrics.refused.inc();
-                    let refusal = refusal(StatusCode::FORBIDDEN, "the callee's card isn't validly signed");
-                    return drop(answer.send(refusal));
+            };
+            recorder.metrics.request("outbound");
+            let new_call =
+                NewCall { recorder: &recorder, tenant: &tenant, request: &request, call: &call, callee: &callee, card };
+            if !callee.cards.allows_calls(&new_call.card) {
+                let _ = agent.send(Box::pin(new_call.refuse(context)).await);
+                return;
+            }
+            match Box::pin(new_call.begin(context)).await {
+                Ok((exchange, header)) => {
+                    let response = Box::pin(request.forward_for_recording(client, header.map(|value| (CALL, value))));
+                    Relay { recorder: &recorder, tenant, exchange, referenced_tasks: 0 }.run(response, agent).await;
+                    return;
                 }
                 Err(error) => Err(error),
             }
         }
     };
     drop(permit);
-    let _ = answer.send(match shared.tolerate(recorded) {
-        Ok(_) => Box::pin(message.pass(client, None)).await.unwrap_or_else(no_reply),
+    let response = match recorder.apply_failure_policy(recorded) {
+        Ok(_) => Box::pin(request.forward(client, None)).await.unwrap_or_else(no_reply),
         Err(error) => error.into_response(),
-    });
+    };
+    let _ = agent.send(response);
 }
 
-/// The agent's push notification about its own task.
-async fn record_webhook(shared: &Shared, tenant: &Tenant, context: Option<Place>, call: Call) -> Result<(), Error> {
-    shared.metrics.request("webhook");
+/// Records the agent's push notification about its own task.
+async fn record_webhook(
+    recorder: &TrafficRecorder,
+    tenant: &Tenant,
+    context: Option<BranchId>,
+    call: Call,
+) -> Result<(), Error> {
+    let TrafficRecorder { writer, tasks, .. } = recorder;
+    recorder.metrics.request("webhook");
     if call.is_truncated() {
-        return Err(shared.budgets.refuse(Refused::TooManyItems));
+        return Err(recorder.budgets.refuse(BodyRefusal::TooManyItems));
     }
-    let (ids, now) = (Vec::from_iter(call.task_id().cloned()), shared.instance.now());
-    let agent = shared.redactor(tenant).agent(shared.id().as_str());
-    let _turn = shared.tasks.turn(&ids).await;
-    shared.recall(tenant, &agent, &ids).await?;
-    let events = shared.tasks.observe(tenant, |observer| observer.start(call, now).take_events());
-    shared.record_aside(tenant, context.as_ref(), &events).await
+    let ids = Vec::from_iter(call.task_id().cloned());
+    let now = writer.now();
+    let agent = writer.redactor(tenant).agent(writer.agent_id().as_str());
+    let _task_locks = tasks.lock(&ids).await;
+    tasks.recall(tenant, &agent, &ids, &RecalledTasks::default()).await?;
+    let events = tasks.with_observer(tenant, |observer| observer.start(call, now).take_events());
+    tasks.record_out_of_band(tenant, context.as_ref(), &events).await
 }
 
-/// An event about a request that concerns another agent's task.
-pub(crate) fn describe(call: &Call, kind: &str, now: Timestamp) -> Event {
-    let mut request = call.to_event(now);
-    (request.task_id, request.context_id) = (None, None);
-    let event = request.to_event().with("type", kind);
-    call.task_id().iter().fold(event, |event, id| event.with("callee_task", &***id))
+/// A call whose `call` hop is yet to be written.
+struct NewCall<'a, 'r> {
+    recorder: &'a TrafficRecorder,
+    tenant: &'r Tenant,
+    request: &'r BufferedRequest,
+    call: &'r Call,
+    callee: &'a Callee,
+    card: CardOutcome,
 }
 
-/// Whether a `call` hop tells of this request. Its digest covers the body, but a REST route has these in its path.
-pub(crate) fn describes(hop: &Delivery, call: &Call) -> bool {
-    let event = hop.hop().event();
-    event.text("method") == call.operation().method() && same_task(event.text("callee_task"), call.task_id())
+impl<'a> NewCall<'a, '_> {
+    /// Writes the `call` hop. Also returns the `Hopseal-Call` header, if the callee has a sidecar.
+    async fn begin(
+        self,
+        context: Result<BranchId, LinkError>,
+    ) -> Result<(OutboundCall<'a>, Option<HeaderValue>), Error> {
+        let TrafficRecorder { writer, branches, .. } = self.recorder;
+        let callee_id = &self.callee.agent;
+        let digest_key = link::new_digest_key();
+        let (parent, event) = self.prepare(context, &digest_key).await?;
+        let has_sidecar = writer.instance.trust().agent(callee_id).is_some();
+        let (guard, call_hop) = if let Some(guard) = parent {
+            let link = if has_sidecar { Link::Open(callee_id.clone()) } else { Link::None };
+            let hop = branches.write(&guard, vec![NewHop { event, link }]).await?;
+            (guard, hop.ok_or_else(|| Error::Rejected("its branch is no longer in the log".to_owned()))?)
+        } else {
+            let mut draft = writer.signer.start(self.tenant, event);
+            if has_sidecar {
+                draft = draft.open(&branch_name(callee_id, 0), [callee_id]);
+            }
+            let root = draft.sign(writer.now())?;
+            let guard = branches.begin(root.clone()).await?;
+            guard.mark_done();
+            (guard, root)
+        };
+        let opened = call_hop.hop().opens().first().and_then(|opening| call_hop.branch().child(opening.name()).ok());
+        let callee_branch = opened.map(|branch| BranchId { trail: call_hop.hop().trail(), branch });
+        let header = if callee_branch.is_some() { link::call_header(&call_hop, &digest_key) } else { None };
+        let call = OutboundCall {
+            recorder: self.recorder,
+            callee: self.callee,
+            guard: Some(guard),
+            call_hop,
+            callee_branch,
+            callee_hop: None,
+            task_id: self.call.task_id().cloned(),
+            state: None,
+            error_code: None,
+            is_list: self.call.operation() == Operation::List,
+        };
+        Ok((call, header))
+    }
+
+    /// Records that the callee's card bars the call. It stays barred even if that fails and `allow_unrecorded` is set.
+    async fn refuse(self, context: Result<BranchId, LinkError>) -> Response {
+        let recorded = self.record_barred(context).await;
+        if let Err(error) = self.recorder.apply_failure_policy(recorded) {
+            return error.into_response();
+        }
+        self.recorder.metrics.refused_calls.inc();
+        refusal(StatusCode::FORBIDDEN, "the callee's card isn't validly signed")
+    }
+
+    async fn record_barred(&self, context: Result<BranchId, LinkError>) -> Result<(), Error> {
+        let (parent, event) = self.prepare(context, &link::new_digest_key()).await?;
+        let event = event.with("outcome", "barred");
+        match parent {
+            Some(guard) => self.recorder.branches.release(guard, vec![event.into()]).await.map(drop),
+            None => self.recorder.writer.write_trail(self.tenant, vec![event]).await,
+        }
+    }
+
+    /// The branch of the request that caused the call, if the two can be linked, and the `call` event.
+    async fn prepare(
+        &self,
+        context: Result<BranchId, LinkError>,
+        digest_key: &Opening,
+    ) -> Result<(Option<BranchGuard>, Event), Error> {
+        let parent = match context {
+            Ok(branch) if !branch.can_have_children() => Err("too_deep"),
+            Ok(branch) => self.recorder.branches.acquire(&branch).await?.ok_or("branch_closed"),
+            Err(cause) => Err(cause),
+        };
+        let mut event = link::describe_call(self.call, "call", self.recorder.writer.now());
+        event = event.with("callee", self.callee.agent.as_str());
+        event = self.card.add_to(event);
+        event = event.with("call_digest", &*digest_key.digest(self.request.body.text()));
+        if self.request.body.is_abridged() {
+            event = event.with("abridged", true);
+        }
+        match &parent {
+            Ok(guard) => {
+                if let Some(id) = &guard.request().task_id {
+                    event = event.with("task_id", &**id);
+                }
+            }
+            Err(cause) => {
+                self.recorder.metrics.unlinked(cause);
+                event = event.with("link_error", *cause);
+            }
+        }
+        Ok((parent.ok(), event))
+    }
 }
 
-/// Two sidecars hide an odd id under different keys.
-fn same_task(theirs: Option<&str>, ours: Option<&Safe>) -> bool {
-    let is_hidden = |id: &str| id.starts_with("digest:");
-    theirs == ours.map(|id| &**id)
-        || theirs.zip(ours).is_some_and(|(theirs, ours)| is_hidden(theirs) && is_hidden(ours))
-}
-
-/// One call, from its `call` hop to its `result`.
-struct Trip<'a> {
-    shared: &'a Shared,
-    callee: Arc<Callee>,
-    /// Given back with the result.
-    hold: Option<Hold>,
-    call: Delivery,
-    /// The callee's branch, if it has a sidecar.
-    opened: Option<Place>,
-    hop: Option<Vec<u8>>,
+/// One call, from its `call` hop to its `result` hop.
+struct OutboundCall<'a> {
+    recorder: &'a TrafficRecorder,
+    callee: &'a Callee,
+    /// `None` once the result is written.
+    guard: Option<BranchGuard>,
+    call_hop: Delivery,
+    /// The branch that was opened for the callee, if it has a sidecar.
+    callee_branch: Option<BranchId>,
+    /// The latest hop that the callee's sidecar sent, not yet checked.
+    callee_hop: Option<Vec<u8>>,
+    /// The callee's task.
     task_id: Option<Safe>,
     state: Option<TaskState>,
-    code: Option<i32>,
+    error_code: Option<i32>,
+    /// A list of tasks isn't about any one of them.
     is_list: bool,
 }
 
-impl<'a> Trip<'a> {
-    /// Gives the header for the callee too. `None` if the callee's card bars the call.
-    async fn begin(
-        shared: &'a Shared,
-        tenant: &Tenant,
-        context: Result<Place, LinkError>,
-        message: &Message,
-        call: &Call,
-        callee: Arc<Callee>,
-        card: CardOutcome,
-    ) -> Result<Option<(Self, Option<HeaderValue>)>, Error> {
-        shared.metrics.request("outbound");
-        let held = match context {
-            Ok(place) if !place.has_room_below() => Err("too_deep"),
-            Ok(place) => shared.hold(&place).await?.ok_or("branch_closed"),
-            Err(cause) => Err(cause),
-        };
-        let (now, key, is_barred) =
-            (shared.instance.now(), link::new_opening(), callee.require_card && !card.is_valid());
-        let mut event = describe(call, "call", now).with("callee", callee.agent.as_str());
-        event = card.add_to(event).with("call_digest", &*key.digest(message.body.text()));
-        if let Some(id) = held.as_ref().ok().and_then(|hold| hold.0.about.lock().task_id.clone()) {
-            event = event.with("task_id", &*id);
-        }
-        if message.body.is_abridged() {
-            event = event.with("abridged", true);
-        }
-        if let Err(cause) = held {
-            shared.metrics.unlinked(cause);
-            event = event.with("link_error", cause);
-        }
-        if is_barred {
-            let event = event.with("outcome", "barred");
-            return match held {
-                Ok(hold) => shared.release(hold, vec![event.into()]).await.map(|_| None),
-                Err(_) => shared.write_trail(tenant, vec![event]).await.map(|()| None),
-            };
-        }
-
-        let has_sidecar = shared.instance.trust().agent(&callee.agent).is_some();
-        let (hold, hop) = match held {
-            Ok(hold) => {
-                let link = if has_sidecar { Link::Open(callee.agent.clone()) } else { Link::None };
-                let hop = shared.write(&hold, vec![Entry { event, link }]).await?;
-                (hold, hop.ok_or(Error::Rejected("its branch is gone".to_owned()))?)
-            }
-            Err(_) => {
-                let (root, name) = (shared.signer.start(tenant, event), branch_name(&callee.agent, 0));
-                let root = if has_sidecar { root.open(&name, [&callee.agent]) } else { root }.sign(now)?;
-                let hold = shared.begin(root.clone()).await?;
-                hold.0.mark_done();
-                (hold, root)
-            }
-        };
-        let branch = hop.hop().opens().first().and_then(|opening| hop.branch().child(opening.name()).ok());
-        let opened = branch.map(|branch| Place { trail: hop.hop().trail(), branch });
-        let header = link::call_header(&hop, &key).filter(|_| opened.is_some());
-        let (task_id, is_list) = (call.task_id().cloned(), call.operation() == Operation::List);
-        let trip = Self {
-            shared,
-            callee,
-            hold: Some(hold),
-            call: hop,
-            opened,
-            hop: None,
-            task_id,
-            state: None,
-            code: None,
-            is_list,
-        };
-        Ok(Some((trip, header)))
+impl OutboundCall<'_> {
+    /// Checks the callee's hop. `None` if it sent none, or has no branch.
+    fn check_callee_hop(&self) -> Option<Result<Delivery, LinkError>> {
+        let jws = self.callee_hop.as_ref()?;
+        let branch = self.callee_branch.as_ref()?;
+        Some(self.recorder.links.check_returned_hop(jws, &self.callee.agent, branch, self.task_id.as_ref()))
     }
 
-    /// The callee's hop, if it sent one.
-    fn returned(&self) -> Option<Result<Delivery, LinkError>> {
-        let hop = self.shared.returned_hop(self.hop.as_ref()?, &self.callee.agent, self.opened.as_ref()?);
-        Some(hop.and_then(|hop| {
-            let event = hop.hop().event();
-            let is_other = event.text("task_id").is_some_and(|id| !same_task(Some(id), self.task_id.as_ref()));
-            if is_other && self.task_id.is_some() { Err("other_task") } else { Ok(hop) }
-        }))
-    }
-
-    fn result(&self, hold: &Hold, outcome: &str) -> Entry {
-        let mut event = (hold.0.event("result").with("outcome", outcome))
+    fn result_hop(&self, guard: &BranchGuard, ending: Ending) -> NewHop {
+        let mut event = guard
+            .event("result")
+            .with("outcome", ending.name())
             .with("callee", self.callee.agent.as_str())
-            .with("call", self.call.hop().hash().to_string());
-        event = self.task_id.iter().fold(event, |event, id| event.with("callee_task", &**id));
-        event = self.state.iter().fold(event, |event, state| event.with("callee_state", state.name()));
-        event = self.code.iter().fold(event, |event, code| event.with("code", i64::from(*code)));
-        match self.returned() {
+            .with("call", self.call_hop.hop().hash().to_string());
+        if let Some(id) = &self.task_id {
+            event = event.with("callee_task", &**id);
+        }
+        if let Some(state) = self.state {
+            event = event.with("callee_state", state.name());
+        }
+        if let Some(code) = self.error_code {
+            event = event.with("code", i64::from(code));
+        }
+        match self.check_callee_hop() {
             Some(Ok(hop)) => {
                 let event = event.with("callee_hop", hop.hop().hash().to_string());
-                let link = if self.callee.same_instance { Link::Join(hop) } else { Link::JoinAside(hop) };
-                Entry { event, link }
+                let link = if self.callee.same_instance { Link::Join(hop) } else { Link::JoinOnSideBranch(hop) };
+                NewHop { event, link }
             }
             Some(Err(cause)) => {
-                self.shared.metrics.unlinked(cause);
+                self.recorder.metrics.unlinked(cause);
                 event.with("link_error", cause).into()
             }
-            // A call that failed shows nothing about a sidecar that is expected.
-            None if self.opened.is_some() && outcome != "answered" => event.into(),
+            // The callee should have a sidecar, and a failed call is no evidence that it has none.
+            None if self.callee_branch.is_some() && ending != Ending::Complete => event.into(),
             None => {
-                self.shared.metrics.without_sidecar(&self.callee.agent);
+                self.recorder.metrics.without_sidecar(&self.callee.agent);
                 event.with("no_sidecar", true).into()
             }
         }
     }
 }
 
-impl Watcher for Trip<'_> {
-    async fn see(&mut self, Seen { replies, hop, ending, .. }: Seen) -> Result<Option<Delivery>, Error> {
-        self.hop = hop.or(self.hop.take());
-        self.code = replies.iter().find_map(Reply::fault_code).or(self.code);
-        for (id, state) in replies.iter().flat_map(Reply::tasks).filter(|_| !self.is_list) {
-            if self.task_id.get_or_insert_with(|| id.clone()) == id {
-                self.state = state.or(self.state);
+impl ResponseRecorder for OutboundCall<'_> {
+    async fn record(&mut self, part: ResponsePart) -> Result<Option<Delivery>, Error> {
+        let ResponsePart { replies, hop, ending, .. } = part;
+        if hop.is_some() {
+            self.callee_hop = hop;
+        }
+        if let Some(code) = replies.iter().find_map(Reply::fault_code) {
+            self.error_code = Some(code);
+        }
+        if !self.is_list {
+            for (id, state) in replies.iter().flat_map(Reply::tasks) {
+                let called_task = self.task_id.get_or_insert_with(|| id.clone());
+                if called_task == id && state.is_some() {
+                    self.state = state;
+                }
             }
         }
-        // The agent acts on a terminal state at once, without waiting for the stream to end.
-        let is_over = self.state.is_some_and(TaskState::is_terminal);
-        if let Some(hold) = self.hold.take_if(|_| is_over || ending.is_some()) {
-            let result = self.result(&hold, ending.map_or("answered", |ending| ending.name()));
-            self.shared.release(hold, vec![result]).await?;
+        // The agent acts on a terminal state without waiting for the stream to end, so the result is written now.
+        let is_over = ending.is_some() || self.state.is_some_and(TaskState::is_terminal);
+        if is_over && let Some(guard) = self.guard.take() {
+            let result = self.result_hop(&guard, ending.unwrap_or(Ending::Complete));
+            self.recorder.branches.release(guard, vec![result]).await?;
         }
         Ok(None)
     }

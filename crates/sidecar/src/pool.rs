@@ -1,4 +1,4 @@
-//! A count of bytes that many holders share.
+//! A shared count of reserved bytes.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -44,7 +44,8 @@ impl Reservation {
         has_grown
     }
 
-    /// Waits until [`try_resize`](Self::try_resize) succeeds. Two holders may wait for each other, so set a timeout.
+    /// Waits until [`try_resize`](Self::try_resize) succeeds. Two reservations may wait for each other, so set a
+    /// timeout.
     pub(crate) async fn resize(&mut self, bytes: u64, ceiling: u64) {
         let pool = self.pool.clone();
         loop {

@@ -24,13 +24,13 @@ use tower::{BoxError, Layer, ServiceExt, service_fn};
 
 use crate::error::refusal;
 use crate::link::TARGET;
-use crate::routes::base_url;
 use crate::short_reads::ShortReads;
 use crate::status::Status;
 use crate::{Error, Settings, Sidecar, admission};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Sooner than Gunicorn, Uvicorn and Node drop an idle connection, which would lose a request that is sent just then.
+/// Shorter than the keep-alive timeouts of Gunicorn, Uvicorn and Node. A request that is sent just as the agent closes
+/// an idle connection would be lost.
 const IDLE_TIMEOUT: Duration = Duration::from_millis(1500);
 /// The limit on connections to the `metrics` address, where only probes and scrapers call.
 const PROBE_CONNECTIONS: usize = 128;
@@ -40,7 +40,7 @@ const HOP_BY_HOP: [&str; 7] =
 pub(crate) type HttpClient = BoxCloneSyncService<Request, Response, BoxError>;
 pub(crate) type Handler = BoxCloneSyncService<Request, Response, Infallible>;
 
-/// A reverse proxy before one agent.
+/// A reverse proxy in front of one agent.
 pub struct Proxy {
     sidecar: Sidecar,
     status: Arc<Status>,
@@ -49,7 +49,7 @@ pub struct Proxy {
     metrics: Option<Endpoint>,
 }
 
-/// An address, and what answers there.
+/// A listener and its handler.
 struct Endpoint {
     listener: Listener,
     tls: Option<TlsAcceptor>,
@@ -60,20 +60,21 @@ struct Endpoint {
 impl Proxy {
     /// Listens where the sidecar's settings say.
     pub async fn bind(sidecar: Sidecar) -> Result<Self, Error> {
-        let settings = &sidecar.shared.settings;
-        let (listen, upstream) = settings.addresses()?;
+        let settings = &sidecar.recorder.settings;
+        let (listen, upstream) = settings.listen_and_upstream()?;
         let client = http_client(settings)?;
         let status = Arc::new(Status::new(sidecar.clone()));
-        // A connection that is proxied needs a second one, and `local` has as many again.
+        // A proxied connection takes two file descriptors, and `local` allows as many connections as `listen`.
         let connections = fit_connections(settings.connections, if settings.local.is_some() { 4 } else { 2 });
 
-        let agent = Handler::new(sidecar.inbound().layer(towards(&upstream, client.clone())?));
+        let agent = Handler::new(sidecar.inbound().layer(upstream_client(&upstream, client.clone())?));
         let agent = admission::limit(agent, connections, status.refusals.clone());
-        let public = Endpoint::bind(listen, settings.acceptor()?, connections, agent).await?;
+        let public = Endpoint::bind(listen, settings.tls_acceptor()?, connections, agent).await?;
 
         let mut local = None;
         if let Some(address) = &settings.local {
-            let handler = admission::limit(for_agent(&sidecar, &status, client), connections, status.refusals.clone());
+            let handler =
+                admission::limit(local_handler(&sidecar, &status, client), connections, status.refusals.clone());
             let endpoint = Endpoint::bind(address, None, connections, handler).await?;
             if !endpoint.listener.address().ip().is_loopback() {
                 return Err(Error::settings(
@@ -108,14 +109,14 @@ impl Proxy {
     /// Serves until `shutdown`, lets the requests in progress end, and closes the sidecar.
     pub async fn run(self, shutdown: impl Future<Output = ()>) {
         let Self { sidecar, status, public, local, metrics } = self;
-        let settings = &sidecar.shared.settings;
+        let settings = &sidecar.recorder.settings;
         let drained = CancellationToken::new();
         let closed = CancellationToken::new();
         let clients = async {
             public.serve(settings, &status, &status.draining).await;
-            // Until now, the requests in progress may have needed to call others.
+            // Stop `local` only now: the requests that were in progress may have needed it for their own calls.
             drained.cancel();
-            sidecar.shared.cut_off.cancel();
+            sidecar.recorder.abort.cancel();
         };
         let agent = async {
             if let Some(local) = local {
@@ -159,65 +160,35 @@ impl Endpoint {
             stopping: stopping.clone(),
             metrics: status.connections.clone(),
         };
-        let handler = self.handler.map_request(with_any_body);
+        let handler = self.handler.map_request(box_body);
         self.listener.serve(serving, || self.tls.clone(), handler).await;
     }
 }
 
-fn with_any_body(request: Request<Incoming>) -> Request {
+fn box_body(request: Request<Incoming>) -> Request {
     request.map(Body::new)
 }
 
-/// What answers at `local`: calls to others, reports, and the probes.
-fn for_agent(sidecar: &Sidecar, status: &Arc<Status>, client: HttpClient) -> Handler {
+/// The handler of the `local` address: the agent's calls and reports, and the probes.
+fn local_handler(sidecar: &Sidecar, status: &Arc<Status>, client: HttpClient) -> Handler {
     let own = status.routes().route("/v1/reports", crate::report::route());
     let own = Handler::new(own.fallback(no_target).with_state(sidecar.clone()));
     let calls = Handler::new(sidecar.outbound().layer(client));
     Handler::new(service_fn(move |request: Request| {
-        if request.headers().contains_key(TARGET) { &calls } else { &own }.clone().oneshot(request)
+        let handler = if request.headers().contains_key(TARGET) { &calls } else { &own };
+        handler.clone().oneshot(request)
     }))
 }
 
-impl Settings {
-    /// Fails unless these are settings that a [`Proxy`] can start from.
-    pub fn check_for_proxy(&self) -> Result<(), Error> {
-        self.addresses().and(self.acceptor()).and(crate::routes::Routes::new(&self.routes))?;
-        self.chosen_outlet(Default::default()).map(drop)
-    }
-
-    pub(crate) fn addresses(&self) -> Result<(&str, Url), Error> {
-        let (Some(listen), Some(upstream)) = (&self.listen, &self.upstream) else {
-            return Err(Error::settings("a proxy needs both `listen` and `upstream`"));
-        };
-        let has_port =
-            |address: &&String| address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
-        if let Some(address) = [listen].into_iter().chain(&self.local).chain(&self.metrics).find(|one| !has_port(one)) {
-            return Err(Error::settings(format!("{address:?} must be a host and a port, such as 127.0.0.1:8000")));
-        }
-        if self.connections == 0
-            || self.message_bytes == 0
-            || !(1..=86_400_000).contains(&self.client_timeout.as_millis())
-        {
-            return Err(Error::settings(
-                "`connections` and `message_bytes` must be 1 or more, and `client_timeout` from 1 ms to a day",
-            ));
-        }
-        Ok((listen, base_url("upstream", upstream)?))
-    }
-
-    fn acceptor(&self) -> Result<Option<TlsAcceptor>, Error> {
-        if self.tls.is_none() && self.client_roots.is_some() {
-            return Err(Error::settings("`client_roots` needs `tls`"));
-        }
-        Ok(self.tls.as_ref().map(|files| tls::acceptor(files, self.client_roots.as_deref())).transpose()?)
-    }
-}
-
-/// Adds nothing to a message, follows no redirect, and ignores proxy variables.
+/// The client for forwarding. It adds no headers, follows no redirect, and ignores proxy environment variables.
 pub(crate) fn http_client(settings: &Settings) -> Result<HttpClient, Error> {
     let routes = settings.routes.iter().flat_map(|route| route.card_url.iter().chain([&route.url]));
     let uses_tls = routes.chain(&settings.upstream).any(|url| url.to_ascii_lowercase().starts_with("https:"));
-    let roots = settings.roots.as_deref().map_or(if uses_tls { Roots::System } else { Roots::None }, Roots::File);
+    let roots = match &settings.roots {
+        Some(path) => Roots::File(path),
+        None if uses_tls => Roots::System,
+        None => Roots::None,
+    };
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
@@ -231,7 +202,7 @@ pub(crate) fn http_client(settings: &Settings) -> Result<HttpClient, Error> {
         .build(secure.https_or_http().enable_http1().wrap_connector(tcp));
     let prepare = |mut request: Request| {
         drop_hop_by_hop(request.headers_mut());
-        // The whole body is here already.
+        // The body is already buffered, so there is no `100 Continue` to wait for.
         request.headers_mut().remove(header::EXPECT);
         *request.version_mut() = Version::HTTP_11;
         request
@@ -245,7 +216,7 @@ pub(crate) fn http_client(settings: &Settings) -> Result<HttpClient, Error> {
 }
 
 /// Sends every request to the agent, under the `Host` that its client gave.
-fn towards(upstream: &Url, client: HttpClient) -> Result<HttpClient, Error> {
+fn upstream_client(upstream: &Url, client: HttpClient) -> Result<HttpClient, Error> {
     let scheme: Scheme = upstream.scheme().parse().map_err(Error::settings)?;
     let authority: Authority = upstream.authority().parse().map_err(Error::settings)?;
     let base = upstream.path().trim_end_matches('/').to_owned();
@@ -258,9 +229,9 @@ fn towards(upstream: &Url, client: HttpClient) -> Result<HttpClient, Error> {
     })))
 }
 
-/// Our own headers are set here, so a client can't have them dropped by naming them in `Connection`.
+/// Removes hop-by-hop headers. The sidecar's own headers stay, even if a client names them in `Connection`.
 fn drop_hop_by_hop(headers: &mut HeaderMap) {
-    // hyper has read the body by its chunks, so a length beside them is wrong.
+    // hyper has framed the body by `Transfer-Encoding`, so a `Content-Length` beside that may be wrong.
     if headers.contains_key(header::TRANSFER_ENCODING) {
         headers.remove(header::CONTENT_LENGTH);
     }

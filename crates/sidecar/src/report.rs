@@ -1,4 +1,4 @@
-//! What the agent says of itself.
+//! Reports from the agent about things that a proxy can't see.
 
 use std::sync::Arc;
 
@@ -11,11 +11,13 @@ use axum::routing::{MethodRouter, post};
 use hopseal_engine::a2a::{Principal, Report, TaskState, Trigger};
 use serde::Deserialize;
 
-use crate::branches::Place;
-use crate::budget::Kind;
-use crate::buffer::{Buffer, MAX_REPORT_BYTES};
+use crate::admission::RequestSlot;
+use crate::branches::BranchId;
+use crate::budget::BodyKind;
+use crate::buffer::{BufferedBody, MAX_REPORT_BYTES};
 use crate::link::CONTEXT;
-use crate::sidecar::Shared;
+use crate::recorder::{ResponseSender, TrafficRecorder};
+use crate::tasks::RecalledTasks;
 use crate::{Error, Sidecar};
 
 /// Something that a proxy can't see. Names and texts are redacted before they are stored.
@@ -72,41 +74,34 @@ impl Identity {
     }
 }
 
-impl Sidecar {
-    /// Returns once the statement is on disk. `context` is the current request's [`CONTEXT`](crate::CONTEXT) header.
-    pub async fn report(&self, context: Option<&[u8]>, statement: Statement) -> Result<(), Error> {
-        let (shared, context) = (self.shared.clone(), context.and_then(|handle| self.shared.handles.read(handle)));
-        self.shared.metrics.request("report");
-        let recorded = self.shared.work.spawn(record(shared, context, statement)).await;
-        match recorded.map_err(|_| hopseal_engine::Error::Closed)? {
-            Err(error @ Error::Report(_)) => Err(error),
-            recorded => self.shared.tolerate(recorded).map(drop),
-        }
-    }
-}
-
 /// `POST /v1/reports`.
 pub(crate) fn route() -> MethodRouter<Sidecar> {
     post(receive).layer(DefaultBodyLimit::max(MAX_REPORT_BYTES))
 }
 
-async fn receive(State(sidecar): State<Sidecar>, request: Request) -> Response {
+async fn receive(State(sidecar): State<Sidecar>, mut request: Request) -> Response {
+    let slot = RequestSlot::take_from(&mut request);
     let (head, body) = request.into_parts();
-    let shared = sidecar.shared.clone();
-    match shared.receive(Kind::Report, &head.headers, body).await {
-        // Detached, so that the body counts against the budget until it is recorded, even if the agent hangs up.
-        Ok(body) => {
-            shared.detached(|_, answer| async { drop(answer.send(answer_report(sidecar, head, body).await)) }).await
-        }
-        Err(refusal) => *refusal,
-    }
+    let recorder = sidecar.recorder.clone();
+    let body = match recorder.uploads.read(BodyKind::Report, &head.headers, body).await {
+        Ok(body) => body,
+        Err(refusal) => return *refusal,
+    };
+    // Spawned, so that the body counts against the budget until it is recorded, even if the agent disconnects.
+    let handler = |_, agent: ResponseSender| async {
+        let _ = agent.send(handle(sidecar, head, body).await);
+    };
+    recorder.spawn_handler(slot, handler).await
 }
 
-async fn answer_report(sidecar: Sidecar, head: Parts, body: Buffer) -> Response {
+async fn handle(sidecar: Sidecar, head: Parts, body: BufferedBody) -> Response {
     let context = head.headers.get(CONTEXT).cloned();
     let body = body.into_bytes();
     let shape = Json::<StatementShape>::from_request(Request::from_parts(head, body.clone().into()), &()).await;
-    let statement = match shape.map(drop).and_then(|()| Json::<Statement>::from_bytes(&body)) {
+    if let Err(rejection) = shape.map(drop) {
+        return rejection.into_response();
+    }
+    let statement = match Json::<Statement>::from_bytes(&body) {
         Ok(Json(statement)) => statement,
         Err(rejection) => return rejection.into_response(),
     };
@@ -114,9 +109,13 @@ async fn answer_report(sidecar: Sidecar, head: Parts, body: Buffer) -> Response 
     recorded.map(|()| StatusCode::NO_CONTENT).into_response()
 }
 
-async fn record(shared: Arc<Shared>, context: Option<Place>, statement: Statement) -> Result<(), Error> {
-    let (task_id, report, body) = match &statement {
-        Statement::Principal { caller } => return vouch(&shared, context, caller).await,
+pub(crate) async fn record(
+    recorder: Arc<TrafficRecorder>,
+    context: Option<BranchId>,
+    statement: Statement,
+) -> Result<(), Error> {
+    let (task_id, mut report, body) = match &statement {
+        Statement::Principal { caller } => return record_principal(&recorder, context, caller).await,
         Statement::State { task_id, state, message } => {
             let unknown = |_| Error::Report("`state` isn't one of A2A's, such as TASK_STATE_WORKING".to_owned());
             let state = state.parse().map_err(unknown)?;
@@ -135,24 +134,34 @@ async fn record(shared: Arc<Shared>, context: Option<Place>, statement: Statemen
     if task_id.is_empty() {
         return Err(Error::Report("`task_id` is empty".to_owned()));
     }
-    let report = body.map_or(report, |body| report.body(body.as_bytes()));
-    let tenant = context.as_ref().map_or(&shared.tenant, |place| &place.trail.tenant);
-    let (redactor, name) = (shared.redactor(tenant), shared.id().as_str());
+    if let Some(body) = body {
+        report = report.body(body.as_bytes());
+    }
+    let TrafficRecorder { writer, tasks, .. } = &*recorder;
+    let tenant = context.as_ref().map_or(&recorder.tenant, |branch| &branch.trail.tenant);
+    let redactor = writer.redactor(tenant);
+    let agent = writer.agent_id().as_str();
     let ids = [redactor.id(task_id)];
-    let _turn = shared.tasks.turn(&ids).await;
-    shared.recall(tenant, &redactor.agent(name), &ids).await?;
-    let events =
-        shared.tasks.observe(tenant, |observer| observer.report(name, &report, &redactor, shared.instance.now()));
-    shared.record_aside(tenant, context.as_ref(), &events).await
+    let _task_locks = tasks.lock(&ids).await;
+    tasks.recall(tenant, &redactor.agent(agent), &ids, &RecalledTasks::default()).await?;
+    let events = tasks.with_observer(tenant, |observer| observer.report(agent, &report, &redactor, writer.now()));
+    tasks.record_out_of_band(tenant, context.as_ref(), &events).await
 }
 
-async fn vouch(shared: &Shared, context: Option<Place>, caller: &Identity) -> Result<(), Error> {
+async fn record_principal(
+    recorder: &TrafficRecorder,
+    context: Option<BranchId>,
+    caller: &Identity,
+) -> Result<(), Error> {
     let no_request = || Error::Report("a principal needs the Hopseal-Context of a request in progress".to_owned());
-    let place = context.ok_or_else(no_request)?;
-    let hold = shared.hold(&place).await?.ok_or_else(no_request)?;
-    let caller = shared.redactor(&place.trail.tenant).named_caller(caller.principal(), None);
-    let event = hold.0.event("principal").with("principal_basis", "vouched");
-    let event = caller.principal.iter().fold(event, |event, name| event.with("principal", &**name));
-    hold.0.about.lock().vouched = Some(caller);
-    shared.release(hold, vec![event.into()]).await.map(drop)
+    let branch = context.ok_or_else(no_request)?;
+    let guard = recorder.branches.acquire(&branch).await?.ok_or_else(no_request)?;
+    let caller = recorder.writer.redactor(&branch.trail.tenant).named_caller(caller.principal(), None);
+    let mut event = guard.event("principal").with("principal_basis", "vouched");
+    if let Some(name) = &caller.principal {
+        event = event.with("principal", &**name);
+    }
+    guard.request().vouched = Some(caller);
+    recorder.branches.release(guard, vec![event.into()]).await?;
+    Ok(())
 }

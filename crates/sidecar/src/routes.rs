@@ -1,44 +1,31 @@
-//! Where the agent may call, and who answers there.
+//! The URLs that the agent may call, and the callee behind each.
 
 use std::sync::Arc;
 
 use axum::http::Uri;
 use hopseal_core::AgentId;
-use hopseal_engine::a2a::card::KeySet;
-use hopseal_net::{SetupError, read_text};
 use reqwest::Url;
 
-use crate::cards::LastCard;
+use crate::cards::CardChecker;
 use crate::{Error, Route};
 
-const CARD_PATH: &str = "/.well-known/agent-card.json";
-
-/// The longest prefix first.
-pub(crate) struct Routes(pub(crate) Vec<Arc<Callee>>);
+pub(crate) struct Routes {
+    /// Sorted so that a URL comes before any URL that is a prefix of it.
+    pub(crate) callees: Vec<Arc<Callee>>,
+}
 
 pub(crate) struct Callee {
     pub(crate) url: Url,
     pub(crate) agent: AgentId,
     pub(crate) same_instance: bool,
-    pub(crate) require_card: bool,
-    /// To be tried in order.
-    pub(crate) card_urls: Vec<String>,
-    pub(crate) card_keys: KeySet,
-    pub(crate) last_card: tokio::sync::Mutex<Option<LastCard>>,
+    pub(crate) cards: CardChecker,
 }
 
-/// An HTTP URL with no credential in it.
+/// Parses the value of `setting` as an HTTP or HTTPS URL with no credentials and no query.
 pub(crate) fn base_url(setting: &str, text: &str) -> Result<Url, Error> {
     let is_plain = |url: &Url| url.username().is_empty() && url.password().is_none() && url.query().is_none();
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https") && is_plain(url));
     url.ok_or_else(|| Error::settings(format!("{setting} must be like http://127.0.0.1:9000, with no user or query")))
-}
-
-pub(crate) fn card_urls(base: &Url) -> Vec<String> {
-    let bases = [base.as_str().trim_end_matches('/').to_owned(), base.origin().ascii_serialization()];
-    let mut urls = Vec::from(bases.map(|base| base + CARD_PATH));
-    urls.dedup();
-    urls
 }
 
 impl Routes {
@@ -47,41 +34,36 @@ impl Routes {
         callees.sort_by(|one, other| other.prefix().cmp(one.prefix()));
         match callees.windows(2).find(|pair| pair[0].prefix() == pair[1].prefix()) {
             Some(pair) => Err(Error::settings(format!("two routes have the URL {}", pair[0].url))),
-            None => Ok(Self(callees)),
+            None => Ok(Self { callees }),
         }
     }
 
-    /// The URL comes back as it was matched, with no `..` left that could lead out of the route.
+    /// The callee for `target`, and the normalised URL to call. It has no `..` that could lead out of the route.
     pub(crate) fn find(&self, target: &str) -> Option<(Arc<Callee>, Uri)> {
         let url = Url::parse(target).ok()?;
         let path = url.path().to_ascii_lowercase().replace("%2e", ".").replace("%2f", "/").replace("%5c", "/");
-        let climbs = path.split(['/', ';']).any(|segment| segment == "..");
+        if path.split(['/', ';']).any(|segment| segment == "..") {
+            return None;
+        }
         let covers = |callee: &&Arc<Callee>| {
             let rest = url.as_str().strip_prefix(callee.prefix());
             rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', '?', '#']))
         };
-        Some((self.0.iter().find(covers).filter(|_| !climbs)?.clone(), url.as_str().parse().ok()?))
+        let callee = self.callees.iter().find(covers)?;
+        let uri = url.as_str().parse().ok()?;
+        Some((callee.clone(), uri))
     }
 }
 
 impl Callee {
     fn new(route: &Route) -> Result<Self, Error> {
         let url = base_url("a route's url", &route.url)?;
-        let by_url = || url.as_str().trim_end_matches('/').parse().map_err(Error::settings);
-        let keys = route
-            .card_keys
-            .as_deref()
-            .map(|path| KeySet::from_json(read_text(path)?.as_bytes()).map_err(|error| SetupError::file(path, error)));
-        let card_url = route.card_url.as_deref().map(|text| base_url("a route's card_url", text)).transpose()?;
-        Ok(Self {
-            agent: route.agent.clone().map_or_else(by_url, Ok)?,
-            same_instance: route.same_instance,
-            require_card: route.require_card,
-            card_urls: card_url.map_or_else(|| card_urls(&url), |url| vec![url.into()]),
-            card_keys: keys.transpose()?.unwrap_or_default(),
-            last_card: None.into(),
-            url,
-        })
+        let agent: AgentId = match &route.agent {
+            Some(agent) => agent.clone(),
+            None => url.as_str().trim_end_matches('/').parse().map_err(Error::settings)?,
+        };
+        let cards = CardChecker::new(route, &url, agent.clone())?;
+        Ok(Self { url, agent, same_instance: route.same_instance, cards })
     }
 
     fn prefix(&self) -> &str {

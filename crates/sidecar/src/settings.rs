@@ -5,11 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hopseal_core::{AgentId, Tenant};
+use hopseal_net::tls;
+use reqwest::Url;
 use serde::Deserialize;
+use tokio_rustls::TlsAcceptor;
 
-use crate::{Error, Nats, Outlet, Tls};
+use crate::routes::{Routes, base_url};
+use crate::{Error, HopSink, Nats, Tls, sink};
 
-/// A sidecar's settings. The layers ignore those about addresses and TLS.
+const MAX_CLIENT_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+
+/// A sidecar's settings. The tower layers ignore the addresses and the TLS settings.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
@@ -18,13 +24,13 @@ pub struct Settings {
     pub listen: Option<String>,
     /// The agent's own URL.
     pub upstream: Option<String>,
-    /// The loopback address for the agent's calls and reports. Without one, nothing is linked downstream.
+    /// The loopback address for the agent's calls and reports. Without one, the agent's calls aren't recorded.
     pub local: Option<String>,
     /// An address that serves only `/metrics`, `/healthz` and `/readyz`.
     pub metrics: Option<String>,
-    /// The agent's id, for whoever makes the signer.
+    /// The agent's id. The sidecar doesn't read it: it is for the program that builds the signer.
     pub agent: Option<AgentId>,
-    /// The agent's private JWK, for whoever makes the signer.
+    /// The file with the agent's private JWK. It too is for the program that builds the signer.
     pub key: Option<PathBuf>,
     /// The tenant of trails that start here. Default: `default`.
     pub tenant: Option<Tenant>,
@@ -32,11 +38,11 @@ pub struct Settings {
     pub routes: Vec<Route>,
     /// Sends every hop on to a server.
     pub server: Option<Server>,
-    /// A broker in place of a server, for whoever makes the `outlet`.
+    /// A broker to use instead of a server. The program that embeds the sidecar builds `outlet` from it.
     pub nats: Option<Nats>,
-    /// Takes every hop in place of a server.
+    /// A custom destination for the hops, instead of a server.
     #[serde(skip)]
-    pub outlet: Option<Arc<dyn Outlet>>,
+    pub outlet: Option<Arc<dyn HopSink>>,
     /// Checks callers' JWTs.
     pub oidc: Option<Oidc>,
     /// Serves HTTPS.
@@ -49,7 +55,7 @@ pub struct Settings {
     pub identity: Option<Tls>,
     /// Passes traffic on even when the store fails.
     pub allow_unrecorded: bool,
-    /// Where a large message waits, in a file that has no name. Default: the system's temporary folder.
+    /// The folder for the unnamed files that buffer large messages. Default: the system's temporary folder.
     pub scratch: Option<PathBuf>,
     /// The limit on one body, or one event of a stream. Default: 1 GiB.
     pub message_bytes: u64,
@@ -69,14 +75,14 @@ pub struct Settings {
     pub shutdown_timeout: Duration,
 }
 
-/// A place that the agent may call.
+/// A destination that the agent may call.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Route {
-    /// Every URL under this one.
+    /// The route covers this URL and every URL under it.
     pub url: String,
-    /// Who answers there. Default: the URL. If the trust file lists this agent, it is taken to have a sidecar.
+    /// The callee's id. Default: the URL. A callee that the trust file lists is expected to have a sidecar.
     pub agent: Option<AgentId>,
     /// Whether it records into the same instance, so that its hops may be joined on the task's own branch.
     #[serde(default)]
@@ -96,7 +102,7 @@ pub struct Route {
 pub struct Server {
     /// HTTPS, or HTTP on loopback.
     pub url: String,
-    /// Holds a token with the `submit` role. It is read again after a failure.
+    /// A file that contains a token with the `submit` role. It is read again after a failure.
     pub token_file: PathBuf,
 }
 
@@ -147,7 +153,7 @@ impl Default for Settings {
 }
 
 impl Route {
-    /// Every URL under `url`, where `agent` answers and records elsewhere.
+    /// A route to `agent` for every URL under `url`, with the other settings at their defaults.
     pub fn new(url: &str, agent: Option<AgentId>) -> Self {
         Self { url: url.to_owned(), agent, same_instance: false, card_url: None, card_keys: None, require_card: false }
     }
@@ -159,22 +165,70 @@ impl Settings {
     pub fn load(file: Option<&Path>) -> Result<Self, Error> {
         let mut settings: Self = hopseal_net::load_settings(file, "HOPSEAL_PROXY")?;
         let Self { key, client_roots, roots, scratch, tls, identity, server, nats, routes, .. } = &mut settings;
-        let paths = ([key, client_roots, roots, scratch].into_iter().flatten())
-            .chain([tls, identity].into_iter().flatten().flat_map(|tls| [&mut tls.certificate, &mut tls.key]))
-            .chain(server.iter_mut().map(|server| &mut server.token_file))
-            .chain(nats.iter_mut().flat_map(Nats::paths))
-            .chain(routes.iter_mut().flat_map(|route| &mut route.card_keys));
+        let mut paths: Vec<&mut PathBuf> = [key, client_roots, roots, scratch].into_iter().flatten().collect();
+        for tls in [tls, identity].into_iter().flatten() {
+            paths.extend([&mut tls.certificate, &mut tls.key]);
+        }
+        if let Some(server) = server {
+            paths.push(&mut server.token_file);
+        }
+        if let Some(nats) = nats {
+            paths.extend(nats.paths());
+        }
+        paths.extend(routes.iter_mut().filter_map(|route| route.card_keys.as_mut()));
         let folder = file.and_then(Path::parent).unwrap_or(Path::new(""));
-        paths.for_each(|path| *path = folder.join(&*path));
+        for path in paths {
+            *path = folder.join(&*path);
+        }
         Ok(settings)
     }
 
-    /// Whether the hops go on from here.
-    pub(crate) fn spools(&self) -> bool {
+    /// Fails unless a [`Proxy`](crate::Proxy) can start from these settings.
+    pub fn check_for_proxy(&self) -> Result<(), Error> {
+        self.listen_and_upstream()?;
+        self.tls_acceptor()?;
+        Routes::new(&self.routes)?;
+        sink::from_settings(self, Default::default())?;
+        Ok(())
+    }
+
+    /// The two addresses that a proxy needs. This also validates its other addresses and its limits.
+    pub(crate) fn listen_and_upstream(&self) -> Result<(&str, Url), Error> {
+        let (Some(listen), Some(upstream)) = (&self.listen, &self.upstream) else {
+            return Err(Error::settings("a proxy needs both `listen` and `upstream`"));
+        };
+        for address in [listen].into_iter().chain(&self.local).chain(&self.metrics) {
+            let has_port = address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+            if !has_port {
+                return Err(Error::settings(format!("{address:?} must be a host and a port, such as 127.0.0.1:8000")));
+            }
+        }
+        let is_timeout_valid = (Duration::from_millis(1)..=MAX_CLIENT_TIMEOUT).contains(&self.client_timeout);
+        if self.connections == 0 || self.message_bytes == 0 || !is_timeout_valid {
+            return Err(Error::settings(
+                "`connections` and `message_bytes` must be 1 or more, and `client_timeout` from 1 ms to a day",
+            ));
+        }
+        Ok((listen, base_url("upstream", upstream)?))
+    }
+
+    pub(crate) fn tls_acceptor(&self) -> Result<Option<TlsAcceptor>, Error> {
+        match (&self.tls, self.client_roots.as_deref()) {
+            (Some(files), client_roots) => Ok(Some(tls::acceptor(files, client_roots)?)),
+            (None, Some(_)) => Err(Error::settings("`client_roots` needs `tls`")),
+            (None, None) => Ok(None),
+        }
+    }
+
+    /// Whether the hops are sent on to a server or another sink.
+    pub(crate) fn has_sink(&self) -> bool {
         self.server.is_some() || self.outlet.is_some()
     }
 
-    pub(crate) fn home_tenant(&self) -> Result<Tenant, Error> {
-        self.tenant.clone().map_or_else(|| "default".parse().map_err(Error::settings), Ok)
+    pub(crate) fn default_tenant(&self) -> Result<Tenant, Error> {
+        match &self.tenant {
+            Some(tenant) => Ok(tenant.clone()),
+            None => "default".parse().map_err(Error::settings),
+        }
     }
 }

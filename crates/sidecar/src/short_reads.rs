@@ -10,10 +10,10 @@ use std::task::{Context, Poll, ready};
 use hyper_util::client::legacy::connect::{Connected, Connection};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-/// Just too little to fill a buffer of 16 KiB.
+/// One byte short of 16 KiB, so that no read fills a buffer of that size.
 const MAX_READ_BYTES: usize = (16 << 10) - 1;
 
-/// A stream whose reads give at most [`MAX_READ_BYTES`].
+/// A stream whose reads return at most [`MAX_READ_BYTES`].
 pub(crate) struct ShortReads<S>(pub(crate) S);
 
 impl<S: AsyncRead + Unpin> AsyncRead for ShortReads<S> {

@@ -1,4 +1,5 @@
-//! Sends the hops on through an outlet. The sidecar's own log is the spool, with a position for each tenant.
+//! Sends the hops on to a sink. The spool is the sidecar's own log, with a position for each tenant that says how much
+//! is sent.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,107 +7,122 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use hopseal_core::Tenant;
-use hopseal_engine::{Change, ExportPosition, Instance};
+use hopseal_engine::{Change, ExportPosition};
 use hopseal_net::with_causes;
 use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
 use tokio::time::{sleep, timeout};
 use tower::BoxError;
 
-use crate::sidecar::Shared;
-use crate::{Error, Outlet};
+use crate::writer::HopWriter;
+use crate::{Error, HopSink};
 
-/// Hops gather this long, so that a request and a saved position serve many.
-const PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-const LAST_CHANCE: Duration = Duration::from_secs(3);
+/// Hops accumulate this long between sends, so that one request and one saved position cover many of them.
+const SEND_INTERVAL: Duration = Duration::from_millis(100);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(5);
+/// The time for the final send at shutdown.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(crate) struct Spool {
-    outlet: Arc<dyn Outlet>,
-    /// Sending a hop again is free, so this may lag.
+    writer: Arc<HopWriter>,
+    sink: Arc<dyn HopSink>,
+    /// Sending a hop twice is harmless, so this may lag.
     progress: Mutex<ExportPosition>,
+    failures: Counter,
 }
 
 impl Spool {
-    pub(crate) async fn open(instance: &Instance, outlet: Option<Arc<dyn Outlet>>) -> Result<Option<Self>, Error> {
+    /// With no sink there is no spool, and any progress from an earlier run is deleted.
+    pub(crate) async fn open(
+        writer: &Arc<HopWriter>,
+        sink: Option<Arc<dyn HopSink>>,
+        failures: Counter,
+    ) -> Result<Option<Self>, Error> {
+        let instance = &writer.instance;
         let saved = instance.export_position().await?;
-        let Some(outlet) = outlet else {
+        let Some(sink) = sink else {
             if let Some(saved) = saved {
-                let (unsent, before) = (saved.backlog(instance, &instance.tenants()), &saved.destination);
                 tracing::warn!(
-                    unsent,
-                    before,
-                    "hops are no longer sent on, so this folder has the only copy of the rest"
+                    unsent = saved.backlog(instance, &instance.tenants()),
+                    before = saved.destination,
+                    "no server or broker is set any more, so this folder has the only copy of the unsent hops"
                 );
                 instance.set_export_position(None).await?;
             }
             return Ok(None);
         };
-        // Another outlet has none of it.
-        let destination = outlet.name();
-        let progress = saved
-            .filter(|saved| saved.destination == destination)
-            .unwrap_or(ExportPosition { destination, sent: BTreeMap::new() });
+        let destination = sink.name();
+        let progress = match saved {
+            Some(saved) if saved.destination == destination => saved,
+            // A new sink has none of the hops, so start from the beginning.
+            _ => ExportPosition { destination, sent: BTreeMap::new() },
+        };
         instance.set_export_position(Some(progress.clone())).await?;
-        Ok(Some(Self { outlet, progress: progress.into() }))
+        Ok(Some(Self { writer: writer.clone(), sink, progress: Mutex::new(progress), failures }))
     }
 
-    pub(crate) fn backlog(&self, instance: &Instance) -> u64 {
-        self.progress.lock().backlog(instance, &instance.tenants())
+    pub(crate) fn backlog(&self) -> u64 {
+        self.progress.lock().backlog(&self.writer.instance, &self.writer.instance.tenants())
     }
-}
 
-impl Shared {
-    pub(crate) async fn forward(&self) {
-        let pauses = ExponentialBuilder::new().with_min_delay(PAUSE).with_max_delay(LONGEST_PAUSE).with_jitter();
+    /// Sends hops as they are stored, for ever.
+    pub(crate) async fn run(&self) {
+        let retry_delays = ExponentialBuilder::new()
+            .with_min_delay(SEND_INTERVAL)
+            .with_max_delay(MAX_RETRY_DELAY)
+            .with_jitter()
+            .without_max_times();
         let mut backoff = None;
         loop {
-            match self.forward_once().await {
+            match self.send_backlog().await {
                 Ok(()) => backoff = None,
                 Err(error) => {
+                    self.failures.inc();
                     if backoff.is_none() {
                         tracing::warn!(cause = with_causes(&*error), "hops wait in the spool, and will be sent later");
+                        backoff = Some(retry_delays.build());
                     }
-                    self.metrics.spool_failures.inc();
-                    backoff.get_or_insert_with(|| pauses.without_max_times().build());
                 }
             }
-            sleep(backoff.as_mut().and_then(Iterator::next).unwrap_or(PAUSE)).await;
+            sleep(backoff.as_mut().and_then(Iterator::next).unwrap_or(SEND_INTERVAL)).await;
         }
     }
 
-    pub(crate) async fn forward_the_rest(&self) {
-        if !matches!(timeout(LAST_CHANCE, self.forward_once()).await, Ok(Ok(()))) {
+    /// Makes one last attempt to send the backlog.
+    pub(crate) async fn flush(&self) {
+        if !matches!(timeout(FLUSH_TIMEOUT, self.send_backlog()).await, Ok(Ok(()))) {
             tracing::warn!("hops remain in the spool, and will be sent after the next start");
         }
     }
 
-    /// A tenant that the server refuses doesn't hold up the others.
-    async fn forward_once(&self) -> Result<(), BoxError> {
-        let Some(spool) = &self.spool else { return Ok(()) };
+    /// Tries every tenant, so that one which the server refuses doesn't block the others. Returns the first error.
+    async fn send_backlog(&self) -> Result<(), BoxError> {
         let mut outcome = Ok(());
-        for tenant in self.instance.tenants() {
-            outcome = outcome.and(self.forward_tenant(spool, &tenant).await);
+        for tenant in self.writer.instance.tenants() {
+            let sent = self.send_tenant(&tenant).await;
+            outcome = outcome.and(sent);
         }
         outcome
     }
 
-    async fn forward_tenant(&self, spool: &Spool, tenant: &Tenant) -> Result<(), BoxError> {
-        let mut log = self.instance.follow(tenant, Some(spool.progress.lock().first_unsent(tenant)));
-        let end = self.instance.follow(tenant, None).position();
+    async fn send_tenant(&self, tenant: &Tenant) -> Result<(), BoxError> {
+        let instance = &self.writer.instance;
+        let mut log = instance.follow(tenant, Some(self.progress.lock().first_unsent(tenant)));
+        let end = instance.follow(tenant, None).position();
         while log.position() < end
             && let Some(mut decided) = log.ready().await?
         {
-            decided.retain(|one| one.change == Change::Delivered && one.submitter == self.submitter);
+            decided.retain(|one| one.change == Change::Delivered && one.submitter == self.writer.submitter);
             let hops: Vec<_> = decided.into_iter().map(|one| one.delivery).collect();
             if !hops.is_empty() {
-                spool.outlet.send(&hops).await?;
+                self.sink.send(&hops).await?;
             }
             let progress = {
-                let mut progress = spool.progress.lock();
+                let mut progress = self.progress.lock();
                 progress.sent.insert(tenant.clone(), log.position());
                 progress.clone()
             };
-            self.instance.set_export_position(Some(progress)).await?;
+            instance.set_export_position(Some(progress)).await?;
         }
         Ok(())
     }

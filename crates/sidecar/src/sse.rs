@@ -1,20 +1,21 @@
-//! Finds where an SSE stream may be cut, so that each event is passed on whole, byte for byte, as soon as it ends.
+//! Finds where an SSE stream may be split, so that each event is passed on whole, byte for byte, as soon as it ends.
 
 /// A comment line that carries the callee's latest hop.
 pub(crate) const HOP_COMMENT: &str = ": hopseal-hop ";
 
 #[derive(Default)]
-pub(crate) struct Cutter {
+pub(crate) struct EventSplitter {
     /// The first byte of the line in progress.
-    line: Option<u8>,
-    /// Whether the piece in progress has a line that isn't a comment.
+    line_start: Option<u8>,
+    /// Whether the event in progress has a line that isn't a comment.
     has_field: bool,
     after_carriage_return: bool,
 }
 
-impl Cutter {
-    /// Reads up to the end of the next event or lone comment, and gives its length; or all of `bytes`, and `None`.
-    pub(crate) fn cut(&mut self, bytes: &[u8]) -> Option<usize> {
+impl EventSplitter {
+    /// Reads to the end of the next event or standalone comment, and returns how many bytes that took.
+    /// Returns `None` if it read all of `bytes` and found no end.
+    pub(crate) fn next_boundary(&mut self, bytes: &[u8]) -> Option<usize> {
         let mut at = 0;
         while at < bytes.len() {
             if std::mem::take(&mut self.after_carriage_return) && bytes[at] == b'\n' {
@@ -24,13 +25,15 @@ impl Cutter {
                 }
                 return Some(at);
             }
-            let first = *self.line.get_or_insert(bytes[at]);
+            let first = *self.line_start.get_or_insert(bytes[at]);
             at += memchr::memchr2(b'\n', b'\r', &bytes[at..])? + 1;
             if bytes[at - 1] == b'\r' {
                 self.after_carriage_return = at == bytes.len();
-                at += usize::from(bytes.get(at) == Some(&b'\n'));
+                if bytes.get(at) == Some(&b'\n') {
+                    at += 1;
+                }
             }
-            self.line = None;
+            self.line_start = None;
             self.has_field = match first {
                 b'\n' | b'\r' => false,
                 b':' => self.has_field,
@@ -56,10 +59,13 @@ mod tests {
             let stream = pieces.concat();
             let ends: Vec<_> = (1..=4).map(|count| pieces[..count].concat().len()).collect();
             for size in 1..=stream.len() {
-                let (mut cutter, mut cuts, mut read) = (Cutter::default(), Vec::new(), 0);
+                let mut splitter = EventSplitter::default();
+                let mut cuts = Vec::new();
+                let mut read = 0;
                 for mut chunk in stream.as_bytes().chunks(size) {
-                    while let Some(length) = cutter.cut(chunk) {
-                        (read, chunk) = (read + length, &chunk[length..]);
+                    while let Some(length) = splitter.next_boundary(chunk) {
+                        read += length;
+                        chunk = &chunk[length..];
                         cuts.push(read);
                     }
                     read += chunk.len();

@@ -1,4 +1,4 @@
-//! What a proxy says of itself: `/healthz`, `/readyz` and `/metrics`.
+//! A proxy's probes and metrics: `/healthz`, `/readyz` and `/metrics`.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -17,10 +17,9 @@ use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
 use crate::Sidecar;
-use crate::check::may_sign;
 use crate::error::refusal;
 
-const CHECK_KEY_EVERY: Duration = Duration::from_secs(1);
+const KEY_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Status {
     sidecar: Sidecar,
@@ -34,7 +33,7 @@ pub(crate) struct Status {
     pub(crate) refusals: Counter,
 }
 
-/// Why calls can't be recorded now. Anyone may ask, so the details go to the log alone.
+/// Why calls can't be recorded now. The probes are unauthenticated, so only the log gets the details.
 #[derive(Debug, thiserror::Error)]
 enum Failure {
     #[error("the store has failed; the sidecar's log has the cause, and it needs a restart")]
@@ -76,41 +75,52 @@ impl Status {
             .with_state(self.clone())
     }
 
-    /// Logs a key that stops being usable even if nobody probes, until `shutdown`. Then it starts the draining.
+    /// Watches the trust until `shutdown`, and then starts the draining.
+    ///
+    /// Even with no traffic and no probes, the agent is registered again if it is missing, and an unusable key is
+    /// logged.
     pub(crate) async fn watch_until(&self, shutdown: impl Future<Output = ()>) {
-        let mut shutdown = std::pin::pin!(shutdown);
-        while tokio::time::timeout(CHECK_KEY_EVERY, shutdown.as_mut()).await.is_err() {
-            let _ = self.key();
+        let watch = async {
+            loop {
+                tokio::time::sleep(KEY_CHECK_INTERVAL).await;
+                // This fails only along with the store, which the instance logs and the probes show.
+                let _ = self.sidecar.recorder.writer.register_agent().await;
+                let _ = self.check_key();
+            }
+        };
+        tokio::select! {
+            () = shutdown => {}
+            () = watch => {}
         }
         tracing::warn!(
-            timeout = ?self.sidecar.shared.settings.shutdown_timeout,
+            timeout = ?self.sidecar.recorder.settings.shutdown_timeout,
             "shutting down: requests in progress may finish, and /readyz fails; send new calls to another replica"
         );
         self.draining.cancel();
     }
 
-    /// The instance logs its own failures.
-    fn store(&self) -> Result<(), Failure> {
-        let health = self.sidecar.shared.instance.health();
+    /// This logs nothing, because the instance logs its own failures.
+    fn check_store(&self) -> Result<(), Failure> {
+        let health = self.sidecar.recorder.writer.instance.health();
         health.map_err(|error| if error.is_passing() { Failure::StoreUnavailable } else { Failure::StoreFailed })
     }
 
-    fn key(&self) -> Result<(), Failure> {
-        let shared = &self.sidecar.shared;
-        let usable = may_sign(&shared.instance.trust(), &shared.signer, &shared.tenant, shared.instance.now());
+    fn check_key(&self) -> Result<(), Failure> {
+        let recorder = &self.sidecar.recorder;
+        let usable = recorder.writer.check_key(&recorder.tenant);
         let was_usable = self.key_was_usable.swap(usable.is_ok(), Ordering::Relaxed);
         if was_usable && let Err(cause) = &usable {
             tracing::error!(
                 cause,
                 "the agent's hops won't be accepted, so /readyz fails; \
-                 mend the trust with `hopseal trust apply`, or restart with another `key`"
+                 fix the trust with `hopseal trust apply`, or restart with another `key`"
             );
         }
         usable.map_err(|_| Failure::KeyUnusable)
     }
 
     fn health(&self) -> Result<(), Failure> {
-        match self.store() {
+        match self.check_store() {
             Err(Failure::StoreUnavailable) => Ok(()),
             health => health,
         }
@@ -120,8 +130,8 @@ impl Status {
         if self.draining.is_cancelled() {
             return Err(Failure::Draining);
         }
-        self.store()?;
-        self.key()
+        self.check_store()?;
+        self.check_key()
     }
 
     fn metrics(&self) -> Response {

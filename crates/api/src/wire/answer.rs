@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use bytes::Bytes;
-use futures_util::stream::BoxStream;
-use futures_util::{AsyncBufReadExt, StreamExt, TryStreamExt};
+use futures_util::stream::{self, BoxStream};
+use futures_util::{AsyncBufReadExt, TryStreamExt};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -17,6 +17,9 @@ const PROBLEM_START: &str = r#"{"type":"about:blank","#;
 
 /// What an operation can be answered with.
 pub trait Answer: Sized + Send + 'static {
+    /// Whether it is a file, of which a server writes only a few at a time.
+    const IS_FILE: bool = false;
+
     /// What its body looks like.
     fn shape(generator: &mut SchemaGenerator) -> Shape;
 
@@ -134,17 +137,22 @@ impl<T: Serialize + DeserializeOwned + JsonSchema + Send + 'static> Answer for I
             return Err(unreadable("it isn't JSON Lines"));
         }
         let lines = body.pieces.map_err(io::Error::other).into_async_read().lines();
-        Ok(Self::new(lines.map(|line| {
-            let line = line.map_err(|error| error.downcast().unwrap_or_else(unreadable))?;
-            if line.starts_with(PROBLEM_START) {
-                return Err(serde_json::from_str::<Problem>(&line).map_err(unreadable)?.into_error());
+        let lines = lines.map_err(|error| error.downcast().unwrap_or_else(unreadable));
+        Ok(Self::new(stream::try_unfold(lines, async |mut lines| {
+            let Some(line) = lines.try_next().await? else { return Ok(None) };
+            match problem_in(&line).map_or_else(|| serde_json::from_str(&line).map_err(unreadable), Err) {
+                Ok(item) => Ok(Some((item, lines))),
+                Err(error) if line.starts_with(PROBLEM_START) => Err(error),
+                // A failure cuts a line short, and the next one then tells of it.
+                Err(error) => Err(lines.try_next().await?.as_deref().and_then(problem_in).unwrap_or(error)),
             }
-            serde_json::from_str(&line).map_err(unreadable)
         })))
     }
 }
 
 impl Answer for Download {
+    const IS_FILE: bool = true;
+
     fn shape(_: &mut SchemaGenerator) -> Shape {
         Shape::File
     }
@@ -162,6 +170,13 @@ impl Answer for Download {
             out.flush().map_err(unwritable)
         }))
     }
+}
+
+fn problem_in(line: &str) -> Option<Error> {
+    if !line.starts_with(PROBLEM_START) {
+        return None;
+    }
+    serde_json::from_str(line).ok().map(Problem::into_error)
 }
 
 fn unreadable(cause: impl std::fmt::Display) -> Error {

@@ -2,22 +2,20 @@
 
 mod answer;
 mod request;
+#[cfg(unix)]
+mod socket;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::answer::{Answer, Body, Encoded, Shape};
 pub use self::request::{Request, decode, encode, parameter_in};
+#[cfg(unix)]
+pub use self::socket::{SUBMITTER_HEADER, SocketPath};
 use crate::{Error, ErrorKind};
 
 /// The media type of [`Items`](crate::Items), bundles and receipts.
 pub const JSON_LINES: &str = "application/x-ndjson";
-
-/// The socket in a data folder at which the process that has the folder open answers the folder's owner.
-pub const SOCKET: &str = "serve.sock";
-
-/// On that socket, the header with the percent-encoded name under which the caller's changes are recorded.
-pub const SUBMITTER_HEADER: &str = "hopseal-submitter";
 
 /// A refusal or a failure, as RFC 9457 problem details. After 429 and 503, send the request again.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

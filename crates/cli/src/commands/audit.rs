@@ -1,11 +1,10 @@
 use anyhow::Result;
-use hopseal::AuditEntry;
+use hopseal_api::Limit;
+use hopseal_api::instance::{AuditEntry, ListAudit};
 
 use crate::Exit;
 use crate::context::Context;
 use crate::out::{self, Out};
-
-const PAGE: usize = 1000;
 
 /// List who changed a token, a key or a peer, signed in, or exported through the service
 #[derive(clap::Args)]
@@ -15,20 +14,18 @@ Example:
 pub(crate) struct Arguments {}
 
 pub(crate) async fn run(_: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
-    let instance = context.read().await?;
-    let mut from = 0;
-    loop {
-        let entries = instance.audit_entries(from, PAGE).await?;
-        let Some(last) = entries.last() else { break };
-        from = last.index + 1;
-        for entry in &entries {
-            out.result(entry, describe(entry))?;
-        }
-    }
-    if from == 0 {
+    let api = context.reader().await?;
+    let mut page = api.call(ListAudit { after: None, limit: Limit::MAX }).await?;
+    if page.items.is_empty() {
         out::notice("The instance's log has no such record.");
     }
-    Ok(Exit::Done)
+    loop {
+        page.items.iter().try_for_each(|entry| out.result(entry, describe(entry)))?;
+        if page.next.is_none() {
+            return Ok(Exit::Done);
+        }
+        page = api.call(ListAudit { after: page.next, limit: Limit::MAX }).await?;
+    }
 }
 
 fn describe(AuditEntry { observed, submitter, event, .. }: &AuditEntry) -> String {

@@ -1,13 +1,13 @@
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
-use hopseal::store::LogId;
-use hopseal::{Backend, BackendChoice, DataFolder, FolderError};
-use serde_json::json;
+use anyhow::Result;
+use hopseal::{Backend, BackendChoice};
+use hopseal_api::instance::CopyFolder;
+use hopseal_service::{copy_folder, destination};
 
 use crate::Exit;
-use crate::context::Context;
+use crate::api::Api;
+use crate::context::{Context, variable};
 use crate::out::{self, Out, count};
 
 /// Make a consistent copy of the data folder
@@ -15,7 +15,8 @@ use crate::out::{self, Out, count};
 #[command(after_help = "\
 The copy is a data folder, with the same checkpoints and the instance's secret keys. To restore it, name it with --data.
 It works while a server holds the folder: submissions wait until the copy is made, unless the folder is on
-PostgreSQL. The copy of such a folder is a local one, on redb, unless --backend says otherwise.
+PostgreSQL. The server writes the copy, and refuses a directory that it doesn't see as you do.
+The copy of a folder on PostgreSQL is a local one, on redb, unless --backend says otherwise.
 
 Example:
   hopseal backup --data /var/lib/hopseal /mnt/backups/hopseal-2027-01-31")]
@@ -30,48 +31,24 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
     Ok(Exit::Done)
 }
 
-/// Copies to `choice`, or to a local folder like the source. No instance is opened, since that could add records.
-pub(super) async fn copy(
-    context: &Context,
-    destination: &Path,
-    choice: Option<BackendChoice>,
-    out: &mut Out,
-) -> Result<()> {
-    let source = context.folder()?;
-    let due = heads(&source).await?;
-    let is_shared = source.storage().store.is_shared();
-    let choice = choice.unwrap_or_else(|| if is_shared { Backend::default() } else { source.backend() }.into());
-    // The caller's URL would have come with the arguments, and the server's own isn't meant.
-    ensure!(context.served.is_none() || choice != Backend::Postgres.into(), FolderError::NoDatabaseUrl);
-    let (backend, bar) = (choice.backend(), out::progress("copying", Some(0)));
-    source
-        .copy_to(destination, choice, |done| bar.update(|bar| (bar.set_len(done.total), bar.set_pos(done.records)).1))
-        .await?;
-    bar.finish_and_clear();
-
-    let copy = DataFolder::open(destination)?;
-    let found = heads(&copy).await?;
-    // A server may have gone on between our look and the copy.
-    let has_grown = || due.iter().all(|(log, (len, _))| found.get(log).is_some_and(|(copied, _)| copied >= len));
-    ensure!(
-        found == due || ((is_shared || context.served.is_some()) && has_grown()),
-        "the copy in {} doesn't have the source's checkpoints; delete it and copy again",
-        destination.display()
-    );
-
-    let (from, to) = (source.path().display().to_string(), copy.path().display().to_string());
-    let records: u64 = found.values().map(|(len, _)| len).sum();
-    out.result(
-        &json!({"from": from, "to": to, "backend": backend.name(), "logs": found.len(), "records": records}),
-        format_args!(
-            "Copied {} in {} to {to}, on {backend}.",
-            count(records, "record", "records"),
-            count(found.len(), "log", "logs")
-        ),
-    )
+/// Copies to `choice`, or to a local folder like the source.
+pub(super) async fn copy(context: &Context, path: &Path, choice: Option<BackendChoice>, out: &mut Out) -> Result<()> {
+    context.require_folder()?;
+    let copied = if let Some(client) = context.other_process()? {
+        let _spinner = out::spinner("copying");
+        let request = CopyFolder { destination: destination(path)?, backend: choice.map(|choice| spelt_out(&choice)) };
+        Api::Remote(client).call(request).await?
+    } else {
+        let bar = out::progress("copying", Some(0));
+        copy_folder(&context.folder()?, path, choice, |done, total| out::advance(&bar, done, total)).await?
+    };
+    let records = count(copied.records, "record", "records");
+    let logs = count(copied.logs, "log", "logs");
+    out.result(&copied, format_args!("Copied {records} in {logs} to {}, on {}.", copied.to, copied.backend))
 }
 
-async fn heads(folder: &DataFolder) -> Result<BTreeMap<LogId, (u64, Vec<u8>)>> {
-    let heads = folder.storage().store.logs().await?;
-    Ok(heads.into_iter().map(|head| (head.log, (head.len, head.checkpoint))).collect())
+/// `postgres` means the database in this process's environment, which another process can't see.
+fn spelt_out(choice: &BackendChoice) -> String {
+    let from_environment = || variable("HOPSEAL_DATABASE_URL").filter(|_| choice.backend() == Backend::Postgres);
+    choice.url().map(str::to_owned).or_else(from_environment).unwrap_or_else(|| choice.backend().name().to_owned())
 }

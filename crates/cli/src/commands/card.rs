@@ -81,7 +81,7 @@ pub(crate) async fn run(arguments: Arguments, _: &Context, out: &mut Out) -> Res
     }
 }
 
-pub(super) fn read_keys(path: Option<&Path>) -> Result<KeySet> {
+fn read_keys(path: Option<&Path>) -> Result<KeySet> {
     let Some(path) = path else { return Ok(KeySet::default()) };
     KeySet::from_json(files::read_text(path)?.as_bytes()).with_context(|| files::cannot_read(path))
 }
@@ -140,8 +140,10 @@ fn sign(arguments: &Sign, out: &mut Out) -> Result<()> {
         (false, None) => CardSigner::from_jwk(key.as_bytes()),
         (false, Some(_)) => bail!("--kid is for a key in PEM; a JWK has its own"),
     };
-    let signer = signer.with_context(|| files::cannot_read(&arguments.key))?;
-    let signer = arguments.jku.iter().fold(signer, |signer, jku| signer.published_at(jku));
+    let mut signer = signer.with_context(|| files::cannot_read(&arguments.key))?;
+    if let Some(jku) = &arguments.jku {
+        signer = signer.published_at(jku);
+    }
     let signed = signer.sign(files::read_text(&arguments.card)?.as_bytes(), &arguments.profile)?;
     let jwks = signer.jwks()?;
     if let Some(path) = &arguments.jwks_out {

@@ -1,6 +1,8 @@
 use anyhow::Result;
 use hopseal::Tenant;
 use hopseal::evidence::Checkpoint;
+use hopseal_api::Text;
+use hopseal_api::evidence::GetCheckpoint;
 
 use crate::Exit;
 use crate::context::Context;
@@ -20,11 +22,7 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
-    let instance = context.read().await?;
-    let note = match &arguments.tenant {
-        Some(tenant) => instance.cosigned_checkpoint(tenant).await?,
-        None => instance.checkpoint(None)?,
-    };
+    let Text(note) = context.reader().await?.call(GetCheckpoint { tenant: arguments.tenant }).await?;
     if out.json {
         let Checkpoint { origin, size, root } = Checkpoint::claimed_by(&note)?;
         out.object(&serde_json::json!({"origin": origin, "size": size, "root": root, "note": note}))?;

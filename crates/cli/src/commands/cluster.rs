@@ -1,11 +1,12 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use hopseal::{Instance, Member};
+use hopseal_api::instance::{EnrolFolder, GetInstance, ListMembers, Member};
 use serde_json::json;
 
 use crate::Exit;
-use crate::context::Context;
+use crate::api::Api;
+use crate::context::{Context, IfMissing};
 use crate::out::{self, Out, count};
 
 /// Run several servers on one PostgreSQL database
@@ -34,30 +35,46 @@ enum Action {
 }
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
-    // Enrolling may be the first thing done, and the instance's key has to exist.
-    let instance = match (&arguments.action, &context.backend) {
-        (Action::Enrol { .. }, Some(_)) => context.open_or_create(context.config()).await?,
-        _ => context.read().await?,
-    };
-    let (is_shared, mut members) = (instance.is_shared(), instance.members().await?);
-    instance.close().await?;
-    ensure!(is_shared, "only servers on PostgreSQL form a cluster; `hopseal migrate --backend postgres` moves there");
-
-    if let Action::Enrol { destination } = arguments.action {
-        context.folder()?.share_with(&destination, Instance::SECRET_PREFIX)?;
-        let to = destination.display().to_string();
-        let told =
-            format_args!("Made {to}. It holds the instance's key and the database's password: move it privately.");
-        return out.result(&json!({"to": to}), told).map(|()| Exit::Done);
+    match arguments.action {
+        Action::Enrol { destination } => enrol(&destination, context, out).await?,
+        Action::Status => status(context, out).await?,
     }
+    Ok(Exit::Done)
+}
+
+async fn enrol(path: &Path, context: &Context, out: &mut Out) -> Result<()> {
+    context.require_folder()?;
+    // Enrolling may be the first thing done, and the instance's key has to exist.
+    let api = match context.backend {
+        Some(_) => context.writer_with(IfMissing::Create, context.config(), None).await?,
+        None => context.reader().await?,
+    };
+    require_cluster(&api).await?;
+    api.call_and_close(EnrolFolder { destination: hopseal_service::destination(path)? }).await?;
+    let to = path.display().to_string();
+    let told = format!("Made {to}. It holds the instance's key and the database's password: move it privately.");
+    out.result(&json!({"to": to}), told)
+}
+
+async fn status(context: &Context, out: &mut Out) -> Result<()> {
+    let api = context.reader().await?;
+    require_cluster(&api).await?;
+    let mut members = api.call_and_close(ListMembers {}).await?.items;
+    // This command itself is a member while it runs.
     members.retain(|member| !member.is_here || member.offer.is_some());
     members.sort_by_key(|member| member.offer.as_ref().map(|offer| offer.address.clone()));
-    members.iter().try_for_each(|member| out.result(member, format_args!("{}", describe(member))))?;
+    members.iter().try_for_each(|member| out.result(member, describe(member)))?;
     out.flush()?;
     if members.is_empty() {
         out::notice("No server runs on this database.");
     }
-    Ok(Exit::Done)
+    Ok(())
+}
+
+async fn require_cluster(api: &Api) -> Result<()> {
+    let is_shared = api.call(GetInstance {}).await?.is_shared;
+    ensure!(is_shared, "only servers on PostgreSQL form a cluster; `hopseal migrate --backend postgres` moves there");
+    Ok(())
 }
 
 fn describe(member: &Member) -> String {

@@ -1,6 +1,6 @@
 use anyhow::Result;
-use hopseal::{Tenant, Timestamp};
-use hopseal_sidecar::Coverage;
+use hopseal::Tenant;
+use hopseal_api::tasks::{Coverage, GetCoverage};
 
 use crate::Exit;
 use crate::context::Context;
@@ -22,11 +22,9 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
-    let instance = context.read().await?;
-    let silence = arguments.older_than.as_millis().try_into().unwrap_or(u64::MAX);
-    let quiet_since = Timestamp::from_millis(instance.now().millis().saturating_sub(silence));
-    let coverage = Coverage::of(&instance, arguments.tenant, quiet_since).await?;
-    instance.close().await?;
+    let older_than_millis = arguments.older_than.as_millis().try_into().unwrap_or(u64::MAX);
+    let request = GetCoverage { tenant: arguments.tenant, older_than_millis };
+    let coverage = context.reader().await?.call_and_close(request).await?;
     if out.json {
         out.object(&coverage)?;
     } else {

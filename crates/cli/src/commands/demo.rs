@@ -19,6 +19,7 @@ Example:
 pub(crate) struct Arguments {}
 
 pub(crate) async fn run(_: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
+    anyhow::ensure!(context.server.is_none(), "the demo runs on a folder of its own; leave out --server");
     let tenant: Tenant = "acme".parse()?;
     let agents = [agent("a")?, agent("b")?, agent("c")?, agent("d")?];
     let [a, b, c, d] = &agents;
@@ -68,7 +69,7 @@ pub(crate) async fn run(_: Arguments, context: &Context, out: &mut Out) -> Resul
     let history = instance.trail(&from_a.hop().trail()).await?.context("the trail wasn't stored")?;
     let report = instance.verify(FolderCheck::default()).await?;
     if !out.json {
-        out.verbatim(format_args!("\n{}\n", tree::draw(&history, true)))?;
+        out.verbatim(format_args!("\n{}\n", tree::draw(&history.into_answer(true), true)))?;
         let findings = count(report.findings.len(), "finding", "findings");
         out.line(format_args!("Read back from disk and decided again: {} records, {findings}.", report.records))?;
     }

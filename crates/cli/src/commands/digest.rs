@@ -2,9 +2,11 @@ use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use futures_util::TryStreamExt;
 use hopseal::Tenant;
+use hopseal::a2a::Opening;
 use hopseal::a2a::wire::visit_digested;
-use hopseal::a2a::{BodyMatch, Opening, Search};
+use hopseal_api::tasks::{DigestMatch, MatchBody};
 use serde_json::json;
 
 use super::task::event::describe;
@@ -33,7 +35,7 @@ pub(crate) struct Arguments {
     tenant: Option<Tenant>,
     /// Check the body against this digest, offline
     #[arg(long, value_name = "DIGEST", requires = "opening", conflicts_with_all = ["task", "tenant"])]
-    pub(super) check: Option<String>,
+    check: Option<String>,
     /// The opening that the operator gave for it
     #[arg(long, value_name = "HEX", requires = "check")]
     opening: Option<Opening>,
@@ -57,25 +59,16 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
         out.result(&json!({"matches": part.is_some(), "part": part_only}), verdict)?;
         return Ok(Exit::finding_if(part.is_none()));
     }
-    let mut search = Search::default();
-    (search.tenant, search.task) = (arguments.tenant, arguments.task);
-    let matches = context.read().await?.match_body(search, &body).await?;
-    for BodyMatch { record, member, digest, opening, whole, .. } in &matches {
+    let request = MatchBody { tenant: arguments.tenant, task_id: arguments.task, body };
+    let matches: Vec<_> = context.reader().await?.call(request).await?.try_collect().await?;
+    for found @ DigestMatch { record, member, digest, opening, whole } in &matches {
         if out.json {
-            let opening = opening.to_string();
-            out.object(
-                &json!({"member": member, "digest": digest, "opening": opening, "whole": whole, "record": hopseal::a2a::replay::EventView::of(record)}),
-            )?;
-        } else {
-            let what = if *whole { "the body" } else { "a part of the body" };
-            out.line(format_args!(
-                "{what} is the {member} of {} at {}, hop {}",
-                describe(record),
-                record.at(),
-                record.hop
-            ))?;
-            out.line(format_args!("  --check {digest} --opening {opening}"))?;
+            out.object(found)?;
+            continue;
         }
+        let what = if *whole { "the body" } else { "a part of the body" };
+        out.line(format_args!("{what} is the {member} of {} at {}, hop {}", describe(record), record.at, record.hash))?;
+        out.line(format_args!("  --check {digest} --opening {opening}"))?;
     }
     if matches.is_empty() {
         out::notice("No record has a digest of this body. If the tenant's digest key was erased, none can be matched.");

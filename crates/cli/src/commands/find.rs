@@ -1,7 +1,10 @@
 use anyhow::Result;
-use hopseal::a2a::replay::Recorded;
-use hopseal::a2a::{Search, TaskState};
+use futures_util::TryStreamExt;
+use hopseal::a2a::TaskState;
+use hopseal::a2a::replay::EventView;
 use hopseal::{Tenant, Timestamp};
+use hopseal_api::instance::GetInstance;
+use hopseal_api::tasks::Search;
 
 use super::task::event::{describe, principal};
 use crate::Exit;
@@ -63,34 +66,36 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
-    let mut search = Search::default();
-    Arguments {
-        tenant: search.tenant,
-        task: search.task,
-        context: search.context,
-        trace: search.trace,
-        principal: search.principal,
-        agent: search.agent,
-        state: search.state,
-        kind: search.kind,
-        since: search.since,
-        until: search.until,
-        stored_since: search.stored_since,
-        stored_until: search.stored_until,
-        limit: _,
-    } = arguments;
-    let limit = arguments.limit.unwrap_or(if out.json { usize::MAX } else { TABLE_ROWS });
-    let instance = context.read().await?;
-    let (mut found, importer, mut has_imported) = (instance.find(search), instance.own_signer(), false);
-    let (mut rows, mut count) = (Vec::new(), 0);
-    while count <= limit
-        && let Some(records) = found.next().await?
-    {
-        for record in records.iter().take(limit - count) {
-            has_imported |= record.signer == importer.id().as_str();
-            if out.json { out.object(&hopseal::a2a::replay::EventView::of(record))? } else { rows.push(row(record)) }
+    let limit = arguments.limit.or((!out.json).then_some(TABLE_ROWS));
+    let search = Search {
+        tenant: arguments.tenant,
+        task: arguments.task,
+        context: arguments.context,
+        trace: arguments.trace,
+        principal: arguments.principal,
+        agent: arguments.agent,
+        state: arguments.state,
+        kind: arguments.kind,
+        since: arguments.since,
+        until: arguments.until,
+        stored_since: arguments.stored_since,
+        stored_until: arguments.stored_until,
+        // One more tells whether the list is cut short.
+        limit: limit.map(|limit| limit.saturating_add(1)),
+    };
+    let api = context.reader().await?;
+    let importer = api.call(GetInstance {}).await?.signer;
+    let mut events = api.call(search).await?;
+    let mut rows = Vec::new();
+    let mut count = 0;
+    let mut has_imported = false;
+    while let Some(event) = events.try_next().await? {
+        count += 1;
+        if limit.is_some_and(|limit| count > limit) {
+            break;
         }
-        count += records.len();
+        has_imported |= event.signed_by == importer.as_str();
+        if out.json { out.object(&event)? } else { rows.push(row(&event)) }
     }
     if !rows.is_empty() {
         rows.sort_by(|one, other| one[0].cmp(&other[0]));
@@ -102,14 +107,20 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
     }
     if count == 0 {
         out::notice("No accepted event meets the search.");
-    } else if count > limit {
+    } else if let Some(limit) = limit.filter(|limit| count > *limit) {
         out::notice(format_args!("These are the first {limit} in the log; narrow the search, or raise --limit."));
     }
     Ok(Exit::Done)
 }
 
-fn row(record: &Recorded) -> [String; 7] {
-    let task = record.event.task_id.as_deref().unwrap_or("-").to_owned();
-    let (at, trail) = (record.at().to_string(), record.trail.chars().take(12).collect());
-    [at, record.tenant.clone(), record.agent().to_owned(), task, describe(record), principal(record), trail]
+fn row(event: &EventView) -> [String; 7] {
+    [
+        event.at.to_string(),
+        event.tenant.clone(),
+        event.agent.clone(),
+        event.task_id.as_deref().unwrap_or("-").to_owned(),
+        describe(event),
+        principal(event),
+        event.trail.chars().take(12).collect(),
+    ]
 }

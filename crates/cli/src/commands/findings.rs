@@ -1,6 +1,8 @@
 use anyhow::Result;
 use hopseal::a2a::findings::{Finding, Rate, Thresholds};
 use hopseal::{Tenant, Timestamp};
+use hopseal_api::Limit;
+use hopseal_api::tasks::ListFindings;
 
 use crate::Exit;
 use crate::context::Context;
@@ -34,11 +36,28 @@ pub(crate) struct Arguments {
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
     let Arguments { tenant, since, creations, cancellations, auth_failures } = arguments;
-    let thresholds = Thresholds { creations, cancellations, authentication_failures: auth_failures };
-    let (instance, spinner) = (context.read().await?, out::spinner("reading the log"));
-    let mut findings = instance.findings(tenant.as_ref(), &thresholds).await?;
+    let mut request = ListFindings {
+        tenant,
+        since,
+        creations: Some(creations),
+        cancellations: Some(cancellations),
+        auth_failures: Some(auth_failures),
+        limit: Limit::MAX,
+        ..ListFindings::default()
+    };
+    let api = context.reader().await?;
+    let spinner = out::spinner("reading the log");
+    let mut findings = Vec::new();
+    loop {
+        let page = api.call(request.clone()).await?;
+        findings.extend(page.items);
+        request.after = page.next;
+        if request.after.is_none() {
+            break;
+        }
+    }
+    findings.sort();
     spinner.finish_and_clear();
-    findings.retain(|finding| since.is_none_or(|since| finding.at >= since));
     let exit = Exit::finding_if(!findings.is_empty());
     if findings.is_empty() {
         out::notice("No findings.");

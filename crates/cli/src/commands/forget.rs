@@ -1,10 +1,9 @@
 use anyhow::Result;
 use hopseal::Tenant;
-use hopseal::a2a::{Erasure, UnderHold};
-use serde_json::json;
+use hopseal_api::tasks::{Forget, Forgotten};
 
 use crate::Exit;
-use crate::context::Context;
+use crate::context::{Context, IfMissing};
 use crate::out::Out;
 
 /// Erase the key that ties records to a person, or to their bodies
@@ -35,16 +34,13 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
-    let Arguments { tenant, principal, despite_holds, .. } = arguments;
-    let (erasure, key) = match &principal {
-        Some(name) => (Erasure::Principal(name), "pseudonym key for that principal"),
-        None => (Erasure::Digests, "digest key"),
-    };
-    let under_hold = if despite_holds { UnderHold::Erase } else { UnderHold::Refuse };
-    let instance = context.open().await?;
-    let erased = instance.forget(&context.submitter, &tenant, erasure, under_hold).await?;
-    instance.close().await?;
-    let line = if erased { format!("erased tenant {tenant}'s {key}") } else { format!("tenant {tenant} has no {key}") };
-    out.result(&json!({"tenant": tenant, "erased": erased}), line)?;
+    let Arguments { tenant, principal, digests, despite_holds } = arguments;
+    let key = if digests { "digest key" } else { "pseudonym key for that principal" };
+    let api = context.writer(IfMissing::Fail).await?;
+    let forgotten = api.call_and_close(Forget { tenant, principal, digests, despite_holds }).await?;
+    let Forgotten { tenant, erased } = &forgotten;
+    let line =
+        if *erased { format!("erased tenant {tenant}'s {key}") } else { format!("tenant {tenant} has no {key}") };
+    out.result(&forgotten, line)?;
     Ok(Exit::finding_if(!erased))
 }

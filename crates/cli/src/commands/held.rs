@@ -1,13 +1,12 @@
 use anyhow::{Result, bail};
-use hopseal::evidence::Body;
-use hopseal::{
-    Branch, BranchView, DeliveryView, History, Instance, Query, Step, Submitter, Tenant, Timestamp, TrailId,
-};
-use hopseal_report::remedy;
-use serde::Serialize;
+use futures_util::TryStreamExt;
+use hopseal::{Branch, Tenant, Timestamp};
+use hopseal_api::instance::GetInstance;
+use hopseal_api::quarantine::{Discard, FindHeld, HeldDelivery};
 
 use crate::Exit;
-use crate::context::Context;
+use crate::api::Api;
+use crate::context::{Context, IfMissing};
 use crate::out::{self, Out, count};
 
 /// List, explain or discard the deliveries in quarantine
@@ -49,81 +48,40 @@ enum Action {
     },
 }
 
-#[derive(Serialize)]
-struct Held {
-    #[serde(flatten)]
-    trail: TrailId,
-    branch: Branch,
-    #[serde(flatten)]
-    delivery: DeliveryView,
-    submitter: Option<Submitter>,
-    expires: Timestamp,
-    #[serde(skip)]
-    raises_doubt: bool,
-    released_by: &'static str,
-}
-
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
-    let instance = match arguments.action {
-        Some(Action::Discard { .. }) => context.open().await?,
-        _ => context.read().await?,
+    let Arguments { action, tenant, branch } = arguments;
+    let api = match action {
+        Some(Action::Discard { .. }) => context.writer(IfMissing::Fail).await?,
+        _ => context.reader().await?,
     };
-    match &arguments.action {
-        None | Some(Action::List) => list(find(&instance, context, &arguments, "").await?, instance.now(), out)?,
+    let all = FindHeld { tenant, branch, hash: None };
+    match action {
+        None | Some(Action::List) => list(find(&api, context, all).await?, api.call(GetInstance {}).await?.now, out)?,
         Some(Action::Explain { hash }) => {
-            find_one_hop(&instance, context, &arguments, hash).await?.iter().try_for_each(|held| explain(held, out))?;
+            find_one_hop(&api, context, all, &hash).await?.iter().try_for_each(|held| explain(held, out))?;
         }
         Some(Action::Discard { hash, reason }) => {
-            for Held { trail, branch, delivery, .. } in find_one_hop(&instance, context, &arguments, hash).await? {
-                instance.discard(&context.submitter, &trail, delivery.number, reason).await?;
-                let counts = delivery.decision.signature_checked;
-                let effect = if counts {
-                    "its signature was checked, so it still counts as held"
-                } else {
-                    "it no longer counts"
-                };
-                let json =
-                    serde_json::json!({"hash": delivery.hash, "trail": trail.root, "branch": branch, "counts": counts});
-                out.result(&json, format_args!("discarded hop {} on {branch}; {effect}", delivery.hash.short()))?;
+            for held in find_one_hop(&api, context, all, &hash).await? {
+                discard(&api, held, &reason, out).await?;
             }
         }
     }
-    instance.close().await?;
+    api.close().await?;
     Ok(Exit::Done)
 }
 
-async fn find(instance: &Instance, context: &Context, arguments: &Arguments, digits: &str) -> Result<Vec<Held>> {
-    let (mut trails, mut found) =
-        (instance.trails(Query::default().tenant(arguments.tenant.clone()).held().in_parts()), Vec::new());
-    let (digits, window) = (digits.to_ascii_lowercase(), context.config().observation_window);
-    while let Some(history) = trails.next().await? {
-        let is_chosen = |view: &&BranchView| arguments.branch.as_ref().is_none_or(|only| *only == view.branch);
-        for branch in history.view.branches.iter().filter(is_chosen) {
-            let doubts: foldhash::HashSet<_> = branch.doubts.iter().collect();
-            for delivery in branch.held.iter().filter(|held| held.hash.to_string().starts_with(&digits)) {
-                found.push(Held {
-                    trail: history.view.id.clone(),
-                    branch: branch.branch.clone(),
-                    submitter: submitter(&history, delivery),
-                    expires: delivery.first_seen.after(window),
-                    raises_doubt: doubts.contains(&delivery.explanation),
-                    released_by: remedy(delivery.decision.reason),
-                    delivery: delivery.clone(),
-                });
-            }
-        }
-    }
+/// Oldest first.
+async fn find(api: &Api, context: &Context, request: FindHeld) -> Result<Vec<HeldDelivery>> {
+    let mut found: Vec<_> = api.call(request).await?.try_collect().await?;
     found.sort_by_key(|held| (held.delivery.first_seen, held.trail.root, held.delivery.number));
+    if let Some(window) = context.window {
+        found.iter_mut().for_each(|held| held.expires = held.delivery.first_seen.after(window.into()));
+    }
     Ok(found)
 }
 
-async fn find_one_hop(
-    instance: &Instance,
-    context: &Context,
-    arguments: &Arguments,
-    digits: &str,
-) -> Result<Vec<Held>> {
-    let found = find(instance, context, arguments, digits).await?;
+async fn find_one_hop(api: &Api, context: &Context, among: FindHeld, digits: &str) -> Result<Vec<HeldDelivery>> {
+    let found = find(api, context, FindHeld { hash: Some(digits.to_owned()), ..among }).await?;
     let Some(first) = found.first() else {
         bail!("no held hop has a hash that starts with {digits:?}; `hopseal held list` shows them")
     };
@@ -133,12 +91,17 @@ async fn find_one_hop(
     Ok(found)
 }
 
-fn submitter(history: &History, delivery: &DeliveryView) -> Option<Submitter> {
-    let (_, record) = history.record(delivery.number)?;
-    matches!(record.body, Body::Step { step: Step::Delivered { .. }, .. }).then(|| record.submitter.clone())
+async fn discard(api: &Api, held: HeldDelivery, reason: &str, out: &mut Out) -> Result<()> {
+    let HeldDelivery { trail, branch, delivery, .. } = held;
+    api.call(Discard { tenant: trail.tenant, trail: trail.root, number: delivery.number, reason: reason.into() })
+        .await?;
+    let counts = delivery.decision.signature_checked;
+    let effect = if counts { "its signature was checked, so it still counts as held" } else { "it no longer counts" };
+    let json = serde_json::json!({"hash": delivery.hash, "trail": trail.root, "branch": branch, "counts": counts});
+    out.result(&json, format_args!("discarded hop {} on {branch}; {effect}", delivery.hash.short()))
 }
 
-fn list(mut held: Vec<Held>, now: Timestamp, out: &mut Out) -> Result<()> {
+fn list(mut held: Vec<HeldDelivery>, now: Timestamp, out: &mut Out) -> Result<()> {
     let all = held.len();
     held.retain(|held| held.expires >= now);
     if held.len() < all {
@@ -156,31 +119,30 @@ fn list(mut held: Vec<Held>, now: Timestamp, out: &mut Out) -> Result<()> {
         }
         return Ok(());
     }
-    let row = |Held { trail, branch, delivery, .. }: &Held| {
+    let row = |HeldDelivery { trail, branch, delivery, .. }: &HeldDelivery| {
         let reason = delivery.decision.reason.map(|reason| reason.to_string()).unwrap_or_default();
-        let (hop, since) = (delivery.hash.short(), delivery.first_seen.to_string());
         [
-            hop,
+            delivery.hash.short(),
             trail.root.short(),
             trail.tenant.to_string(),
             branch.to_string(),
             delivery.author.to_string(),
             reason,
-            since,
+            delivery.first_seen.to_string(),
         ]
     };
     out.table(["HOP", "TRAIL", "TENANT", "BRANCH", "AUTHOR", "REASON", "SINCE"], held.iter().map(row))
 }
 
-fn explain(held: &Held, out: &mut Out) -> Result<()> {
+fn explain(held: &HeldDelivery, out: &mut Out) -> Result<()> {
     if out.json {
         return out.object(held);
     }
-    let Held { trail, branch, delivery, submitter, expires, raises_doubt, released_by } = held;
+    let HeldDelivery { trail, branch, delivery, submitter, expires, released_by } = held;
     let submitter = submitter.as_ref().map(|submitter| format!(", from {submitter}")).unwrap_or_default();
     let signature =
         if delivery.decision.signature_checked { "holds" } else { "couldn't be checked, so it blames nobody" };
-    let effect = if *raises_doubt {
+    let effect = if delivery.raises_doubt {
         format!("{branch} reads provenance_unconfirmed")
     } else {
         "none, as it can't change the story".to_owned()

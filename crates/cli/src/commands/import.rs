@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result};
 use encoding_rs_io::DecodeReaderBytes;
 use hopseal::Tenant;
+use hopseal::a2a::card::KeySet;
 use hopseal::a2a::har::{Capture, HarError};
-use hopseal::a2a::{Import, Imported};
-use indicatif::{ProgressBar, ProgressBarIter};
+use hopseal_api::Source;
+use hopseal_api::tasks::{ImportCapture, Imported};
+use indicatif::ProgressBar;
 use serde::Serialize;
 
-use super::card::read_keys;
-use crate::context::Context;
+use crate::context::{Context, IfMissing};
 use crate::out::{self, Out, count};
 use crate::{Exit, files};
 
@@ -38,64 +39,74 @@ pub(crate) struct Arguments {
     jwks: Option<PathBuf>,
     /// Name the agent at every URL under a prefix. Otherwise it is known by its origin, or by where its card is
     #[arg(long, value_name = "URL=ID", value_parser = url_and_id)]
-    agent: Vec<(String, String)>,
+    agent: Vec<String>,
     /// Read a file that was imported before, and add what now comes out differently, as with a new --jwks
     #[arg(long)]
     again: bool,
 }
 
-fn url_and_id(text: &str) -> Result<(String, String), &'static str> {
+fn url_and_id(text: &str) -> Result<String, &'static str> {
     let pair = text.split_once('=').filter(|(url, id)| url.starts_with("http") && !id.is_empty());
-    pair.map(|(url, id)| (url.into(), id.into())).ok_or("expected a URL and an id, such as https://h.example/b=billing")
+    pair.map(|_| text.to_owned()).ok_or("expected a URL and an id, such as https://h.example/b=billing")
 }
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
-    let mut import = Import::new(arguments.tenant);
-    (import.agents, import.again) = (arguments.agent, arguments.again);
-    import.card_keys = read_keys(arguments.jwks.as_deref())?;
-    let total: Option<u64> = arguments.files.iter().map(|path| files::size(path)).sum::<Result<_>>()?;
+    let Arguments { files: paths, tenant, jwks, agent, again } = arguments;
+    let jwks = jwks.as_deref().map(read_jwks).transpose()?;
+    let total: Option<u64> = paths.iter().map(|path| files::size(path)).sum::<Result<_>>()?;
+    let trust = context.trust_file()?;
     let mut config = context.config();
-    (config.trust, config.cache_bytes) = (context.trust_file()?, CACHE_BYTES);
+    config.cache_bytes = CACHE_BYTES;
 
-    let (mut opened, mut failed) = (None, Vec::new());
-    for path in &arguments.files {
+    // The folder is made only once there is something to import.
+    let mut opened = None;
+    let mut signer = None;
+    let mut failed = Vec::new();
+    for path in &paths {
         let progress = out::progress("importing", total.and(files::size(path)?));
         let capture = match open(path, &progress) {
-            Ok(capture) => capture,
+            Ok(capture) => Some(capture),
             Err(error) => {
                 failed.push(format!("{error:#}"));
                 continue;
             }
         };
-        let instance = match &opened {
-            Some(instance) => instance,
-            None => opened.insert(context.open_or_create(config.clone()).await?),
+        let api = match &opened {
+            Some(api) => api,
+            None => opened.insert(context.writer_with(IfMissing::Create, config.clone(), trust.clone()).await?),
         };
-        let imported = instance.import(&context.submitter, capture, import.clone()).await;
+        let request =
+            ImportCapture { tenant: tenant.clone(), capture, jwks: jwks.clone(), agent: agent.clone(), again };
+        let imported = api.call(request).await.with_context(|| format!("can't import {}", files::name(path)))?;
         progress.finish_and_clear();
-        report(&files::name(path), &imported.with_context(|| format!("can't import {}", files::name(path)))?, out)?;
+        report(&files::name(path), &imported, out)?;
+        signer = Some(imported.attested_by);
     }
-    if let Some(instance) = opened {
+    if let Some((api, signer)) = opened.zip(signer) {
         out.flush()?;
-        let signer = instance.own_signer();
-        out::notice(format_args!(
-            "This instance ({}) observed and signed these records. The agents didn't.",
-            signer.id()
-        ));
-        instance.close().await?;
+        out::notice(format_args!("This instance ({signer}) observed and signed these records. The agents didn't."));
+        api.close().await?;
     }
     anyhow::ensure!(failed.is_empty(), "{}", failed.join("; and "));
     Ok(Exit::Done)
 }
 
+/// The file's text, once it is known to be a JWKS.
+fn read_jwks(path: &Path) -> Result<String> {
+    let text = files::read_text(path)?;
+    KeySet::from_json(text.as_bytes()).with_context(|| files::cannot_read(path))?;
+    Ok(text)
+}
+
 /// A capture is read twice and as UTF-8, so a pipe or UTF-16 is copied first.
-fn open(path: &Path, progress: &ProgressBar) -> Result<Capture<ProgressBarIter<File>>> {
+fn open(path: &Path, progress: &ProgressBar) -> Result<Capture<Box<dyn Source>>> {
+    let watched = |file: File| -> Box<dyn Source> { Box::new(progress.wrap_read(file)) };
     let open = || -> Result<_> {
         let mut file = if files::size(path)?.is_some() { File::open(path)? } else { copy(files::open_raw(path)?)? };
-        match Capture::open(progress.wrap_read(file.try_clone()?)) {
+        match Capture::open(watched(file.try_clone()?)) {
             Err(HarError::Utf16) => {
                 file.rewind()?;
-                Ok(Capture::open(progress.wrap_read(copy(DecodeReaderBytes::new(file))?))?)
+                Ok(Capture::open(watched(copy(DecodeReaderBytes::new(file))?))?)
             }
             opened => Ok(opened?),
         }

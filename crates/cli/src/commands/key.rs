@@ -1,9 +1,8 @@
 use anyhow::Result;
-use hopseal::Rotation;
-use serde_json::json;
+use hopseal_api::instance::{GetKey, ListKeys, RotateKey};
 
 use crate::Exit;
-use crate::context::Context;
+use crate::context::{Context, IfMissing};
 use crate::out::Out;
 
 /// Print or rotate the key with which others check this instance's evidence
@@ -27,22 +26,20 @@ enum Action {
 }
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
-    let instance = match arguments.action {
-        Some(Action::Rotate { .. }) => context.open().await?,
-        _ => context.read().await?,
-    };
-    if let Some(Action::Rotate { revoke }) = arguments.action {
-        instance.rotate_key(&context.submitter, if revoke { Rotation::Revoke } else { Rotation::Routine }).await?;
-    }
-    if let Some(Action::List) = arguments.action {
-        for key in instance.keys() {
-            let revoked = key.revoked.map(|revoked| format!("  revoked {revoked}")).unwrap_or_default();
-            let json = json!({"key": key.key.to_string(), "since": key.since, "revoked": key.revoked});
-            out.result(&json, format_args!("{}  since {}{revoked}", key.key, key.since))?;
+    let current = match arguments.action {
+        None => context.reader().await?.call_and_close(GetKey {}).await?,
+        Some(Action::Rotate { revoke }) => {
+            context.require_folder()?;
+            context.writer(IfMissing::Fail).await?.call_and_close(RotateKey { revoke }).await?
         }
-    } else {
-        out.result(&json!({"key": instance.key().to_string()}), instance.key())?;
-    }
-    instance.close().await?;
+        Some(Action::List) => {
+            for key in context.reader().await?.call_and_close(ListKeys {}).await?.items {
+                let revoked = key.revoked.map(|revoked| format!("  revoked {revoked}")).unwrap_or_default();
+                out.result(&key, format_args!("{}  since {}{revoked}", key.key, key.since))?;
+            }
+            return Ok(Exit::Done);
+        }
+    };
+    out.result(&current, &current.key)?;
     Ok(Exit::Done)
 }

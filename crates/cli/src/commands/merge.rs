@@ -2,13 +2,15 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, ensure};
 use hopseal::evidence::{BundleCheck, VerifierKey, deliveries_in, verify_bundle};
+use hopseal::{Line, Tenant};
+use hopseal_api::peers::ListPeers;
+use indicatif::ProgressBar;
 
-use super::reconcile::tally::{Place, Tally};
-use crate::context::Context;
+use super::reconcile::read::{self, CHUNK_LINES, Chunk, Chunks};
+use super::reconcile::tally::Tally;
+use crate::context::{Context, IfMissing};
 use crate::out::{self, Out};
 use crate::{Exit, files};
-
-const CHUNK: usize = 8192;
 
 /// Decide the deliveries in another instance's bundle, as if they had been pulled from it
 #[derive(clap::Args)]
@@ -37,12 +39,15 @@ pub(crate) async fn run(
     let size = files::size(&path)?.context("a bundle is read twice, so it must be a plain file")?;
     let trust = context.trust_file()?;
     ensure!(
-        trust.is_some() || context.data().exists(),
+        trust.is_some() || context.has_instance(),
         "a new data folder needs --trust FILE, since a bundle's own trust isn't taken"
     );
-    let instance = context.open_or_create(context.config()).await?;
-    let keys =
-        if key.is_empty() { instance.peers().await?.into_iter().map(|status| status.peer.key).collect() } else { key };
+    let api = context.writer_with(IfMissing::Create, context.config(), None).await?;
+    let keys = if key.is_empty() {
+        api.call(ListPeers {}).await?.items.into_iter().map(|status| status.peer.key).collect()
+    } else {
+        key
+    };
     let mut check = BundleCheck::new(
         keys.first().context("give the other instance's key with --key, or add it as a peer")?.clone(),
     );
@@ -59,34 +64,28 @@ pub(crate) async fn run(
         return Ok(Exit::Finding);
     };
     let mut tally = Tally::new(out, vec![files::name(&path)], verbose);
-    if let Some(trust) = trust {
-        instance
-            .load_trust(&context.submitter, trust, None)
-            .await?
-            .iter()
-            .try_for_each(|outcome| tally.redecided(outcome))?;
-    }
-    let (mut deliveries, mut in_flight) = (deliveries_in(files::open(&path, &progress)?, header.tenant.clone()), None);
-    loop {
-        let chunk = deliveries.by_ref().take(CHUNK).collect::<Result<(Vec<_>, Vec<_>), _>>();
-        let (lines, chunk) = chunk.with_context(|| files::cannot_read(&path))?;
-        let next =
-            if lines.is_empty() { None } else { Some((lines, instance.enqueue(&context.submitter, chunk).await?)) };
-        if let Some((lines, pending)) = std::mem::replace(&mut in_flight, next) {
-            let receipts = pending.receipts().await?;
-            progress.suspend(|| {
-                lines
-                    .into_iter()
-                    .zip(&receipts)
-                    .try_for_each(|(line, receipt)| tally.receipt(Place { file: 0, line }, receipt))
-            })?;
-        }
-        if in_flight.is_none() {
-            break;
-        }
-    }
+    tally.set_trust(&api, trust).await?;
+    super::reconcile::decide(&api, chunks(path, header.tenant.clone(), &progress), &mut tally, &progress).await?;
     progress.finish_and_clear();
     let exit = tally.finish()?;
-    instance.close().await?;
+    api.close().await?;
     Ok(if report.is_ok() { exit } else { Exit::Finding })
+}
+
+fn chunks(bundle: PathBuf, tenant: Tenant, progress: &ProgressBar) -> Chunks {
+    let progress = progress.clone();
+    read::on_own_thread(move |chunks| {
+        let mut deliveries = deliveries_in(files::open(&bundle, &progress)?, tenant);
+        loop {
+            let mut chunk = Chunk { file: 0, numbers: Vec::new(), lines: Vec::new() };
+            for next in deliveries.by_ref().take(CHUNK_LINES) {
+                let (number, delivery) = next.with_context(|| files::cannot_read(&bundle))?;
+                chunk.numbers.push(number);
+                chunk.lines.push(Line::Bytes(delivery.to_string().into()));
+            }
+            if chunk.lines.is_empty() || chunks.blocking_send(Ok(chunk)).is_err() {
+                return Ok(());
+            }
+        }
+    })
 }

@@ -46,31 +46,15 @@ use crate::Exit;
 use crate::context::Context;
 use crate::out::Out;
 
-/// Which process runs a command.
-pub(crate) enum Home {
-    /// The server that holds the data folder, or else this one.
-    Folder,
-    /// This one.
-    Here,
-    /// This one, on every core and until it is stopped.
-    Service,
-}
-
 impl Command {
-    pub(crate) fn home(&self) -> Home {
+    /// Whether it serves others until it is stopped.
+    pub(crate) fn uses_every_core(&self) -> bool {
         match self {
-            Self::Serve(_) => Home::Service,
-            Self::Proxy(arguments) if !arguments.check => Home::Service,
-            Self::Card(_) | Self::Demo(_) | Self::Keygen(_) | Self::Sign(_) => Home::Here,
-            Self::Completions(_) | Self::Man(_) => Home::Here,
+            Self::Serve(_) => true,
+            Self::Proxy(arguments) => !arguments.check,
             #[cfg(feature = "nats")]
-            Self::Publish(_) => Home::Here,
-            // An auditor's check mustn't be left to the server that is audited.
-            Self::Verify(arguments) if arguments.bundle.is_some() => Home::Here,
-            Self::Digest(arguments) if arguments.check.is_some() => Home::Here,
-            Self::Report(arguments) if arguments.bundle.is_some() => Home::Here,
-            Self::Prove(prove::Arguments { action: prove::Action::Check { .. } }) => Home::Here,
-            _ => Home::Folder,
+            Self::Consume(_) => true,
+            _ => false,
         }
     }
 }

@@ -1,14 +1,15 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
+use futures_util::TryStreamExt;
 use hopseal::evidence::{Checkpoint, ConsistencyProof, InclusionProof, ProofError, VerifierKey};
-use hopseal::{Instance, Lines, Tenant};
+use hopseal::{Lines, Tenant};
+use hopseal_api::evidence::{ProveConsistency, ProveInclusion, ProveTrail};
 use indicatif::ProgressBar;
 use serde::Deserialize;
 use serde_json::json;
 
 use crate::context::Context;
-use crate::lookup::find_trail;
 use crate::out::Out;
 use crate::{Exit, files};
 
@@ -23,11 +24,11 @@ Examples:
   hopseal prove check proof.jsonl --key operator.vkey")]
 pub(crate) struct Arguments {
     #[command(subcommand)]
-    pub(super) action: Action,
+    action: Action,
 }
 
 #[derive(clap::Subcommand)]
-pub(super) enum Action {
+enum Action {
     /// Prove that records are in a log
     Inclusion {
         /// Whose log. With --index and without this, the instance's own
@@ -68,57 +69,36 @@ enum Proof {
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
     match arguments.action {
-        Action::Inclusion { tenant, index, trail, hop } => {
-            let instance = context.read().await?;
-            let (log, indexes) = match trail {
-                Some(trail) => records_of(&instance, tenant, &trail, hop.as_deref()).await?,
-                None => (tenant, Vec::from_iter(index)),
-            };
-            for index in indexes {
-                out.object(&instance.prove_inclusion(log.as_ref(), index).await?)?;
+        Action::Inclusion { tenant, trail: Some(trail), hop, .. } => {
+            let api = context.reader().await?;
+            let mut proofs = api.call(ProveTrail { tenant, trail, hop }).await?;
+            while let Some(proof) = proofs.try_next().await? {
+                out.object(&proof)?;
             }
         }
+        Action::Inclusion { tenant, index, .. } => {
+            let index = index.context("give --index or --trail")?;
+            out.object(&context.reader().await?.call(ProveInclusion { tenant, index }).await?)?;
+        }
         Action::Consistency { checkpoint } => {
-            let saved = files::read_checkpoint(&checkpoint)?;
-            out.object(&context.read().await?.prove_consistency(&saved).await?)?;
+            let checkpoint = files::read_checkpoint(&checkpoint)?;
+            out.object(&context.reader().await?.call(ProveConsistency { tenant: None, checkpoint }).await?)?;
         }
         Action::Check { proofs, key } => return check(&proofs, &key, out),
     }
     Ok(Exit::Done)
 }
 
-async fn records_of(
-    instance: &Instance,
-    tenant: Option<Tenant>,
-    trail: &str,
-    hop: Option<&str>,
-) -> Result<(Option<Tenant>, Vec<u64>)> {
-    let id = find_trail(instance, trail, tenant.as_ref()).await?;
-    let digits = hop.map(str::to_ascii_lowercase);
-    let mut indexes = Vec::new();
-    let mut next = Some(0);
-    while let Some(from) = next {
-        let page = instance.trail_records(&id, from, usize::MAX).await?.unwrap_or_default();
-        for (index, record) in page.records {
-            let hash = record.delivery().map(|delivery| delivery.hop().hash().to_string());
-            if digits.as_ref().is_none_or(|digits| hash.is_some_and(|hash| hash.starts_with(digits))) {
-                indexes.push(index);
-            }
-        }
-        next = page.next;
-    }
-    ensure!(!indexes.is_empty(), "trail {id} has no such record; `hopseal show {trail}` draws what it has");
-    Ok((instance.log_of(&id), indexes))
-}
-
 fn check(path: &Path, keys: &[VerifierKey], out: &mut Out) -> Result<Exit> {
-    let (mut proofs, mut failed) = (0, false);
+    let mut proofs = 0;
+    let mut failed = false;
     for line in Lines::new(files::open(path, &ProgressBar::hidden())?) {
         let (number, line) = line.with_context(|| files::cannot_read(path))?;
         let proof = serde_json::from_slice(line.bytes().unwrap_or_default())
             .with_context(|| format!("{}:{number}", files::name(path)))?;
         let (ok, says) = shown_by(&proof, keys).map_or_else(|error| (false, error.to_string()), |says| (true, says));
-        (proofs, failed) = (proofs + 1, failed || !ok);
+        proofs += 1;
+        failed |= !ok;
         out.result(
             &json!({"line": number, "ok": ok, "says": says}),
             format_args!("{}: {says}", if ok { "ok" } else { "FAILED" }),

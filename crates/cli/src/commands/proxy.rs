@@ -2,16 +2,19 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use anyhow::{Context as _, Result};
-use hopseal::{AgentId, Hash, Instance, Signer, SigningKey, Storage, Tenant, Tenants, Trust};
-use hopseal_server::Tokens;
+use anyhow::{Context as _, Result, bail};
+use hopseal::{Agent, AgentId, Hash, Instance, Signer, SigningKey, Storage, Tenant, Tenants, Trust};
+use hopseal_api::instance::GetInstance;
+use hopseal_api::trust::GetTrust;
+use hopseal_client::Client;
+use hopseal_server::FolderSocket;
+use hopseal_service::{Options, Service};
 use hopseal_sidecar::{Outcome, Proxy, Route, Server, Settings, Sidecar};
 use serde_json::json;
-use tokio::signal::unix::{SignalKind, signal};
 
-use crate::context::{Context, Served};
+use crate::api::Api;
+use crate::context::Context;
 use crate::out::Out;
-use crate::relay::Host;
 use crate::{Exit, files};
 
 const KEY_NAME: &str = "sidecar/key";
@@ -23,7 +26,8 @@ const CACHE_BYTES: usize = 32 << 20;
 #[derive(clap::Args)]
 #[command(after_help = "\
 Options override the environment (such as HOPSEAL_PROXY_TENANT), which overrides the settings file.
-Other commands on the same data folder keep working: the proxy runs them.
+With --server and --token-file, every hop is sent on to that server, and the data folder is the spool.
+Other commands on the same data folder keep working: they call the proxy.
 
 Example:
   hopseal proxy --listen 127.0.0.1:8000 --upstream http://127.0.0.1:9000
@@ -50,12 +54,6 @@ pub(crate) struct Arguments {
     /// The tenant of trails that start here [default: default]
     #[arg(long)]
     tenant: Option<Tenant>,
-    /// Send every hop on to this `hopseal serve`; the data folder is the spool
-    #[arg(long, value_name = "URL", requires = "token_file")]
-    server: Option<String>,
-    /// Holds the server's token
-    #[arg(long, value_name = "FILE", requires = "server")]
-    token_file: Option<PathBuf>,
     /// Pass traffic on even when it can't be recorded
     #[arg(long)]
     allow_unrecorded: bool,
@@ -77,49 +75,50 @@ fn route(text: &str) -> Result<Route> {
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
     let only_checks = arguments.check;
-    let mut settings = settings(arguments)?;
+    let mut settings = settings(arguments, context)?;
     if only_checks {
         return check(&settings, context, out).await;
     }
     super::serve::raise_file_limit();
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = super::serve::stop_signal()?;
     let mut config = context.config();
-    (config.trust, config.cache_bytes) = (context.trust_file()?, CACHE_BYTES);
+    config.trust = context.trust_file()?;
+    config.cache_bytes = CACHE_BYTES;
     let folder = Arc::new(context.create_folder(context.data())?);
     let signer = identity(&settings, &folder.storage()).await?;
     let instance = Instance::open(folder.storage(), config).await?;
 
     settings.scratch.get_or_insert_with(|| folder.path().to_owned());
-    let patience = settings.shutdown_timeout;
+    let shutdown_timeout = settings.shutdown_timeout;
     let proxy = Proxy::bind(Sidecar::start(instance.clone(), signer.clone(), settings).await?).await?;
     remember(signer.id(), &folder.storage()).await?;
-    let host = Host::bind(Served { tokens: Tokens::load(&instance).await?, instance: instance.lend(), folder })?;
-    let member: serde_json::Value = serde_json::from_str(&signer.member(Tenants::All)?.to_json())?;
-    let started = json!({"url": proxy.url(), "local": proxy.local_url(), "metrics": proxy.metrics_url(), "agent": signer.id(), "keys": member["keys"]});
+    let member = signer.member(Tenants::All)?;
+    let mut options = Options::default();
+    options.sidecar = Some(member.clone());
+    let service = Service::new(instance.clone(), options);
+    service.set_folder(folder);
+    let socket = FolderSocket::serve(service).await?;
+    let started = json!({"url": proxy.url(), "local": proxy.local_url(), "metrics": proxy.metrics_url(), "agent": signer.id(), "keys": member.keys()});
     out.result(&started, format_args!("listening on {}", proxy.url()))?;
     if let Some(url) = proxy.local_url().filter(|_| !out.json) {
         out.line(format_args!("the agent calls and reports through {url}"))?;
     }
     out.flush()?;
 
-    let serving = tokio::spawn(proxy.run(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    }));
-    tokio::select! {
-        served = serving => served?,
-        never = host.run() => match never {},
-    }
-    host.close(patience).await;
+    tokio::spawn(proxy.run(stop)).await?;
+    socket.close(shutdown_timeout).await;
     instance.close().await?;
     Ok(Exit::Done)
 }
 
-fn settings(arguments: Arguments) -> Result<Settings> {
+fn settings(arguments: Arguments, context: &Context) -> Result<Settings> {
     let mut settings = Settings::load(arguments.config.as_deref())?;
-    let server = arguments.server.zip(arguments.token_file).map(|(url, token_file)| Server { url, token_file });
+    // HOPSEAL_SERVER is for commands. A proxy's variables start with HOPSEAL_PROXY_.
+    let server = match (context.server.clone(), context.token_file.clone()) {
+        (Some(url), Some(token_file)) => Some(Server { url, token_file }),
+        (None, None) => None,
+        _ => bail!("--server and --token-file go together; give both"),
+    };
     settings.listen = arguments.listen.or(settings.listen);
     settings.upstream = arguments.upstream.or(settings.upstream);
     settings.local = arguments.local.or(settings.local);
@@ -176,16 +175,31 @@ async fn remember(agent: &AgentId, storage: &Storage) -> Result<()> {
     Ok(())
 }
 
+/// The agent as it would sign, if it has a key yet, and the trust that the data folder has recorded.
+async fn recorded(settings: &Settings, context: &Context) -> Result<(Option<Agent>, Trust)> {
+    let public = |signer: Option<Signer>| signer.map(|signer| signer.member(Tenants::All)).transpose();
+    if let Some(client) = Client::for_folder(context.data(), &context.submitter)? {
+        // The running proxy keeps its private key to itself, and tells the public one.
+        let api = Api::Remote(client);
+        let running = api.call(GetInstance {}).await?.sidecar;
+        let given = public(signer(settings, None).await?)?;
+        let id = settings.agent.as_ref().or(running.as_ref().or(given.as_ref()).map(Agent::id));
+        let keys = given.as_ref().or(running.as_ref()).map(Agent::keys);
+        let agent = id.zip(keys).map(|(id, keys)| Agent::new(id.clone(), Tenants::All, keys.to_vec())).transpose()?;
+        return Ok((agent, api.call(GetTrust {}).await?));
+    }
+    if !context.data().read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
+        return Ok((public(signer(settings, None).await?)?, Trust::default()));
+    }
+    let folder = context.folder()?;
+    let agent = public(signer(settings, Some(&folder.storage())).await?)?;
+    Ok((agent, context.read_folder(folder, Options::default()).await?.call(GetTrust {}).await?))
+}
+
 async fn check(settings: &Settings, context: &Context, out: &mut Out) -> Result<Exit> {
-    let is_made = context.data().read_dir().is_ok_and(|mut entries| entries.next().is_some());
-    let folder = is_made.then(|| context.folder()).transpose()?;
-    let signer = signer(settings, folder.as_ref().map(|folder| folder.storage()).as_ref()).await?;
-    let trust = match (context.trust_file()?, &folder) {
-        (Some(trust), _) => trust,
-        (None, Some(folder)) => Trust::clone(&context.read_in(folder).await?.trust()),
-        (None, None) => Trust::default(),
-    };
-    let checks = hopseal_sidecar::check(settings, &trust, signer.as_ref(), SystemTime::now().into()).await?;
+    let (agent, recorded) = recorded(settings, context).await?;
+    let trust = context.trust_file()?.unwrap_or(recorded);
+    let checks = hopseal_sidecar::check(settings, &trust, agent.as_ref(), SystemTime::now().into()).await?;
     for check in &checks {
         let outcome = match check.outcome {
             Outcome::Ok => "ok",

@@ -1,6 +1,9 @@
 use anyhow::Result;
+use hopseal::Instance;
+use hopseal_api::instance::Reindex;
 
 use crate::Exit;
+use crate::api::Api;
 use crate::context::Context;
 use crate::out::{self, Out};
 
@@ -10,11 +13,12 @@ use crate::out::{self, Out};
 pub(crate) struct Arguments {}
 
 pub(crate) async fn run(_: Arguments, context: &Context, _: &mut Out) -> Result<Exit> {
-    let storage = context.folder()?.storage();
     let spinner = out::spinner("reindexing");
-    match &context.served {
-        Some(served) => served.instance.reindex().await?,
-        None => hopseal::Instance::open_reindexed(storage, context.config()).await?.close().await?,
+    if let Some(client) = context.other_process()? {
+        Api::Remote(client).call(Reindex {}).await?;
+    } else {
+        // An instance whose index is damaged can't be opened in the usual way.
+        Instance::open_reindexed(context.folder()?, context.config()).await?.close().await?;
     }
     spinner.finish_and_clear();
     out::notice("The indexes are rebuilt.");

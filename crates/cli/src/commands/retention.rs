@@ -1,14 +1,19 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use hopseal::Tenant;
 use hopseal::evidence::{BundleCheck, verify_bundle};
-use hopseal::{Expired, ExpiredTrail, Instance, Tenant};
-use serde_json::json;
+use hopseal_api::instance::GetKey;
+use hopseal_api::retention::{
+    ArchiveTrails, Expired, ExpiredTrail, GetRetention, ListExpired, PlaceHold, ReleaseHold, RemoveExpired, Retention,
+    SetRetention,
+};
+use indicatif::ProgressBar;
 
 use crate::Exit;
-use crate::context::Context;
+use crate::api::Api;
+use crate::context::{Context, IfMissing};
 use crate::files::{self, NewFile};
-use crate::lookup::find_trail;
 use crate::out::{self, Out, count};
 
 /// Set how long a tenant's trails are kept, place legal holds, and remove what has expired
@@ -83,95 +88,73 @@ enum Action {
 }
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
-    let instance = match arguments.action {
-        Action::Show(_) | Action::Run { dry_run: true, .. } => context.read().await?,
-        _ => context.open().await?,
+    let api = match arguments.action {
+        Action::Show(_) | Action::Run { dry_run: true, .. } => context.reader().await?,
+        _ => context.writer(IfMissing::Fail).await?,
     };
-    let submitter = &context.submitter;
-    let Of { tenant } = match arguments.action {
-        Action::Show(of) => of,
+    let retention = match arguments.action {
+        Action::Show(Of { tenant }) => api.call(GetRetention { tenant }).await?,
         Action::Set { of, keep } => {
-            instance.set_retention(submitter, &of.tenant, Some(keep.into())).await.map(|()| of)?
+            api.call(SetRetention { tenant: of.tenant, keep_seconds: Some(keep.as_secs()) }).await?
         }
-        Action::Off(of) => instance.set_retention(submitter, &of.tenant, None).await.map(|()| of)?,
-        Action::Hold { of, name, trail } => {
-            let root = match trail {
-                Some(digits) => Some(find_trail(&instance, &digits, Some(&of.tenant)).await?.root),
-                None => None,
+        Action::Off(Of { tenant }) => api.call(SetRetention { tenant, keep_seconds: None }).await?,
+        Action::Hold { of, name, trail } => api.call(PlaceHold { tenant: of.tenant, name, trail }).await?,
+        Action::Release { of, name } => api.call(ReleaseHold { tenant: of.tenant, name }).await?,
+        Action::Run { of: Of { tenant }, dry_run, archive } => {
+            let spinner = out::spinner("applying retention");
+            let expired = match archive {
+                Some(path) => archive_and_remove(&api, tenant, &path).await?,
+                None if dry_run => api.call(ListExpired { tenant }).await?,
+                None => api.call(RemoveExpired { tenant, only: None }).await?,
             };
-            instance.hold(submitter, &of.tenant, &name, root).await.map(|()| of)?
-        }
-        Action::Release { of, name } => instance.release(submitter, &of.tenant, &name).await.map(|()| of)?,
-        Action::Run { of, dry_run, archive } => {
-            expire(&instance, context, &of.tenant, dry_run, archive.as_deref(), out).await?;
-            return Ok(instance.close().await.map(|()| Exit::Done)?);
+            spinner.finish_and_clear();
+            api.close().await?;
+            print_expired(&expired, if dry_run { "would remove" } else { "removed" }, out)?;
+            return Ok(Exit::Done);
         }
     };
-    let retention = instance.retention(&tenant).await?;
-    instance.close().await?;
-    if out.json {
-        let keep_seconds = retention.keep().map(|keep| keep.as_secs());
-        return out
-            .object(&json!({"tenant": tenant, "keep_seconds": keep_seconds, "holds": retention.holds}))
-            .map(|()| Exit::Done);
-    }
-    let period =
-        retention.keep().map(|keep| format!("for {} after their last record", humantime::format_duration(keep)));
-    out.line(format_args!("tenant {tenant} keeps its trails {}", period.as_deref().unwrap_or("for ever")))?;
-    for hold in retention.holds {
-        let what = hold.trail.map_or_else(|| "every trail".to_owned(), |root| format!("trail {}", root.short()));
-        out.line(format_args!("  hold {} on {what}, since {}", hold.name, hold.since))?;
-    }
+    api.close().await?;
+    print_retention(&retention, out)?;
     Ok(Exit::Done)
 }
 
-async fn expire(
-    instance: &Instance,
-    context: &Context,
-    tenant: &Tenant,
-    dry_run: bool,
-    archive: Option<&Path>,
-    out: &mut Out,
-) -> Result<()> {
-    ensure!(
-        instance.retention(tenant).await?.keep().is_some(),
-        "tenant {tenant} keeps everything; `hopseal retention set` gives it a period"
-    );
-    if !dry_run {
-        instance.check_right_to_remove().await?;
+/// The archive is about to be the only copy, so it is read back from the disk and verified before anything is removed.
+async fn archive_and_remove(api: &Api, tenant: Tenant, path: &Path) -> Result<Expired> {
+    let expired = api.call(ListExpired { tenant: tenant.clone() }).await?;
+    if !expired.trails.is_empty() {
+        ensure!(!path.exists(), "{} exists, and an archive is never replaced; choose another name", path.display());
+        let trails = expired.trails.iter().map(|one| one.trail.root).collect();
+        let (file, writer) = NewFile::create(path)?;
+        file.fill(api.call(ArchiveTrails { tenant: tenant.clone(), trails }).await?).await?;
+        file.keep(writer)?;
+        let check = BundleCheck::new(api.call(GetKey {}).await?.key);
+        let report = verify_bundle(files::open(path, &ProgressBar::hidden())?, &check)?;
+        ensure!(report.is_ok(), "the archive doesn't verify, so nothing was removed: {}", report.findings[0]);
     }
-    let spinner = out::spinner("applying retention");
-    let expired = instance.expired(tenant).await?;
-    if let Some(path) = archive.filter(|_| !expired.trails.is_empty()) {
-        write_archive(instance, &expired, path).await?;
-    }
-    let held = expired.held;
-    let trails = if dry_run { expired.trails } else { instance.remove(&context.submitter, expired).await? };
-    spinner.finish_and_clear();
+    let archived = expired.trails.iter().map(|one| (one.trail.root, one.records)).collect();
+    Ok(api.call(RemoveExpired { tenant, only: Some(archived) }).await?)
+}
 
-    let verb = if dry_run { "would remove" } else { "removed" };
-    for expired @ ExpiredTrail { trail, status, records, last_observed, .. } in &trails {
-        out.result(
-            expired,
-            format_args!("{verb} trail {}  {status}, {records} records, last at {last_observed}", trail.root),
-        )?;
+fn print_retention(retention: &Retention, out: &mut Out) -> Result<()> {
+    if out.json {
+        return out.object(retention);
     }
-    out.flush()?;
-    out::notice(format_args!("Retention {verb} {}; holds keep {held} more.", count(trails.len(), "trail", "trails")));
+    let period =
+        retention.keep().map(|keep| format!("for {} after their last record", humantime::format_duration(keep)));
+    out.line(format_args!("tenant {} keeps its trails {}", retention.tenant, period.as_deref().unwrap_or("for ever")))?;
+    for hold in &retention.holds {
+        let what = hold.trail.map_or_else(|| "every trail".to_owned(), |root| format!("trail {}", root.short()));
+        out.line(format_args!("  hold {} on {what}, since {}", hold.name, hold.since))?;
+    }
     Ok(())
 }
 
-/// The archive is about to be the only copy, so it is read back from the disk and verified.
-async fn write_archive(instance: &Instance, expired: &Expired, path: &Path) -> Result<()> {
-    ensure!(!path.exists(), "{} exists, and an archive is never replaced; choose another name", path.display());
-    let (file, writer) = NewFile::create(path)?;
-    file.keep(
-        instance
-            .archive(&expired.tenant, Vec::from_iter(expired.trails.iter().map(|one| one.trail.root)), writer)
-            .await?,
-    )?;
-    let report =
-        verify_bundle(files::open(path, &indicatif::ProgressBar::hidden())?, &BundleCheck::new(instance.key()))?;
-    ensure!(report.is_ok(), "the archive doesn't verify, so nothing was removed: {}", report.findings[0]);
+fn print_expired(Expired { trails, held, .. }: &Expired, verb: &str, out: &mut Out) -> Result<()> {
+    for expired @ ExpiredTrail { trail, status, records, last_observed } in trails {
+        let root = trail.root;
+        out.result(expired, format_args!("{verb} trail {root}  {status}, {records} records, last at {last_observed}"))?;
+    }
+    out.flush()?;
+    out::notice(format_args!("Retention {verb} {}; holds keep {held} more.", count(trails.len(), "trail", "trails")));
     Ok(())
 }

@@ -1,5 +1,6 @@
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use hopseal::{Config, Instance};
@@ -10,9 +11,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::context::{Context, Served};
+use crate::context::Context;
 use crate::out::{self, Out};
-use crate::relay::Host;
 use crate::{Exit, files};
 
 /// Run the instance as an HTTP service
@@ -20,7 +20,7 @@ use crate::{Exit, files};
 #[command(after_help = "\
 Options override the environment (such as HOPSEAL_SERVE_LIMITS__CONNECTIONS), which overrides the settings file.
 The trust file and the certificate are read again when they change, and on SIGHUP. SIGTERM shuts down cleanly.
-Other commands on the same data folder keep working: the server runs them.
+Other commands on the same data folder keep working: they call the server.
 
 Example:
   hopseal token create --role submit --tenant acme
@@ -55,9 +55,11 @@ pub(crate) struct Arguments {
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
     #[cfg(feature = "nats")]
     let consuming = arguments.consuming.clone();
+    ensure!(context.server.is_none(), "--server names a server to call; give this one its address with --listen");
     let settings = settings(arguments, context)?;
     raise_file_limit();
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let mut hang_up = signal(SignalKind::hangup())?;
 
     let mut config = Config::default();
@@ -69,13 +71,13 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
     let folder = Arc::new(context.create_folder(settings.data.as_deref().unwrap_or(context.data()))?);
     let instance = Instance::open(folder.storage(), config).await?;
 
-    let patience = settings.limits.shutdown_timeout;
+    let shutdown_timeout = settings.limits.shutdown_timeout;
     let server = Server::bind(instance.clone(), settings).await?;
-    let (reloader, tokens) = (server.reloader(), server.tokens());
-    if tokens.list().is_empty() {
+    let reloader = server.reloader();
+    if server.tokens().list().is_empty() {
         out::notice("There is no token yet; `hopseal token create` makes one.");
     }
-    let host = Host::bind(Served { instance: instance.lend(), tokens, folder })?;
+    let socket = server.serve_folder(folder)?;
     out.result(&json!({"url": server.url()}), format_args!("listening on {}", server.url()))?;
     out.flush()?;
 
@@ -83,7 +85,7 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
     let mut tasks = JoinSet::<Result<()>>::new();
     #[cfg(feature = "nats")]
     if let Some(consumer) = super::consume::ServerConsumer::new(&consuming, &server) {
-        let instance = instance.lend();
+        let instance = instance.clone();
         let stopping = stopping.clone();
         tasks.spawn(async move { consumer.run(&instance, stopping).await });
     }
@@ -93,6 +95,7 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
     });
     // Whichever ends first, the rest is shut down in good order.
     let mut outcome = Ok(());
+    let mut stopped_at = None;
     loop {
         tokio::select! {
             ended = tasks.join_next() => match ended {
@@ -105,13 +108,25 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
                 reloader.reload();
                 continue;
             }
-            never = host.run() => match never {},
         }
+        stopped_at.get_or_insert_with(Instant::now);
         stop.send_replace(());
     }
-    host.close(patience).await;
+    socket.close(shutdown_timeout.saturating_sub(stopped_at.map_or(Duration::ZERO, |at: Instant| at.elapsed()))).await;
     instance.close().await?;
     outcome.map(|()| Exit::Done)
+}
+
+/// Ends at SIGTERM or SIGINT. Neither kills the process from now on.
+pub(super) fn stop_signal() -> Result<impl Future<Output = ()> + Send + use<>> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
 }
 
 /// Connections must not use up the descriptors that the store needs.

@@ -1,9 +1,9 @@
-use anyhow::{Context as _, Result, bail, ensure};
-use hopseal::{History, Instance, Query, Tenant, TrailId, TrailView};
-use hopseal_report::{Focus, Story};
+use anyhow::{Result, ensure};
+use futures_util::TryStreamExt;
+use hopseal::{Part, Tenant};
+use hopseal_api::trails::{DrawTrail, DrawingFormat, ReadTrails, Trail};
 
 use crate::context::Context;
-use crate::lookup::{find_trail, find_trails};
 use crate::out::{self, Out};
 use crate::{Exit, tree};
 
@@ -45,102 +45,69 @@ enum Format {
 }
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
-    ensure!(!out.json || arguments.format == Format::Text, "--json and --format can't be combined; choose one");
-    let instance = context.read().await?;
-    if arguments.format != Format::Text {
-        let history = one_trail(&instance, arguments.trail.as_deref(), arguments.tenant, arguments.part).await?;
-        notice_part(&history.view);
-        let story = Story::new(&history.view, &history.records);
-        let drawing = story.draw(if arguments.all { Focus::All } else { Focus::Start });
-        out.verbatim(if arguments.format == Format::Svg { drawing.svg() } else { drawing.mermaid() })?;
+    let Arguments { trail, all, part, tenant, format } = arguments;
+    ensure!(!out.json || format == Format::Text, "--json and --format can't be combined; choose one");
+    let api = context.reader().await?;
+    if format != Format::Text {
+        let format = if format == Format::Svg { DrawingFormat::Svg } else { DrawingFormat::Mermaid };
+        let drawing = api.call(DrawTrail { tenant, trail, format, all, part }).await?;
+        notice_part(drawing.part);
+        out.verbatim(drawing.text)?;
         return Ok(Exit::Done);
     }
-    let mut shown = 0;
-    let mut is_cut = false;
-    let wants_every_part = arguments.part.is_none() && (arguments.all || (out.json && arguments.trail.is_some()));
-    let mut show = |history: &History| {
-        shown += 1;
-        is_cut |= history.view.part.is_some() && !wants_every_part;
-        if out.json {
-            return out.object(&history.clone().into_answer(false));
-        }
-        out.verbatim(format_args!("{}{}", if shown > 1 { "\n" } else { "" }, tree::draw(history, arguments.all)))
-    };
-    let query = Query::default().tenant(arguments.tenant.clone());
-    if let Some(digits) = &arguments.trail {
-        for id in find_trails(&instance, digits, arguments.tenant.as_ref()).await? {
-            let Some(parts) = instance.trail_parts(&id).await? else { continue };
-            let first = arguments.part.unwrap_or(1);
-            let last = if wants_every_part { parts.count() } else { first };
-            for number in first..=last {
-                show(&parts.read(number).await?)?;
-            }
-        }
-    } else if arguments.all {
-        let mut trails = instance.trails(query.in_parts());
-        while let Some(history) = trails.next().await? {
-            show(&history)?;
-        }
+
+    let shows_latest = trail.is_none() && !all;
+    let wants_every_part = all || (out.json && trail.is_some());
+    let part = part.or((!wants_every_part).then_some(1));
+    // One more tells whether there are more.
+    let latest = shows_latest.then(|| (LATEST + 1).try_into()).transpose().map_err(anyhow::Error::msg)?;
+    let mut trails = api.call(ReadTrails { tenant, trail, latest, part, events: !out.json }).await?;
+    let mut printer = Printer { out, unfolded: all, shown: 0, has_shown_part: false };
+    let mut has_more = false;
+    if shows_latest {
+        let latest: Vec<_> = trails.try_collect().await?;
+        has_more = latest.len() > LATEST;
+        latest.iter().skip(usize::from(has_more)).try_for_each(|trail| printer.print(trail))?;
     } else {
-        let latest = latest(&instance, query).await?;
-        for id in latest.iter().take(LATEST).rev() {
-            if let Some(parts) = instance.trail_parts(id).await? {
-                show(&parts.read(1).await?)?;
-            }
-        }
-        if latest.len() > LATEST {
-            out.flush()?;
-            out::notice(format_args!("These are the latest {LATEST} trails; --all shows every one."));
+        while let Some(trail) = trails.try_next().await? {
+            printer.print(&trail)?;
         }
     }
-    if is_cut {
-        out.flush()?;
+
+    printer.out.flush()?;
+    if has_more {
+        out::notice(format_args!("These are the latest {LATEST} trails; --all shows every one."));
+    }
+    if printer.has_shown_part && part.is_some() {
         out::notice("Only one part of a very large trail is shown; `hopseal show TRAIL --part NUMBER` shows another.");
     }
-    if shown == 0 {
+    if printer.shown == 0 {
         out::notice("No trail is on record.");
     }
     Ok(Exit::Done)
 }
 
-pub(super) fn notice_part(view: &TrailView) {
-    if let Some(part) = view.part {
+struct Printer<'a> {
+    out: &'a mut Out,
+    unfolded: bool,
+    shown: usize,
+    has_shown_part: bool,
+}
+
+impl Printer<'_> {
+    fn print(&mut self, trail: &Trail) -> Result<()> {
+        self.shown += 1;
+        self.has_shown_part |= trail.view.part.is_some();
+        if self.out.json {
+            return self.out.object(trail);
+        }
+        let gap = if self.shown > 1 { "\n" } else { "" };
+        self.out.verbatim(format_args!("{gap}{}", tree::draw(trail, self.unfolded)))
+    }
+}
+
+pub(super) fn notice_part(part: Option<Part>) {
+    if let Some(part) = part {
         out::notice(format_args!("{part} --part chooses another."));
     }
-}
-
-/// One part of the trail that `digits` name, or else of the only one there is. It has records, so it can be drawn.
-pub(super) async fn one_trail(
-    instance: &Instance,
-    digits: Option<&str>,
-    tenant: Option<Tenant>,
-    part: Option<usize>,
-) -> Result<History> {
-    let history = if let Some(digits) = digits {
-        let parts = instance.trail_parts(&find_trail(instance, digits, tenant.as_ref()).await?).await?;
-        parts.context("no trail is on record")?.read(part.unwrap_or(1)).await?
-    } else {
-        let mut trails = instance.trails(Query::default().tenant(tenant).in_parts());
-        let first = trails.next().await?;
-        trails.skip_parts();
-        ensure!(trails.next().await?.is_none(), "there are several trails; name one, as `hopseal show` lists them");
-        first.context("no trail is on record")?
-    };
-    if let Some(when) = history.removed {
-        bail!("retention removed trail {} at {when}; `hopseal report --bundle` reads its archive", history.view.id);
-    }
-    Ok(history)
-}
-
-/// Newest first, and one more than is shown if there is one.
-async fn latest(instance: &Instance, query: Query) -> Result<Vec<TrailId>> {
-    let mut trails = instance.trails(query.newest_first().at_most_per_log(LATEST + 1).in_parts());
-    let mut latest = Vec::new();
-    while let Some(history) = trails.next().await? {
-        trails.skip_parts();
-        latest.push((history.records.last().map(|(_, record)| record.observed), history.view.id));
-        latest.sort_by_key(|(observed, _)| std::cmp::Reverse(*observed));
-        latest.truncate(LATEST + 1);
-    }
-    Ok(latest.into_iter().map(|(_, id)| id).collect())
 }

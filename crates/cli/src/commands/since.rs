@@ -1,7 +1,9 @@
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
+use futures_util::TryStreamExt;
 use hopseal::evidence::BundleHeader;
+use hopseal_api::evidence::ListChanges;
 use indicatif::ProgressBar;
 
 use crate::context::Context;
@@ -20,7 +22,8 @@ pub(crate) async fn run(Arguments { bundle }: Arguments, context: &Context, out:
     let header = BundleHeader::claimed_by(files::open(&bundle, &ProgressBar::hidden())?)
         .with_context(|| files::cannot_read(&bundle))?;
     let header = header.with_context(|| format!("{} doesn't start with a bundle's header", files::name(&bundle)))?;
-    let changes = context.read().await?.changes_since(&header).await?;
+    let as_of = header.as_of;
+    let changes: Vec<_> = context.reader().await?.call(ListChanges { bundle: header }).await?.try_collect().await?;
     for change in &changes {
         let records = count(change.new_records, "new record", "new records");
         let news = match change.then.zip(change.now) {
@@ -31,7 +34,7 @@ pub(crate) async fn run(Arguments { bundle }: Arguments, context: &Context, out:
         out.result(change, format_args!("trail {}: {news}", change.trail))?;
     }
     if changes.is_empty() {
-        out::notice(format_args!("Nothing has changed since {}.", header.as_of));
+        out::notice(format_args!("Nothing has changed since {as_of}."));
     }
     Ok(Exit::finding_if(changes.iter().any(|change| change.status_differs())))
 }

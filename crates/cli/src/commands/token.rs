@@ -1,9 +1,11 @@
 use anyhow::Result;
 use hopseal::{Submitter, Tenant, Timestamp};
-use hopseal_server::{Grant, Role, Token};
+use hopseal_api::Role;
+use hopseal_api::instance::GetInstance;
+use hopseal_api::tokens::{CreateToken, ListTokens, RevokeToken, Token};
 
 use crate::Exit;
-use crate::context::Context;
+use crate::context::{Context, IfMissing};
 use crate::out::{self, Out};
 
 /// Create, list or revoke the service's bearer tokens
@@ -49,41 +51,43 @@ enum Action {
 }
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
-    let instance = match arguments.action {
-        Action::Create { .. } => {
-            let mut config = context.config();
-            config.trust = context.trust_file()?;
-            context.open_or_create(config).await?
-        }
-        Action::Revoke { .. } if let Some(instance) = context.served_instance() => instance,
-        Action::Revoke { .. } => context.open().await?,
-        Action::List => context.read().await?,
-    };
-    let tokens = context.tokens(&instance).await?;
-    if matches!(arguments.action, Action::List) {
-        tokens.reload().await?;
-    }
     match arguments.action {
         Action::Create { role, tenant, name, expires } => {
-            let (token, secret) = tokens.create(name, Grant::new(role, tenant), expires.map(Into::into)).await?;
-            let mut json = serde_json::to_value(token)?;
-            json["token"] = secret.as_str().into();
-            out.result(&json, secret)?;
+            let expires_in = expires.map(|life| life.as_millis().div_ceil(1000).try_into().unwrap_or(u64::MAX));
+            let request = CreateToken { name, roles: role, tenants: tenant, expires_in };
+            let token = context.writer(IfMissing::Create).await?.call_and_close(request).await?;
+            out.result(&token, &token.secret)?;
         }
-        Action::List if out.json => tokens.list().iter().try_for_each(|token| out.object(token))?,
-        Action::List if tokens.list().is_empty() => out::notice("There is no token."),
-        Action::List => {
-            let header = ["ID", "NAME", "ROLES", "TENANTS", "CREATED", "STATE"];
-            out.table(header, tokens.list().iter().map(|token| row(token, instance.now())))?;
-        }
-        Action::Revoke { token } => {
-            for token in tokens.revoke(&token).await? {
-                out.result(&token, format_args!("revoked token {} of {}", token.id, token.name))?;
+        Action::List => list(context, out).await?,
+        Action::Revoke { token: id } => {
+            let api = context.writer(IfMissing::Fail).await?;
+            api.call(RevokeToken { id: id.clone() }).await?;
+            // A token that has revoked itself can no longer ask which tokens those were.
+            let Ok(tokens) = api.call(ListTokens {}).await else {
+                out::notice(format_args!("Revoked {id}."));
+                return Ok(Exit::Done);
+            };
+            for token in tokens.items.iter().filter(|token| token.id == id || token.name.as_str() == id) {
+                out.result(token, format_args!("revoked token {} of {}", token.id, token.name))?;
             }
+            api.close().await?;
         }
     }
-    instance.close().await?;
     Ok(Exit::Done)
+}
+
+async fn list(context: &Context, out: &mut Out) -> Result<()> {
+    let api = context.reader().await?;
+    let tokens = api.call(ListTokens {}).await?.items;
+    if out.json {
+        return tokens.iter().try_for_each(|token| out.object(token));
+    }
+    if tokens.is_empty() {
+        out::notice("There is no token.");
+        return Ok(());
+    }
+    let now = api.call(GetInstance {}).await?.now;
+    out.table(["ID", "NAME", "ROLES", "TENANTS", "CREATED", "STATE"], tokens.iter().map(|token| row(token, now)))
 }
 
 fn row(token: &Token, now: Timestamp) -> [String; 6] {

@@ -4,8 +4,13 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result, bail};
 use hopseal::evidence::{BundleCheck, Finding, Provenance, Report, Scope, VerifierKey, verify_bundle};
 use hopseal::store::StoreError;
-use hopseal::{BranchStatus, FolderCheck, FolderError, Trust};
+use hopseal::{BranchStatus, FolderError, Tenant, Tenants};
+use hopseal_api::ErrorKind;
+use hopseal_api::evidence::Verify;
+use hopseal_api::tokens::WhoAmI;
+use hopseal_service::Options;
 
+use crate::api::Api;
 use crate::context::Context;
 use crate::out::{self, Out, count};
 use crate::{Exit, files};
@@ -25,7 +30,10 @@ Examples:
 pub(crate) struct Arguments {
     /// A bundle to check offline, with no data folder; - is standard input
     #[arg(requires = "key")]
-    pub(super) bundle: Option<PathBuf>,
+    bundle: Option<PathBuf>,
+    /// Only this tenant's log
+    #[arg(long, conflicts_with = "bundle")]
+    tenant: Option<Tenant>,
     /// The instance's verifier key, or a file that holds it
     #[arg(long, value_name = "VKEY", value_parser = files::verifier_key)]
     key: Vec<VerifierKey>,
@@ -38,50 +46,53 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
-    let saved = arguments.checkpoint.iter().map(|path| files::read_checkpoint(path)).collect::<Result<_>>()?;
+    let Arguments { bundle, tenant, key: keys, checkpoint, witness: witnesses } = arguments;
+    let checkpoints = checkpoint.iter().map(|path| files::read_checkpoint(path)).collect::<Result<_>>()?;
     let own_trust = context.trust_file()?;
-    let report = match (&arguments.bundle, arguments.key.first()) {
-        (Some(path), Some(key)) => {
-            let mut check = BundleCheck::new(key.clone());
-            (check.keys, check.saved, check.own_trust) = (arguments.key, saved, own_trust);
-            check.witnesses = arguments.witness;
-            let progress = out::progress("verifying", files::size(path)?);
-            verify_bundle(files::open(path, &progress)?, &check)
-                .with_context(|| format!("can't check {}", files::name(path)))?
-        }
-        _ => match verify_folder(context, &arguments, saved, own_trust).await {
+    let report = if let Some((path, key)) = bundle.as_ref().zip(keys.first()) {
+        let mut check = BundleCheck::new(key.clone());
+        check.keys = keys;
+        check.saved = checkpoints;
+        check.own_trust = own_trust;
+        check.witnesses = witnesses;
+        let progress = out::progress("verifying", files::size(path)?);
+        verify_bundle(files::open(path, &progress)?, &check)
+            .with_context(|| format!("can't check {}", files::name(path)))?
+    } else {
+        match verify_instance(context, Verify { tenant, keys, checkpoints, witnesses, own_trust }).await {
             Err(error) if is_damage(&error) => Finding::new("the data folder", error).into(),
             other => other?,
-        },
+        }
     };
-    // A reader that stops early mustn't turn a finding into success.
-    print(&report, out).or_else(|error| error.downcast().map(|out::ClosedPipe| ()))?;
-    Ok(Exit::finding_if(!report.is_ok()))
+    match print(&report, out) {
+        // A reader that stops early mustn't turn a finding into success.
+        Err(error) if !error.is::<out::ClosedPipe>() => Err(error),
+        _ => Ok(Exit::finding_if(!report.is_ok())),
+    }
 }
 
-async fn verify_folder(
-    context: &Context,
-    arguments: &Arguments,
-    saved: Vec<String>,
-    own_trust: Option<Trust>,
-) -> Result<Report> {
+async fn verify_instance(context: &Context, request: Verify) -> Result<Report> {
+    if let Some(client) = context.other_process()? {
+        let api = Api::Remote(client);
+        if let (None, Tenants::Only(_)) = (&request.tenant, &*api.call(WhoAmI {}).await?.grant.tenants) {
+            out::notice("Only the logs of this token's tenants are checked.");
+        }
+        let _spinner = out::spinner("verifying");
+        return Ok(api.call(request).await?);
+    }
     let folder = context.folder()?;
     if folder.storage().store.logs().await?.iter().all(|head| head.len == 0) {
         bail!("{} has no records yet, so there is nothing to verify", context.data().display());
     }
-    let instance = context.read_in(&folder).await?;
-    let (mut check, progress) = (FolderCheck::default(), out::progress("verifying", Some(0)));
-    (check.saved, check.own_trust, check.witnesses) = (saved, own_trust, arguments.witness.clone());
-    check.progress = Some(Arc::new(move |done, all| progress.update(|bar| (bar.set_len(all), bar.set_pos(done)).1)));
-    let mut report = instance.verify(check).await?;
-    for key in arguments.key.iter().filter(|key| !instance.keys().iter().any(|own| own.key == **key)) {
-        report.add(Finding::new("the data folder", format!("its instance never had the key {key}")));
-    }
-    Ok(report)
+    let bar = out::progress("verifying", Some(0));
+    let mut options = Options::default();
+    options.progress = Some(Arc::new(move |done, total| out::advance(&bar, done, total)));
+    Ok(context.read_folder(folder, options).await?.call(request).await?)
 }
 
 fn is_damage(error: &anyhow::Error) -> bool {
     error.downcast_ref().is_some_and(hopseal::Error::is_damage)
+        || error.downcast_ref().map(hopseal_api::Error::kind) == Some(ErrorKind::Damaged)
         || matches!(error.downcast_ref(), Some(FolderError::Store(StoreError::Damaged { .. })))
         || matches!(error.downcast_ref(), Some(StoreError::Damaged { .. }))
 }

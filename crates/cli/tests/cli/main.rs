@@ -21,6 +21,7 @@ mod postgres;
 mod proxy;
 mod reading;
 mod reconcile;
+mod remote;
 mod report;
 mod retention;
 mod serve;

@@ -61,6 +61,7 @@ impl Shell {
             .args(arguments.split_whitespace())
             .current_dir(self.0.path())
             .env_remove("HOPSEAL_LOG")
+            .env_remove("HOPSEAL_SERVER")
             .stdin(Stdio::null());
         command
     }

@@ -11,13 +11,16 @@ mod settings;
 mod settle;
 mod status;
 mod stored;
+mod target;
 
 use std::ops::ControlFlow;
 
 use async_nats::jetstream::consumer::Info;
 use backon::Retryable;
+use hopseal_api::deliveries::Receipt;
+use hopseal_client::Client;
 use hopseal_core::Submitter;
-use hopseal_engine::{Instance, Receipt};
+use hopseal_engine::Instance;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
@@ -26,6 +29,7 @@ use self::run::Run;
 pub use self::settings::ConsumerSettings;
 use self::status::Monitor;
 pub use self::status::Status;
+use self::target::Target;
 use crate::broker::{Broker, PATIENCE, PAUSES};
 use crate::subject::check_name;
 use crate::{Error, Settings};
@@ -90,7 +94,28 @@ impl Consumer {
         stop: impl Future<Output = ()>,
         report: impl FnMut(&[Decided]) -> ControlFlow<()>,
     ) -> Result<(), Error> {
-        let run = Run::new(self, instance, submitter, until);
+        self.run_on(Target::Instance(instance, submitter), until, stop, report).await
+    }
+
+    /// As [`Consumer::run`], but a server decides. Every message that is past the quota stays with the broker.
+    pub async fn run_on_server(
+        &self,
+        server: &Client,
+        until: Until,
+        stop: impl Future<Output = ()>,
+        report: impl FnMut(&[Decided]) -> ControlFlow<()>,
+    ) -> Result<(), Error> {
+        self.run_on(Target::Server(server), until, stop, report).await
+    }
+
+    async fn run_on(
+        &self,
+        target: Target<'_>,
+        until: Until,
+        stop: impl Future<Output = ()>,
+        report: impl FnMut(&[Decided]) -> ControlFlow<()>,
+    ) -> Result<(), Error> {
+        let run = Run::new(self, target, until);
         let (offers, offered) = mpsc::channel(OFFERED);
         let mut settling = std::pin::pin!(run.settle_all(offered, report));
         let pulled = tokio::select! {

@@ -7,8 +7,6 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use async_nats::jetstream::consumer::Info;
-use hopseal_core::Submitter;
-use hopseal_engine::Instance;
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, timeout};
 
@@ -16,6 +14,7 @@ use super::outage::Outage;
 use super::pull::{Puller, Received};
 use super::rescue::Rescue;
 use super::settle::{Offered, Settler};
+use super::target::Target;
 use super::{Consumer, Decided, Until, backlog, durable};
 use crate::Error;
 use crate::broker::{Broker, PATIENCE};
@@ -56,9 +55,9 @@ impl Session {
 }
 
 impl<'a> Run<'a> {
-    pub(super) fn new(consumer: &'a Consumer, instance: &'a Instance, submitter: &'a Submitter, until: Until) -> Self {
+    pub(super) fn new(consumer: &'a Consumer, target: Target<'a>, until: Until) -> Self {
         let tenants = Arc::new(consumer.settings.tenants.clone());
-        let settler = Settler { connection: &consumer.connection, instance, submitter, tenants };
+        let settler = Settler { connection: &consumer.connection, target, settings: &consumer.settings, tenants };
         Self { consumer, settler, until, put_off: 0.into(), unwanted: Notify::new() }
     }
 
@@ -164,7 +163,7 @@ impl<'a> Run<'a> {
         while let Some(batch) = self.next_batch(&mut offered).await {
             let decided = match self.settler.settle(batch).await {
                 Ok(decided) => decided,
-                Err(error) if matches!(&error, Error::Instance(cause) if cause.is_passing()) => {
+                Err(error) if is_transient(&error) => {
                     monitor.paused(&error);
                     outage.pause(error, self.until).await?;
                     continue;
@@ -192,9 +191,18 @@ impl<'a> Run<'a> {
             if let Ok(batch) = timeout(IDLE, offered.recv()).await {
                 return batch;
             }
-            if self.settler.instance.health().is_ok() {
+            if self.settler.target.is_healthy().await {
                 self.consumer.monitor.store_answered();
             }
         }
+    }
+}
+
+/// Whether a failure to decide a batch may end by itself.
+fn is_transient(error: &Error) -> bool {
+    match error {
+        Error::Instance(cause) => cause.is_passing(),
+        Error::Server(cause) => cause.kind().is_transient(),
+        _ => false,
     }
 }

@@ -16,12 +16,20 @@ pub struct ConsumerSettings {
     pub ack_wait: Duration,
     /// Hops of other tenants are refused. Default: all.
     pub tenants: Tenants,
+    /// Gives even a plain accept a sentence that names its agents and branches. Default: no.
+    pub explain: bool,
     pub(super) listener: Option<Listener>,
 }
 
 impl Default for ConsumerSettings {
     fn default() -> Self {
-        Self { name: "hopseal".to_owned(), ack_wait: Duration::from_secs(10), tenants: Tenants::All, listener: None }
+        Self {
+            name: "hopseal".to_owned(),
+            ack_wait: Duration::from_secs(10),
+            tenants: Tenants::All,
+            explain: false,
+            listener: None,
+        }
     }
 }
 

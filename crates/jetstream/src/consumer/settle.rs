@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hopseal_core::{Reason, Submitter, Tenants};
-use hopseal_engine::{Input, Instance, Pending, Receipt};
+use hopseal_core::Tenants;
 
+use super::ConsumerSettings;
 use super::Decided;
 use super::connection::Connection;
 use super::pull::{Received, Ticket};
+use super::target::{Decision, Queued, Target};
 use crate::Error;
 
 /// A message that is put off comes back after this long, and twice as long each time.
@@ -22,13 +23,13 @@ pub(super) struct Offered {
     causes: Vec<(usize, String)>,
     /// The places of hops whose subject is outside the prefix, in order.
     strays: Vec<usize>,
-    pending: Result<Pending, hopseal_engine::Error>,
+    pending: Result<Queued, Error>,
 }
 
 pub(super) struct Settler<'a> {
     pub(super) connection: &'a Connection,
-    pub(super) instance: &'a Instance,
-    pub(super) submitter: &'a Submitter,
+    pub(super) target: Target<'a>,
+    pub(super) settings: &'a ConsumerSettings,
     pub(super) tenants: Arc<Tenants>,
 }
 
@@ -46,45 +47,38 @@ impl Settler<'_> {
                 // No delivery starts so, and the instance records the hash.
                 [b"# ", message.subject.as_bytes(), b" ", &message.payload].concat()
             });
-            (ticket, Input::from(line).confined_to(&self.tenants))
+            (ticket, line)
         };
-        let (tickets, inputs): (_, Vec<_>) = batch.into_iter().enumerate().map(read).unzip();
-        Offered { tickets, causes, strays, pending: self.instance.enqueue(self.submitter, inputs).await }
+        let (tickets, lines): (_, Vec<_>) = batch.into_iter().enumerate().map(read).unzip();
+        Offered { tickets, causes, strays, pending: self.target.enqueue(lines, &self.tenants).await }
     }
 
     /// Waits for the decisions, and answers the broker for each message.
     pub(super) async fn settle(&self, offered: Offered) -> Result<Vec<Decided>, Error> {
         let Offered { tickets, causes, strays, pending } = offered;
-        let mut receipts = match async { pending?.receipts().await }.await {
-            Ok(receipts) => receipts,
+        let mut decisions = match async { pending?.decisions(self.settings).await }.await {
+            Ok(decisions) => decisions,
             Err(error) => {
                 self.answer(tickets.into_iter().map(|ticket| (ticket, Some(FIRST_DELAY))).collect()).await;
-                return Err(error.into());
+                return Err(error);
             }
         };
         for (at, cause) in causes {
-            if let Some(Receipt::Refused(refusal)) = receipts.get_mut(at) {
-                refusal.cause = cause;
+            if let Some(decision) = decisions.get_mut(at) {
+                decision.receipt.explanation = Some(cause);
             }
         }
-        let mut decided = Vec::with_capacity(receipts.len());
-        let mut answers = Vec::with_capacity(receipts.len());
-        for (at, (ticket, receipt)) in tickets.into_iter().zip(receipts).enumerate() {
+        let mut decided = Vec::with_capacity(decisions.len());
+        let mut answers = Vec::with_capacity(decisions.len());
+        for (at, (ticket, Decision { receipt, may_be_genuine })) in tickets.into_iter().zip(decisions).enumerate() {
             // The broker may have rewritten a stray hop's subject, and then it has the only copy.
-            let is_put_off = strays.binary_search(&at).is_ok() || self.may_be_genuine(&receipt);
+            let is_put_off = strays.binary_search(&at).is_ok() || may_be_genuine;
             let delay = is_put_off.then(|| LONGEST_DELAY.min(FIRST_DELAY * (1 << ticket.attempt.clamp(1, 16)) / 2));
             decided.push(Decided { sequence: ticket.sequence, receipt, is_put_off });
             answers.push((ticket, delay));
         }
         self.answer(answers).await;
         Ok(decided)
-    }
-
-    /// Whether it was turned away for the quota alone, and so the broker has the only copy of what may be evidence.
-    fn may_be_genuine(&self, receipt: &Receipt) -> bool {
-        let Receipt::Refused(refusal) = receipt else { return false };
-        refusal.reason == Reason::QuotaExceeded
-            && refusal.delivery.clone().is_some_and(|delivery| self.instance.trust().check(delivery).is_ok())
     }
 
     /// Acknowledges each, or asks for it again after its delay. An answer that is lost costs only a redelivery.

@@ -62,7 +62,7 @@ impl Monitor {
     pub(super) fn paused(&self, error: &Error) {
         self.change(|state| {
             state.status.failures += 1;
-            let cause = if matches!(error, Error::Instance(_)) {
+            let cause = if matches!(error, Error::Instance(_) | Error::Server(_)) {
                 &mut state.store
             } else {
                 state.status.is_connected = false;

@@ -1,4 +1,4 @@
-//! What is known of one connection: who is at its other end, and whether it is getting anywhere.
+//! The state of one connection: who its client is, and whether it is making progress.
 
 use std::net::{IpAddr, Ipv6Addr};
 use std::sync::{Arc, OnceLock};
@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
-/// A client that moves fewer bytes than this still counts as idle, so a trickle doesn't keep its place.
+/// A connection counts as idle until it has transferred this many bytes, so a trickle doesn't protect it from eviction.
 const PROGRESS_BYTES: usize = 4096;
 
 /// A request extension: the connection that the request came on.
@@ -24,12 +24,12 @@ struct Inner {
 
 pub(super) struct State {
     /// How many [`KeepOpen`]s there are.
-    keepers: usize,
-    /// When a request last began or ended, or [`PROGRESS_BYTES`] had moved.
+    keep_open_guards: usize,
+    /// When a request last began or ended, or [`PROGRESS_BYTES`] had been transferred.
     idle_since: Instant,
-    moved_since_idle: usize,
+    transferred_since_idle: usize,
     /// All bytes read and written.
-    pub(super) moved: u64,
+    pub(super) transferred: u64,
     /// The bytes read while waiting for a request's headers. `None` during a request.
     pub(super) header_bytes: Option<usize>,
     /// Asks an event stream to write something, which shows whether the client is still there.
@@ -43,10 +43,10 @@ impl Connection {
             address => address,
         };
         let state = State {
-            keepers: 0,
+            keep_open_guards: 0,
             idle_since: Instant::now(),
-            moved_since_idle: 0,
-            moved: 0,
+            transferred_since_idle: 0,
+            transferred: 0,
             header_bytes: Some(0),
             wants_ping: false,
         };
@@ -63,9 +63,11 @@ impl Connection {
         self.0.certificate.get().map(Vec::as_slice)
     }
 
-    /// Protects a request that has been admitted, however quiet it is. Timeouts still apply.
+    /// Protects the connection of an admitted request from eviction, however idle it is. Timeouts still apply.
+    ///
+    /// Move the guard into the response's body to keep it until the response is written.
     pub fn keep_open(&self) -> KeepOpen {
-        self.state().keepers += 1;
+        self.state().keep_open_guards += 1;
         KeepOpen(self.clone())
     }
 
@@ -77,10 +79,10 @@ impl Connection {
         self.0.state.lock()
     }
 
-    /// `None` while it is kept open.
+    /// `None` while it has a [`KeepOpen`].
     pub(super) fn idle_since(&self) -> Option<Instant> {
         let state = self.state();
-        (state.keepers == 0).then_some(state.idle_since)
+        (state.keep_open_guards == 0).then_some(state.idle_since)
     }
 }
 
@@ -99,27 +101,27 @@ impl State {
         if let Some(header_bytes) = &mut self.header_bytes {
             *header_bytes = header_bytes.saturating_add(bytes);
         }
-        self.note_moved(bytes);
+        self.note_transferred(bytes);
     }
 
-    pub(super) fn note_moved(&mut self, bytes: usize) {
-        self.moved += bytes as u64;
-        self.moved_since_idle += bytes;
-        if self.moved_since_idle >= PROGRESS_BYTES {
+    pub(super) fn note_transferred(&mut self, bytes: usize) {
+        self.transferred += bytes as u64;
+        self.transferred_since_idle += bytes;
+        if self.transferred_since_idle >= PROGRESS_BYTES {
             self.note_progress();
         }
     }
 
     fn note_progress(&mut self) {
         self.idle_since = Instant::now();
-        self.moved_since_idle = 0;
+        self.transferred_since_idle = 0;
     }
 }
 
 impl Drop for KeepOpen {
     fn drop(&mut self) {
         let mut state = self.0.state();
-        state.keepers -= 1;
+        state.keep_open_guards -= 1;
         state.note_progress();
     }
 }

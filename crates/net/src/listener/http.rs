@@ -19,15 +19,15 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tower::{BoxError, Service, ServiceExt};
 
-use super::answer::Answer;
+use super::response::ResponseBody;
 use super::socket::Socket;
-use super::{Connection, Shared};
+use super::{Connection, ListenerState};
 
 /// The limit on a message's headers.
 pub const HEADER_BYTES: usize = 128 << 10;
 
 pub(super) struct Session {
-    pub(super) shared: Arc<Shared>,
+    pub(super) listener: Arc<ListenerState>,
     pub(super) connection: Connection,
     pub(super) stopping: CancellationToken,
 }
@@ -36,13 +36,13 @@ impl Session {
     pub(super) async fn run<S, B>(self, stream: TcpStream, tls: Option<TlsAcceptor>, service: S)
     where
         S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible> + Clone,
-        B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin + 'static,
+        B: Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
     {
-        let socket = Socket::new(stream, self.connection.clone(), self.shared.clone());
+        let socket = Socket::new(stream, self.connection.clone(), self.listener.clone());
         let client_gone = socket.client_gone();
         let served = async {
             let Some(tls) = tls else { return self.serve(socket, service).await };
-            let handshake = timeout(self.shared.client_timeout, tls.accept(socket));
+            let handshake = timeout(self.listener.client_timeout, tls.accept(socket));
             match self.stopping.run_until_cancelled(handshake).await {
                 Some(Ok(Ok(stream))) => {
                     if let Some([certificate, ..]) = stream.get_ref().1.peer_certificates() {
@@ -54,10 +54,10 @@ impl Session {
                 _ => {}
             }
         };
-        // In this order, a ping that the first asks for is sent by the second in the same poll.
+        // `client_gone` is polled first, so that `served` sends any ping that it asks for in the same poll.
         tokio::select! {
             biased;
-            () = client_gone => tracing::debug!("a client has gone"),
+            () = client_gone => tracing::debug!("a client has disconnected"),
             () = served => {}
         }
     }
@@ -65,25 +65,25 @@ impl Session {
     async fn serve<S, B>(&self, stream: impl AsyncRead + AsyncWrite + Unpin, service: S)
     where
         S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible> + Clone,
-        B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin + 'static,
+        B: Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
     {
-        let answer = service_fn(move |mut request: Request<Incoming>| {
+        let handler = service_fn(move |mut request: Request<Incoming>| {
             self.connection.state().begin_request();
             request.extensions_mut().insert(self.connection.clone());
             let response = service.clone().oneshot(request);
             async move {
                 let mut response = response.await?;
-                // Busy connections are never idle for long enough to be evicted, so they make room this way.
-                if self.shared.is_over_limit.load(Ordering::Relaxed) {
+                // Busy connections are never idle for long enough to be evicted, so close them after a response.
+                if self.listener.is_over_limit.load(Ordering::Relaxed) {
                     response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
                 }
-                Ok::<_, Infallible>(Answer::wrap(response, self.connection.clone()))
+                Ok::<_, Infallible>(ResponseBody::wrap(response, self.connection.clone()))
             }
         });
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(self.shared.client_timeout);
+        http.timer(TokioTimer::new()).header_read_timeout(self.listener.client_timeout);
         http.max_buf_size(HEADER_BYTES).half_close(true);
-        let mut connection = pin!(http.serve_connection(TokioIo::new(stream), answer));
+        let mut connection = pin!(http.serve_connection(TokioIo::new(stream), handler));
         let ended = match self.stopping.run_until_cancelled(connection.as_mut()).await {
             Some(ended) => ended,
             None => {

@@ -1,10 +1,10 @@
-//! What is counted of connections.
+//! Connection metrics.
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-/// Metrics of one or more listeners. Clones count together.
+/// Metrics of one or more listeners. Clones share the same counters.
 #[derive(Clone, Default)]
 pub struct ConnectionMetrics {
     pub(super) open: Gauge,
@@ -18,7 +18,11 @@ impl ConnectionMetrics {
     pub fn new(registry: &mut Registry) -> Self {
         let all = Self::default();
         registry.register("http_connections", "Open connections", all.open.clone());
-        registry.register("http_connections_over_limit", "Connections that came at the limit", all.over_limit.clone());
+        registry.register(
+            "http_connections_over_limit",
+            "Connections accepted while at the limit",
+            all.over_limit.clone(),
+        );
         registry.register("http_connections_evicted", "Connections closed to make room", all.evicted.clone());
         registry.register("http_accept_failures", "Failures to accept a connection", all.accept_failures.clone());
         all

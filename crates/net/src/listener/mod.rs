@@ -1,14 +1,16 @@
 //! The accept loop: HTTP/1.1, within bounds on the number of connections and on slow clients.
 //!
-//! The limit is on open connections, but reaching it refuses nobody. A newcomer takes a spare place, and an idle or slow
-//! connection is closed to make room. The service protects the requests that it has admitted with
-//! [`Connection::keep_open`], and must admit no more of them than the limit.
+//! The limit is on open connections, but reaching it refuses nobody. A new connection is accepted over the limit, and
+//! an idle or slow one is closed to make room.
+//!
+//! The service protects the requests that it has admitted with [`Connection::keep_open`], and must admit no more of
+//! them than the limit.
 
-mod answer;
 mod connection;
 mod descriptors;
 mod http;
 mod metrics;
+mod response;
 mod socket;
 mod table;
 
@@ -34,16 +36,16 @@ pub use self::connection::{Connection, KeepOpen};
 pub use self::descriptors::fit_connections;
 pub use self::http::HEADER_BYTES;
 pub use self::metrics::ConnectionMetrics;
-use self::table::Table;
+use self::table::ConnectionTable;
 use crate::{LogThrottle, SetupError};
 
 const BACKLOG: u32 = 4096;
 /// The most connections that are accepted past the limit while room is being made.
 const MAX_SPARE: usize = 256;
 /// How many connections at a time may have sent very long headers, which stay in their buffers.
-const LONG_HEADERS: usize = 1024;
+const MAX_LONG_HEADER_CONNECTIONS: usize = 1024;
 /// The pause before another attempt to make room, or to accept.
-const RETRY: Duration = Duration::from_millis(25);
+const RETRY_DELAY: Duration = Duration::from_millis(25);
 
 /// An address that is being listened on.
 pub struct Listener {
@@ -51,12 +53,12 @@ pub struct Listener {
     address: SocketAddr,
 }
 
-/// How a [`Listener`] serves.
+/// The settings for [`Listener::serve`].
 #[derive(Clone)]
 pub struct Serving {
     /// The limit on open connections. See [`fit_connections`].
     pub connections: usize,
-    /// How long a client may take over its headers, leave an answer unread, or idle.
+    /// How long a client may take over its headers, leave a response unread, or idle.
     pub client_timeout: Duration,
     /// How long requests in progress get to finish at shutdown.
     pub shutdown_timeout: Duration,
@@ -67,7 +69,7 @@ pub struct Serving {
 }
 
 /// What the connections of one listener share.
-struct Shared {
+struct ListenerState {
     client_timeout: Duration,
     /// Set while more connections are open than the limit.
     is_over_limit: AtomicBool,
@@ -77,14 +79,14 @@ struct Shared {
 }
 
 impl Listener {
-    /// The address that a host and port stand for. Of a name's addresses, it prefers IPv4.
+    /// Resolves a host and port. If the host has several addresses, it prefers IPv4.
     pub async fn resolve(address: &str) -> Result<SocketAddr, SetupError> {
-        let cannot = |cause| SetupError::Listen { address: address.to_owned(), cause };
-        let found = lookup_host(address).await.map_err(cannot)?.min_by_key(SocketAddr::is_ipv6);
-        found.ok_or_else(|| cannot(io::ErrorKind::AddrNotAvailable.into()))
+        let listen_error = |cause| SetupError::Listen { address: address.to_owned(), cause };
+        let found = lookup_host(address).await.map_err(listen_error)?.min_by_key(SocketAddr::is_ipv6);
+        found.ok_or_else(|| listen_error(io::ErrorKind::AddrNotAvailable.into()))
     }
 
-    /// Listens there. Port 0 takes a free one.
+    /// Listens on `address`. Port 0 picks a free port.
     pub fn bind(address: SocketAddr) -> Result<Self, SetupError> {
         let bind = || {
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
@@ -102,8 +104,9 @@ impl Listener {
 
     /// Serves until shutdown begins, and then until the requests in progress end or their time is up.
     ///
-    /// `tls` is asked for each connection, so a certificate can be replaced. Each request has a [`Connection`] among its
-    /// extensions.
+    /// `tls` is called for each connection, so a certificate can be replaced. Each request has a [`Connection`] among
+    /// its extensions. A response's body is dropped only after all of it is written, so a guard that it owns, such as a
+    /// [`KeepOpen`], covers a client that reads slowly.
     pub async fn serve<S, B>(self, serving: Serving, tls: impl Fn() -> Option<TlsAcceptor>, service: S)
     where
         S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send>,
@@ -112,35 +115,36 @@ impl Listener {
     {
         let Self { socket, address } = self;
         let limit = serving.connections;
-        let most_open = limit.saturating_add(limit.clamp(16, MAX_SPARE));
-        let shared = Arc::new(Shared {
+        let max_open = limit.saturating_add(limit.clamp(16, MAX_SPARE));
+        let listener = Arc::new(ListenerState {
             client_timeout: serving.client_timeout,
             is_over_limit: AtomicBool::new(false),
-            long_headers: Arc::new(Semaphore::new(LONG_HEADERS)),
+            long_headers: Arc::new(Semaphore::new(MAX_LONG_HEADER_CONNECTIONS)),
             long_headers_log: LogThrottle::default(),
             metrics: serving.metrics.clone(),
         });
-        let mut table = Table::new(serving.metrics.clone());
+        let mut table = ConnectionTable::new(serving.metrics.clone());
         let limit_log = LogThrottle::default();
         let failure_log = LogThrottle::default();
         loop {
             table.shrink_to(limit);
             let is_over_limit = table.len() > limit;
-            shared.is_over_limit.store(is_over_limit, Ordering::Relaxed);
-            let has_room = table.descriptors() < most_open;
+            listener.is_over_limit.store(is_over_limit, Ordering::Relaxed);
+            let has_room = table.descriptors() < max_open;
             let accepted = tokio::select! {
                 biased;
                 () = serving.stopping.cancelled() => break,
                 Some(()) = table.next_closed() => continue,
                 accepted = socket.accept(), if has_room => accepted,
-                () = sleep(RETRY), if is_over_limit => continue,
+                () = sleep(RETRY_DELAY), if is_over_limit => continue,
             };
             match accepted {
                 Ok((stream, peer)) => {
                     let connection = Connection::new(peer.ip());
                     // A child token has a lock of its own, which the other connections don't contend for.
                     let stopping = serving.stopping.child_token();
-                    let session = http::Session { shared: shared.clone(), connection: connection.clone(), stopping };
+                    let session =
+                        http::Session { listener: listener.clone(), connection: connection.clone(), stopping };
                     table.insert(connection, session.run(stream, tls(), service.clone()));
                     if table.len() > limit {
                         serving.metrics.over_limit.inc();
@@ -168,7 +172,7 @@ impl Listener {
                     if matches!(Errno::from_io_error(&cause), Some(Errno::MFILE | Errno::NFILE)) {
                         table.shrink_to(table.len().saturating_sub(MAX_SPARE));
                     }
-                    sleep(RETRY).await;
+                    sleep(RETRY_DELAY).await;
                 }
             }
         }

@@ -1,4 +1,4 @@
-//! A client's socket: its timeouts, its bounds, and noticing that the client has gone.
+//! A client's socket: its timeouts, its limits, and detecting that the client has disconnected.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -14,65 +14,66 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, Sleep, sleep, timeout};
 use tokio_io_timeout::TimeoutWriter;
 
-use super::{Connection, Shared};
+use super::{Connection, ListenerState};
 
 /// hyper doubles a connection's buffer whenever a read fills it. Reads of this size keep it at 32 KiB.
 const READ_BYTES: usize = (32 << 10) - 1;
 /// Headers past this length count against the listener's limit on long headers.
 const LONG_HEADER_BYTES: usize = 32 << 10;
-/// After the last answer, what the client still sends is dropped until it pauses this long, or for that long in all.
-const LINGER_PAUSE: Duration = Duration::from_millis(500);
-const LINGER: Duration = Duration::from_secs(5);
-/// How often to look for the end of the input while unread bytes hide it.
-const LOOK_FOR_END: Duration = Duration::from_millis(100);
+/// After the last response, further input is discarded until the client pauses this long.
+const LINGER_IDLE_TIMEOUT: Duration = Duration::from_millis(500);
+/// The limit on the total time spent discarding input.
+const LINGER_TIMEOUT: Duration = Duration::from_secs(5);
+/// How often to check whether the client has closed its sending side, while unread input keeps a read from showing it.
+const EOF_POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// How often a client that has closed its sending side is pinged.
-const PING_EVERY: Duration = Duration::from_secs(5);
+const PING_INTERVAL: Duration = Duration::from_secs(5);
 
 /// A socket whose writes time out, but not while the client is still sending, since it may read only afterwards.
 pub(super) struct Socket {
     reader: Arc<OwnedReadHalf>,
     writer: Pin<Box<TimeoutWriter<OwnedWriteHalf>>>,
     connection: Connection,
-    shared: Arc<Shared>,
+    listener: Arc<ListenerState>,
     long_headers: Option<OwnedSemaphorePermit>,
-    /// Once our side is shut: when the present pause is too long, and when the time is up.
+    /// Set once our side is shut down: the timer for [`LINGER_IDLE_TIMEOUT`], and the deadline of [`LINGER_TIMEOUT`].
     lingering: Option<(Pin<Box<Sleep>>, Instant)>,
 }
 
 impl Socket {
-    pub(super) fn new(stream: TcpStream, connection: Connection, shared: Arc<Shared>) -> Self {
+    pub(super) fn new(stream: TcpStream, connection: Connection, listener: Arc<ListenerState>) -> Self {
         let _ = stream.set_nodelay(true);
         let (reader, writer) = stream.into_split();
         let mut writer = TimeoutWriter::new(writer);
-        writer.set_timeout(Some(shared.client_timeout));
+        writer.set_timeout(Some(listener.client_timeout));
         let writer = Box::pin(writer);
-        Self { reader: Arc::new(reader), writer, connection, shared, long_headers: None, lingering: None }
+        Self { reader: Arc::new(reader), writer, connection, listener, long_headers: None, lingering: None }
     }
 
-    /// Ends once the client is taken to have gone.
+    /// Completes once the client is considered disconnected.
     ///
-    /// A client that has closed its socket looks like one that has only closed its sending side and awaits its answer.
-    /// Writing tells them apart, since the first answers with a reset. So an event stream is asked for a ping, and any
-    /// other answer has `client_timeout` to make progress.
+    /// A client that has closed its socket looks like one that has only closed its sending side and awaits a response.
+    /// Writing tells them apart, since only a closed socket answers with a reset. So an event stream is asked for a
+    /// ping, and any other response has `client_timeout` to make progress.
     pub(super) fn client_gone(&self) -> impl Future<Output = ()> + use<> {
         let reader = self.reader.clone();
         let connection = self.connection.clone();
-        let client_timeout = self.shared.client_timeout;
+        let client_timeout = self.listener.client_timeout;
         async move {
             let stream: &TcpStream = (*reader).as_ref();
             if end_of_input(stream).await.is_err() {
                 return;
             }
-            let mut moved = connection.state().moved;
+            let mut transferred = connection.state().transferred;
             let mut last_progress = Instant::now();
             while last_progress.elapsed() < client_timeout {
                 connection.state().wants_ping = true;
-                if timeout(PING_EVERY.min(client_timeout / 2), stream.ready(Interest::ERROR)).await.is_ok() {
+                if timeout(PING_INTERVAL.min(client_timeout / 2), stream.ready(Interest::ERROR)).await.is_ok() {
                     return;
                 }
-                let now_moved = connection.state().moved;
-                if now_moved != moved {
-                    moved = now_moved;
+                let now_transferred = connection.state().transferred;
+                if now_transferred != transferred {
+                    transferred = now_transferred;
                     last_progress = Instant::now();
                 }
             }
@@ -96,12 +97,12 @@ impl Socket {
         if !are_long || self.long_headers.is_some() {
             return Ok(());
         }
-        self.long_headers = self.shared.long_headers.clone().try_acquire_owned().ok();
+        self.long_headers = self.listener.long_headers.clone().try_acquire_owned().ok();
         if self.long_headers.is_some() {
             return Ok(());
         }
-        self.shared.metrics.evicted.inc();
-        if self.shared.long_headers_log.is_due() {
+        self.listener.metrics.evicted.inc();
+        if self.listener.long_headers_log.is_due() {
             tracing::warn!(
                 client = %self.connection.client(),
                 "too many connections have sent headers over 32 KiB, so further ones are closed; \
@@ -112,14 +113,17 @@ impl Socket {
     }
 
     fn note_written(&self, written: io::Result<usize>) -> Poll<io::Result<usize>> {
-        Poll::Ready(written.inspect(|bytes| self.connection.state().note_moved(*bytes)))
+        if let Ok(bytes) = &written {
+            self.connection.state().note_transferred(*bytes);
+        }
+        Poll::Ready(written)
     }
 }
 
-/// Waits until the client has closed its sending side, and takes none of its bytes.
+/// Waits until the client has closed its sending side, without consuming any input.
 async fn end_of_input(stream: &TcpStream) -> io::Result<()> {
     while stream.peek(&mut [0]).await? > 0 && !stream.ready(Interest::READABLE).await?.is_read_closed() {
-        sleep(LOOK_FOR_END).await;
+        sleep(EOF_POLL_INTERVAL).await;
     }
     Ok(())
 }
@@ -130,8 +134,8 @@ impl AsyncRead for Socket {
         let bytes = ready!(self.poll_receive(cx, buffer))?;
         if bytes > 0 {
             self.connection.state().note_read(bytes);
-            // Setting the timeout starts it afresh.
-            let client_timeout = self.shared.client_timeout;
+            // Setting the timeout restarts its timer.
+            let client_timeout = self.listener.client_timeout;
             self.writer.as_mut().set_timeout_pinned(Some(client_timeout));
         }
         Poll::Ready(Ok(()))
@@ -157,7 +161,7 @@ impl AsyncWrite for Socket {
         self.writer.is_write_vectored()
     }
 
-    // A TCP socket has nothing to flush, and asking the timer would count as progress.
+    // A TCP socket has nothing to flush, and flushing through the `TimeoutWriter` would restart its timer.
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
     }
@@ -168,13 +172,13 @@ impl AsyncWrite for Socket {
             Some(lingering) => lingering,
             None => {
                 ready!(self.writer.as_mut().poll_shutdown(cx))?;
-                (Box::pin(sleep(LINGER_PAUSE)), Instant::now() + LINGER)
+                (Box::pin(sleep(LINGER_IDLE_TIMEOUT)), Instant::now() + LINGER_TIMEOUT)
             }
         };
         let mut dropped = [0; 16 << 10];
         while Instant::now() < end {
             match self.poll_receive(cx, &mut ReadBuf::new(&mut dropped)) {
-                Poll::Ready(Ok(1..)) => pause.as_mut().reset(Instant::now() + LINGER_PAUSE),
+                Poll::Ready(Ok(1..)) => pause.as_mut().reset(Instant::now() + LINGER_IDLE_TIMEOUT),
                 Poll::Ready(_) => break,
                 Poll::Pending => {
                     let paused = pause.as_mut().poll(cx);

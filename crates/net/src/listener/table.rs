@@ -10,20 +10,22 @@ use tokio::time::Instant;
 
 use super::{Connection, ConnectionMetrics};
 
-/// A connection isn't closed to make room until it has been idle this long, so a newcomer has time to speak.
-const GRACE: Duration = Duration::from_millis(250);
-/// One ranking picks this fraction of the connections, which spreads its cost over as many evictions.
+/// A connection isn't closed to make room until it has been idle this long, so a new client has time to send its
+/// request.
+const MIN_IDLE_TIME: Duration = Duration::from_millis(250);
+/// One ranking picks 1 in this many idle connections as candidates, so its cost is spread over many evictions.
 const RANKED_FRACTION: usize = 32;
 
-pub(super) struct Table {
+pub(super) struct ConnectionTable {
     tasks: JoinSet<()>,
     open: HashMap<Id, (Connection, AbortHandle)>,
-    /// The next to be closed is last. Each has the time since which it was idle when it was picked.
+    /// The connections to evict, the next one last. Each has its `idle_since` from the ranking, which shows later
+    /// activity.
     candidates: Vec<(Id, Instant)>,
     metrics: ConnectionMetrics,
 }
 
-impl Table {
+impl ConnectionTable {
     pub(super) fn new(metrics: ConnectionMetrics) -> Self {
         Self { tasks: JoinSet::new(), open: HashMap::new(), candidates: Vec::new(), metrics }
     }
@@ -32,7 +34,7 @@ impl Table {
         self.open.len()
     }
 
-    /// It includes connections that were told to close, and haven't yet.
+    /// The file descriptors in use. This includes connections that are still closing.
     pub(super) fn descriptors(&self) -> usize {
         self.tasks.len()
     }
@@ -46,7 +48,11 @@ impl Table {
     /// Waits for a connection to end. `None` if there is none.
     pub(super) async fn next_closed(&mut self) -> Option<()> {
         let ended = self.tasks.join_next_with_id().await?;
-        self.close(ended.map_or_else(|error| error.id(), |(id, ())| id));
+        let id = match ended {
+            Ok((id, ())) => id,
+            Err(error) => error.id(),
+        };
+        self.close(id);
         Some(())
     }
 
@@ -63,11 +69,13 @@ impl Table {
         if self.candidates.is_empty() {
             self.candidates = self.rank();
         }
-        while let Some(&(id, since)) = self.candidates.last().filter(|_| self.len() > limit) {
+        while self.len() > limit
+            && let Some(&(id, since)) = self.candidates.last()
+        {
             let is_still_idle =
                 self.open.get(&id).is_some_and(|(connection, _)| connection.idle_since() == Some(since));
             if is_still_idle {
-                if since.elapsed() < GRACE {
+                if since.elapsed() < MIN_IDLE_TIME {
                     return;
                 }
                 self.close(id);

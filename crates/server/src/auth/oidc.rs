@@ -1,17 +1,13 @@
 //! Bearer tokens of an OpenID Connect issuer.
 
-use std::sync::Arc;
-
+use hopseal_api::{Grant, Role};
 use hopseal_core::Timestamp;
 use hopseal_net::Unverified;
+use hopseal_service::{Caller, Tokens};
 use serde_json::Value;
 
-use super::{Caller, Grant, Role};
 use crate::problem::Problem;
 use crate::{Oidc, ServeError};
-
-/// Keeps a subject from passing for a token's name.
-pub(super) const PREFIX: &str = "oidc:";
 
 pub(crate) struct Issuer {
     settings: Oidc,
@@ -32,18 +28,15 @@ impl Issuer {
             Unverified::NoKeys => Problem::unavailable("the OIDC issuer's keys can't be fetched; try again"),
         })?;
         let subject = claims["sub"].as_str().filter(|subject| !subject.is_empty());
-        let name = subject.and_then(|subject| format!("{PREFIX}{subject}").parse().ok());
+        let name = subject.and_then(|subject| format!("{}{subject}", Tokens::OIDC_PREFIX).parse().ok());
         let roles = listed(&claims, self.settings.roles_claim.as_deref().unwrap_or("hopseal_roles"));
         let roles = roles.flat_map(str::split_whitespace).filter_map(|role| role.parse().ok());
         let tenants = listed(&claims, self.settings.tenants_claim.as_deref().unwrap_or("hopseal_tenants"));
-        Ok(Caller {
-            name: name.ok_or_else(|| refused(&"its subject is empty, too long, or holds control characters"))?,
-            // A peer is known by a name that the operator gave it.
-            grant: Grant::new(roles.filter(|role| *role != Role::Peer), tenants.filter_map(|name| name.parse().ok())),
-            expires: claims["exp"].as_f64().map(|seconds| Timestamp::from_millis((seconds * 1000.0) as u64)),
-            token: None,
-            revoked: Arc::default(),
-        })
+        let name = name.ok_or_else(|| refused(&"its subject is empty, too long, or holds control characters"))?;
+        // A peer is known by a name that the operator gave it.
+        let grant = Grant::new(roles.filter(|role| *role != Role::Peer), tenants.filter_map(|name| name.parse().ok()));
+        let expires = claims["exp"].as_f64().map(|seconds| Timestamp::from_millis((seconds * 1000.0) as u64));
+        Ok(Caller::external(name, grant, expires))
     }
 }
 

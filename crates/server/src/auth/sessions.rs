@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use hopseal_api::Grant;
 use hopseal_core::{Event, Hash, Submitter, Timestamp};
+use hopseal_service::Caller;
 use serde::{Deserialize, Serialize};
 
-use super::{Caller, Grant};
 use crate::app::App;
 use crate::routes::Answer;
 
@@ -32,9 +33,9 @@ impl App {
         let Some(Session { name, grant, token, ends, form_key }) = session else { return Ok(None) };
         let caller = match token {
             Some(token) => self.tokens.caller(token).await?,
-            None => Some(Caller::new(name, grant, Some(ends)).into()),
+            None => Some(Caller::external(name, grant, Some(ends)).into()),
         };
-        let caller = caller.filter(|caller| self.instance.now() < ends && caller.is_current(self).is_ok());
+        let caller = caller.filter(|caller| self.instance.now() < ends && self.require_valid(caller).is_ok());
         Ok(caller.map(|caller| (caller, form_key)))
     }
 
@@ -56,11 +57,11 @@ impl App {
         let [cookie, form_key] = [(); 2].map(|()| Hash(rand::random()).to_string());
         let ends = caller.expires.map_or(now.after(LIFETIME), |expires| expires.min(now.after(LIFETIME)));
         let session =
-            Session { name: caller.name.clone(), grant: caller.grant.clone(), token: caller.token, ends, form_key };
+            Session { name: caller.name.clone(), grant: caller.grant.clone(), token: caller.token(), ends, form_key };
         state
             .compare_and_swap(&key(Hash::of(&[cookie.as_bytes()])), None, Some(&serde_json::to_vec(&session)?))
             .await?;
-        self.record_access(caller, Event::new("sign_in")).await?;
+        self.service.record_access(caller, Event::new("sign_in")).await?;
         Ok(cookie)
     }
 

@@ -28,11 +28,11 @@ pub(crate) struct Turns {
     refusals: Refusals,
 }
 
-/// A streamed answer, which keeps its request's turn until it is sent or dropped.
-struct Streamed {
+/// An answer's body, which keeps its request's turn until it is sent or dropped.
+struct CountedBody {
     body: Body,
     caller: Submitter,
-    _turn: (Share, Option<KeepOpen>),
+    _turn: (Option<Share>, Option<KeepOpen>),
 }
 
 /// Whose shares the running task draws on. Work with no caller counts as the instance's.
@@ -63,18 +63,15 @@ impl Turns {
                 Shortage::Exhausted => Problem::unavailable("the server has too many requests in progress; try again"),
             }
         })?;
-        let turn = (share, keep_open(&request));
+        let turn = (Some(share), keep_open(&request));
         let response = CALLER.scope(caller.clone(), next.run(request)).await;
-        if response.body().size_hint().exact().is_some() {
-            return Ok(response);
-        }
-        Ok(response.map(|body| Body::new(Streamed { body, caller, _turn: turn })))
+        Ok(response.map(|body| Body::new(CountedBody { body, caller, _turn: turn })))
     }
 
     /// Serves another server of the cluster. It takes no turn, since it has one call in progress at a time.
     pub(crate) async fn serve_member(request: Request, next: Next) -> Response {
-        let _open = keep_open(&request);
-        next.run(request).await
+        let turn = (None, keep_open(&request));
+        next.run(request).await.map(|body| Body::new(CountedBody { body, caller: Submitter::INSTANCE, _turn: turn }))
     }
 }
 
@@ -82,7 +79,7 @@ fn keep_open(request: &Request) -> Option<KeepOpen> {
     request.extensions().get().map(Connection::keep_open)
 }
 
-impl HttpBody for Streamed {
+impl HttpBody for CountedBody {
     type Data = Bytes;
     type Error = axum::Error;
 

@@ -25,7 +25,7 @@ pub(crate) async fn tasks(app: &Arc<App>) -> Result<Vec<BoxFuture<'static, ()>>,
         .peers
         .roots
         .as_deref()
-        .map(|roots| crate::PeerClient::new(app.instance.clone(), Some(roots)))
+        .map(|roots| hopseal_service::PeerClient::new(app.instance.clone(), Some(roots)))
         .transpose()?;
     if let Some(settings) = &app.settings.alerts {
         alerts::Alerter::new(app, settings).await?;

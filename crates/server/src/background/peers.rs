@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use hopseal_engine::Peer;
+use hopseal_service::PeerClient;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::PeerClient;
 use crate::app::App;
 
 /// How soon a peer that was added, changed or removed is noticed.

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use hopseal_api::tasks::ListFindings;
+use hopseal_api::{Error, Limit};
 use hopseal_core::{Tenant, Timestamp};
-use hopseal_engine::a2a::Reviewer;
-use hopseal_engine::a2a::findings::{Finding, Kind, Thresholds};
-use hopseal_engine::{Error, Instance};
+use hopseal_engine::a2a::findings::{Finding, Kind};
+use hopseal_service::Caller;
 use parking_lot::Mutex;
 
 use super::frame::{encoded, task_address};
@@ -26,26 +27,6 @@ pub(crate) struct Reviews {
     by_tenant: Mutex<HashMap<Tenant, Review>>,
     /// One review runs at a time.
     turn: tokio::sync::Mutex<()>,
-    reviewers: Mutex<HashMap<Tenant, Arc<tokio::sync::Mutex<Reviewer>>>>,
-}
-
-impl Reviews {
-    /// A tenant's findings as of now. Only what is new since the last call is read.
-    pub(crate) async fn findings(
-        &self,
-        instance: &Instance,
-        tenant: &Tenant,
-        thresholds: &Thresholds,
-    ) -> Result<Vec<Finding>, Error> {
-        let new = || Arc::new(Reviewer::new(tenant.clone()).into());
-        let reviewer = self.reviewers.lock().entry(tenant.clone()).or_insert_with(new).clone();
-        let found = reviewer.lock().await.findings(instance, thresholds).await;
-        if instance.checkpoint(Some(tenant)).is_err() {
-            // Or asking about made-up tenants would fill the memory.
-            self.reviewers.lock().remove(tenant);
-        }
-        found
-    }
 }
 
 #[derive(Default)]
@@ -119,7 +100,7 @@ async fn review_all(app: &App, tenants: Vec<Tenant>) {
     for tenant in tenants {
         let _turn = app.reviews.turn.lock().await;
         let (started, covers) = (Instant::now(), (app.instance.checkpoint(Some(&tenant)).ok(), app.instance.now()));
-        let found = app.reviews.findings(&app.instance, &tenant, &Thresholds::default()).await;
+        let found = all_findings(app, &tenant).await;
         let mut reviews = app.reviews.by_tenant.lock();
         let review = reviews.entry(tenant.clone()).or_default();
         (review.is_running, review.rests_until) = (false, Some(Instant::now() + started.elapsed() * REST));
@@ -127,6 +108,21 @@ async fn review_all(app: &App, tenants: Vec<Tenant>) {
             Ok(found) => (review.covers, review.groups) = (Some(covers), grouped(&tenant, found)),
             Err(_) if app.stopping.is_cancelled() => return,
             Err(cause) => tracing::error!(%cause, %tenant, "a review for findings failed"),
+        }
+    }
+}
+
+/// A review serves every viewer of its tenant, so it is made on the instance's own account.
+async fn all_findings(app: &App, tenant: &Tenant) -> Result<Vec<Finding>, Error> {
+    let instance = Caller::owner(hopseal_core::Submitter::INSTANCE);
+    let mut request = ListFindings { tenant: Some(tenant.clone()), limit: Limit::MAX, ..ListFindings::default() };
+    let mut findings = Vec::new();
+    loop {
+        let page = app.service.call(&instance, request.clone()).await?;
+        findings.extend(page.items);
+        request.after = page.next;
+        if request.after.is_none() {
+            return Ok(findings);
         }
     }
 }

@@ -11,20 +11,21 @@ mod session;
 mod task;
 mod trail;
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 use axum::extract::Request;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Redirect, Response};
-use axum::routing::{MethodRouter, get, post};
+use axum::routing::{get, post};
+use hopseal_api::Access::Tenant;
+use hopseal_api::Role::{Admin, Read};
 use hopseal_core::Hash;
 
 pub(crate) use self::findings::Reviews;
-use crate::app::App;
-use crate::auth::Access::{self, Open, Tenant};
-use crate::auth::Role::{Admin, Read};
+use crate::auth::Admission::{Needs, Open};
 use crate::problem::Problem;
+use crate::routes::Table;
 use crate::routes::extract::Shared;
 
 const HOME: &str = "/ui";
@@ -46,20 +47,20 @@ static STYLE: LazyLock<(String, String)> = LazyLock::new(|| {
     (text, digest)
 });
 
-pub(crate) fn table() -> Vec<(&'static str, Access, MethodRouter<Arc<App>>)> {
+pub(crate) fn table() -> Table {
     vec![
         ("/", Open, get(async || Redirect::to(HOME))),
         ("/ui/style.css", Open, get(async || asset("text/css; charset=utf-8", &STYLE.0))),
         ("/ui/icon.svg", Open, get(async || asset("image/svg+xml", include_str!("../../templates/icon.svg")))),
         ("/ui/sign-in", Open, get(session::form).post(session::sign_in)),
         ("/ui/sign-out", Open, post(session::sign_out)),
-        (HOME, Tenant(Read), get(overview::page)),
-        ("/ui/search", Tenant(Read), get(search::page)),
-        ("/ui/quarantine", Tenant(Read), get(quarantine::page)),
-        ("/ui/tenants/{tenant}/task", Tenant(Read), get(task::page)),
-        ("/ui/tenants/{tenant}/trails/{trail}", Tenant(Read), get(trail::page)),
-        ("/ui/tenants/{tenant}/trails/{trail}/bundle", Tenant(Read), get(trail::bundle)),
-        ("/ui/tenants/{tenant}/trails/{trail}/discard", Tenant(Admin), post(quarantine::discard)),
+        (HOME, Needs(Tenant(Read)), get(overview::page)),
+        ("/ui/search", Needs(Tenant(Read)), get(search::page)),
+        ("/ui/quarantine", Needs(Tenant(Read)), get(quarantine::page)),
+        ("/ui/tenants/{tenant}/task", Needs(Tenant(Read)), get(task::page)),
+        ("/ui/tenants/{tenant}/trails/{trail}", Needs(Tenant(Read)), get(trail::page)),
+        ("/ui/tenants/{tenant}/trails/{trail}/bundle", Needs(Tenant(Read)), get(trail::bundle)),
+        ("/ui/tenants/{tenant}/trails/{trail}/discard", Needs(Tenant(Admin)), post(quarantine::discard)),
     ]
 }
 

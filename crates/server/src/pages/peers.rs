@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use hopseal_api::{Access, Role};
 use hopseal_core::{Tenant, Timestamp};
 use hopseal_engine::PeerStatus;
 use hopseal_report::{Badge, count};
 
 use super::session::Viewer;
 use crate::app::App;
-use crate::auth::{Access, Role};
 use crate::routes::Answer;
 
 /// A peer that wasn't heard from for longer may have evidence that we lack.
@@ -25,7 +25,7 @@ pub(super) struct Standing {
 
 /// Those that need attention come first.
 pub(super) async fn standings(app: &App, viewer: &Viewer, tenants: &[Tenant]) -> Answer<Vec<Standing>> {
-    let (now, sees_all) = (app.instance.now(), viewer.caller.may(Access::Instance(Role::Read)).is_ok());
+    let (now, sees_all) = (app.instance.now(), viewer.caller.require(Access::Instance(Role::Read)).is_ok());
     let is_shared = |status: &PeerStatus| {
         (sees_all && tenants.is_empty()) || tenants.iter().any(|tenant| status.peer.audience.tenants.contains(tenant))
     };

@@ -96,7 +96,8 @@ pub(super) async fn page(app: Shared, viewer: Viewer, Params(choice): Params<Cho
 /// It leads to the delivery, where the record now shows who discarded it and why.
 pub(super) async fn discard(app: Shared, viewer: Viewer, InTrail(id): InTrail, body: Body) -> Answer<Redirect> {
     let Discard { number, reason } = viewer.form(&app, body).await?;
-    crate::routes::discard_from(&app, &viewer.caller, &id, number, &reason).await?;
+    let discard = hopseal_api::quarantine::Discard { tenant: id.tenant.clone(), trail: id.root, number, reason };
+    app.service.call(&viewer.caller, discard).await?;
     Ok(Redirect::to(&hop_address(&id, number)))
 }
 

@@ -9,14 +9,15 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{Html, IntoResponse, Redirect};
 use cookie::{Cookie, SameSite};
+use hopseal_api::{Access, Role};
 use hopseal_core::{Hash, Tenant};
+use hopseal_service::Caller;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::HOME;
 use super::frame::Frame;
 use crate::app::App;
-use crate::auth::{Access, Caller, Role};
 use crate::problem::Problem;
 use crate::routes::Answer;
 use crate::routes::extract::{self, Shared};
@@ -129,12 +130,13 @@ pub(super) async fn form() -> Html<String> {
 }
 
 pub(super) async fn sign_in(app: Shared, headers: HeaderMap, body: Body) -> Answer {
-    let Credentials { token, next } = fields(&extract::bytes(&app, body, FORM_BYTES).await?)?;
+    // Anyone may send this, so it must be too small to take a share of the memory that callers need.
+    let Credentials { token, next } = fields(&extract::bytes(&app, body, extract::SMALL_BODY_BYTES).await?)?;
     // Only to a page of ours.
     let is_ours = next.strip_prefix(HOME).is_some_and(|rest| rest.starts_with(['/', '?']));
     let next = if is_ours && next.bytes().all(|byte| byte.is_ascii_graphic()) { &next } else { HOME };
     let caller = app.authenticate(token.trim()).await;
-    let caller = match caller.and_then(|caller| caller.may(Access::Tenant(Role::Read)).map(|()| caller)) {
+    let caller = match caller.and_then(|caller| Ok(caller.require(Access::Tenant(Role::Read)).map(|()| caller)?)) {
         Ok(caller) => caller,
         Err(problem) => return Ok((problem.status, ask(next, Some(&problem.detail))).into_response()),
     };

@@ -3,9 +3,10 @@
 use askama::Template;
 use axum::http::{HeaderValue, header};
 use axum::response::Html;
+use hopseal_api::evidence::Export;
 use hopseal_core::{Timestamp, TrailId, Verdict};
 use hopseal_engine::{History, TrailParts};
-use hopseal_evidence::{Scope, VerifierKey};
+use hopseal_evidence::VerifierKey;
 use hopseal_federation::DeliveryView;
 use hopseal_report::{Badge, Drawing, Focus, Links, Story, count, moment};
 use serde::Deserialize;
@@ -15,7 +16,7 @@ use super::peers::{self, Standing};
 use super::session::Viewer;
 use crate::problem::Problem;
 use crate::routes::extract::{InTrail, Params, Shared};
-use crate::routes::{Answer, send_bundle};
+use crate::routes::{Answer, operations};
 
 const TASKS: usize = 8;
 
@@ -96,7 +97,8 @@ pub(super) async fn page(
 
 pub(super) async fn bundle(app: Shared, viewer: Viewer, InTrail(id): InTrail) -> Answer {
     let disposition = HeaderValue::try_from(format!("attachment; filename=\"{}\"", file_name(&id)));
-    let mut response = send_bundle(&app, &viewer.caller, id.tenant, Scope::Trail(id.root)).await?;
+    let export = Export { trail: Some(id.root.to_string()), ..Export::new(id.tenant) };
+    let mut response = operations::respond(&app, &viewer.caller, || Ok(export)).await?;
     if let Ok(disposition) = disposition {
         response.headers_mut().insert(header::CONTENT_DISPOSITION, disposition);
     }

@@ -7,21 +7,19 @@ use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use futures_util::StreamExt;
-use hopseal_core::{Hash, Tenant, Timestamp, TrailId};
+use hopseal_core::{Hash, Tenant, TrailId};
+use hopseal_service::Caller;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Answer;
 use crate::app::App;
-use crate::auth::Caller;
 use crate::pools::{Share, counted};
 use crate::problem::Problem;
 
 const JSON_BYTES: usize = 64 << 10;
 /// A body up to this size takes no share of memory. The limit on connections bounds those.
-const SMALL_BODY_BYTES: usize = 16 << 10;
-const DEFAULT_LIMIT: usize = 100;
-const MAX_LIMIT: usize = 1000;
+pub(crate) const SMALL_BODY_BYTES: usize = 16 << 10;
 
 pub(crate) type Shared = axum::extract::State<Arc<App>>;
 pub(crate) type Calling = axum::Extension<Arc<Caller>>;
@@ -47,22 +45,6 @@ pub(crate) struct JsonBody<T>(pub(crate) T);
 pub(crate) struct Text {
     text: String,
     _memory: Option<Share>,
-}
-
-/// How many items a page may have.
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "usize")]
-pub(crate) struct Limit(pub(crate) usize);
-
-/// A time as RFC 3339, a date, or milliseconds since 1970.
-#[derive(Clone, Copy)]
-pub(crate) struct Time(pub(crate) Timestamp);
-
-/// One page of a listing. It goes on while `next` is set, even if `items` is empty.
-#[derive(Serialize)]
-pub(crate) struct Listing<T> {
-    pub(crate) items: Vec<T>,
-    pub(crate) next: Option<String>,
 }
 
 impl FromRequestParts<Arc<App>> for InTenant {
@@ -124,7 +106,7 @@ pub(crate) async fn text(app: &App, body: Body, limit: usize) -> Answer<Text> {
 }
 
 /// The memory is reserved first, so bodies that are half read can't block each other.
-async fn read(app: &App, body: Body, limit: usize) -> Answer<(Vec<u8>, Option<Share>)> {
+pub(super) async fn read(app: &App, body: Body, limit: usize) -> Answer<(Vec<u8>, Option<Share>)> {
     let size = match body.size_hint().exact() {
         Some(size) if size > limit as u64 => return Err(too_large(limit as u64)),
         Some(size) => size as usize,
@@ -165,29 +147,5 @@ impl std::ops::Deref for Text {
 
     fn deref(&self) -> &str {
         self.text.trim_start_matches('\u{feff}')
-    }
-}
-
-impl Default for Limit {
-    fn default() -> Self {
-        Self(DEFAULT_LIMIT)
-    }
-}
-
-impl TryFrom<usize> for Limit {
-    type Error = String;
-
-    fn try_from(limit: usize) -> Result<Self, String> {
-        (1..=MAX_LIMIT)
-            .contains(&limit)
-            .then_some(Self(limit))
-            .ok_or_else(|| format!("it must be from 1 to {MAX_LIMIT}"))
-    }
-}
-
-impl<'de> Deserialize<'de> for Time {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text = String::deserialize(deserializer)?;
-        text.parse().map(Timestamp::from_millis).or_else(|_| text.parse()).map(Self).map_err(serde::de::Error::custom)
     }
 }

@@ -9,12 +9,12 @@ use axum::response::sse::{Event, KeepAlive, Sse};
 use futures_util::{StreamExt, stream};
 use hopseal_core::Tenant;
 use hopseal_engine::Decided;
+use hopseal_service::Caller;
 use serde::Deserialize;
 
 use super::Answer;
 use super::extract::{Calling, InTenant, Params, Shared};
 use crate::app::App;
-use crate::auth::Caller;
 use crate::pools::Share;
 use crate::problem::Problem;
 
@@ -61,9 +61,15 @@ pub(super) async fn decisions(
 
     let turn = app.pools.followers.take(1).await?;
     let follower = Follower { app: app.0.clone(), caller: caller.0, tenant, position, _turn: turn };
-    let batches = stream::unfold(follower, |mut follower| async {
-        let batch = follower.next().await?;
-        Some((stream::iter(batch), follower))
+    let batches = stream::unfold(Some(follower), async |follower| {
+        let mut follower = follower?;
+        Some(match follower.next().await {
+            Ok(batch) => (stream::iter(batch).left_stream(), Some(follower)),
+            Err(problem) => {
+                let last = Event::default().event("problem").data(problem.for_caller(&follower.caller).to_json());
+                (stream::iter([last]).right_stream(), None)
+            }
+        })
     });
     let events = batches.flatten().take_until(app.stopping.clone().cancelled_owned());
     let events = stream::iter([opening]).chain(events).map(Ok::<_, Problem>);
@@ -71,21 +77,24 @@ pub(super) async fn decisions(
 }
 
 impl Follower {
-    /// `None` ends the stream, after a failure or once the token no longer holds.
-    async fn next(&mut self) -> Option<Batch> {
+    /// It fails once the token is no longer valid.
+    async fn next(&mut self) -> Answer<Batch> {
         tokio::time::sleep(PAUSE).await;
         let lapsed = async {
-            while self.caller.is_current(&self.app).is_ok() {
+            loop {
+                if let Err(problem) = self.app.require_valid(&self.caller) {
+                    return problem;
+                }
                 tokio::time::sleep(RECHECK).await;
             }
         };
         let (batch, position) = tokio::select! {
-            read = self.read() => read.ok()?,
-            () = lapsed => return None,
+            read = self.read() => read?,
+            problem = lapsed => return Err(problem),
         };
-        self.caller.is_current(&self.app).ok()?;
+        self.app.require_valid(&self.caller)?;
         self.position = position;
-        Some(batch)
+        Ok(batch)
     }
 
     /// The next events, and the position after them.

@@ -1,4 +1,4 @@
-//! What peers call, and what an operator sees of them.
+//! What peers call, and what other servers on the same database call.
 
 use std::collections::BTreeSet;
 
@@ -7,20 +7,16 @@ use axum::body::Body;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use hopseal_core::Tenants;
-use hopseal_engine::{Audience, Peer, PeerStatus, Sight};
+use hopseal_engine::{Audience, Instance, Peer, Sight};
 use hopseal_evidence::Checkpoint;
 use hopseal_evidence::exchange::{Heads, PageRequest};
 use hopseal_evidence::witness::Answer as Witnessed;
+use hopseal_service::Caller;
 
 use super::Answer;
-use super::extract::{self, Calling, JsonBody, Listing, Shared};
+use super::extract::{self, Calling, JsonBody, Shared};
 use crate::app::App;
-use crate::auth::Caller;
 use crate::problem::Problem;
-
-pub(super) async fn peers(app: Shared) -> Answer<Json<Listing<PeerStatus>>> {
-    Ok(Json(Listing { items: app.instance.peers().await?, next: None }))
-}
 
 pub(super) async fn heads(app: Shared, caller: Calling) -> Answer<Json<Heads>> {
     app.instance.refresh(None).await?;
@@ -47,6 +43,12 @@ pub(super) async fn add_checkpoint(app: Shared, caller: Calling, body: Body) -> 
         Witnessed::UnknownLog => Err(Problem::not_found()),
         _ => Err(Problem::new(status, text.trim_end())),
     }
+}
+
+pub(super) async fn forwarded(app: Shared, body: Body) -> Answer {
+    let request = extract::bytes(&app, body, Instance::MAX_FORWARDED_BYTES).await?;
+    let answer = app.instance.decide_forwarded(&request).await?;
+    Ok(([(header::CONTENT_TYPE, "application/octet-stream")], answer).into_response())
 }
 
 /// A token whose name is no peer's is a partner with no agents: it sees checkpoints, and no trail.

@@ -1,6 +1,5 @@
 //! What the server says of itself.
 
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use axum::Json;
@@ -11,17 +10,10 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::Answer;
-use super::extract::{Calling, Shared};
+use super::extract::Shared;
 use crate::app::App;
 use crate::health::Condition;
 use crate::problem::Problem;
-
-static OPENAPI: LazyLock<Value> = LazyLock::new(|| {
-    let mut description: Value =
-        serde_saphyr::from_str(include_str!("../../openapi.yaml")).expect("the description is compiled in, and tested");
-    description["info"]["version"] = env!("CARGO_PKG_VERSION").into();
-    description
-});
 
 /// The metrics matter most while the database hangs, so they wait no longer than this for it.
 const STORE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -65,12 +57,4 @@ pub(super) async fn metrics(app: Shared) -> Response {
     metrics.ready.set(conditions.values().all(|condition| *condition == Condition::Ok).into());
     ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], metrics.text())
         .into_response()
-}
-
-pub(super) async fn openapi() -> Json<&'static Value> {
-    Json(&OPENAPI)
-}
-
-pub(super) async fn whoami(caller: Calling) -> Response {
-    Json(&**caller).into_response()
 }

@@ -1,4 +1,4 @@
-//! Every route against every role and a second tenant.
+//! Routes and pages against every role and a second tenant. `parity` does the same for every operation.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -132,7 +132,8 @@ async fn every_route_answers_every_caller_as_the_table_says() {
     for (role, tenant) in CALLERS {
         tokens.push(Some(rig.token(role, tenant).await));
     }
-    let absent = rig.get(&format!("/v1/tenants/acme/trails/{}", "0".repeat(64))).await;
+    // A tenant that the token may not see reads the same whether or not it exists.
+    let absent = rig.call(tokens[3].as_deref(), "GET /v1/tenants/nobody/trails", "").await;
     assert_eq!(absent.status, 404);
 
     for (row, (route, expected)) in rows(TABLE).chain(rows(PAGES)).enumerate() {
@@ -161,18 +162,19 @@ async fn every_route_answers_every_caller_as_the_table_says() {
 }
 
 #[tokio::test]
-async fn the_table_and_the_description_have_the_same_routes() {
+async fn each_route_that_is_no_operation_is_in_the_table_and_in_the_description() {
     let rig = Rig::new().await;
     let description = rig.get("/openapi.json").await.json();
     let mut described = BTreeSet::new();
     for (path, methods) in description["paths"].as_object().unwrap() {
         described.extend(methods.as_object().unwrap().keys().map(|method| format!("{} {path}", method.to_uppercase())));
     }
-    assert_eq!(described, rows(TABLE).map(|(route, _)| route).collect());
+    assert!(described.is_superset(&rows(TABLE).map(|(route, _)| route).collect()));
     let routed =
         include_str!("../../src/routes/mod.rs").split("(\"/").skip(1).filter_map(|rest| rest.split('"').next());
     for path in routed.filter(|path| path.starts_with("v1")) {
         assert!(description["paths"].get(format!("/{path}")).is_some(), "/{path} isn't described");
+        assert!(rows(TABLE).any(|(route, _)| route.ends_with(path)), "/{path} isn't in the table");
     }
 }
 

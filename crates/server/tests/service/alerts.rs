@@ -1,7 +1,6 @@
 //! The alert webhook.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use axum::Router;
@@ -22,7 +21,8 @@ const SECRET: [u8; 32] = [7; 32];
 /// Takes only what is rightly signed, and nothing while it is down.
 #[derive(Default)]
 struct Hook {
-    is_down: AtomicBool,
+    /// While this is set, every post gets it.
+    outage: Mutex<Option<StatusCode>>,
     /// A post that holds this text gets 400.
     refuses: Mutex<Option<String>>,
     alerts: Mutex<Vec<Value>>,
@@ -44,8 +44,8 @@ impl Hook {
             ["id", "timestamp", "signature"].map(|name| headers[format!("webhook-{name}")].to_str().unwrap());
         let mac = Hmac::<sha2::Sha256>::new_from_slice(&SECRET).unwrap().chain_update(format!("{id}.{time}.{body}"));
         mac.verify_slice(&BASE64.decode_to_vec(&signature["v1,".len()..]).unwrap()).unwrap();
-        if self.is_down.load(Ordering::SeqCst) {
-            return StatusCode::BAD_GATEWAY;
+        if let Some(status) = *self.outage.lock() {
+            return status;
         }
         if self.refuses.lock().as_ref().is_some_and(|text| body.contains(text)) {
             return StatusCode::BAD_REQUEST;
@@ -79,7 +79,8 @@ async fn replays_forks_and_long_holds_are_told_and_honest_traffic_is_not() {
     });
     let rig = rig.await;
     rig.submit(diamond(&acme(), "honest").into_iter().rev().chain(with_replay("replayed"))).await;
-    let ([root, _, from_c, _], [a, c]) = (diamond(&acme(), "forked"), ["a", "c"].map(agent));
+    let [root, _, from_c, _] = diamond(&acme(), "forked");
+    let [a, c] = ["a", "c"].map(agent);
     let second = c.enter(&root, "c", Event::new("another story")).sign(START).unwrap();
     let reopening = a.follow(&root, Event::new("again")).open("b", [c.id()]).sign(START).unwrap();
     rig.submit([root, from_c, second, reopening, diamond(&acme(), "held")[3].clone()]).await;
@@ -100,7 +101,7 @@ async fn an_alert_outlasts_the_webhooks_absence_and_a_restart() {
     let rig = Rig::new().await;
     rig.submit(with_replay("before there was a webhook")).await;
     let (instance, clock) = rig.stop().await;
-    hook.is_down.store(true, Ordering::SeqCst);
+    *hook.outage.lock() = Some(StatusCode::BAD_GATEWAY);
     let failures =
         async |rig: &Rig| eventually(async || !rig.get("/metrics").await.body.contains("alert_failures_total 0")).await;
 
@@ -110,7 +111,7 @@ async fn an_alert_outlasts_the_webhooks_absence_and_a_restart() {
     let (instance, clock) = rig.stop().await;
     let rig = Rig::serving(instance, clock, &settings).await;
     failures(&rig).await;
-    hook.is_down.store(false, Ordering::SeqCst);
+    *hook.outage.lock() = None;
     assert_eq!(hook.told(1).await, ["replay main/c"]);
     assert_eq!(hook.alerts.lock()[0]["trail"], with_replay("1")[0].hop().hash().to_string());
 }
@@ -157,10 +158,40 @@ async fn a_refused_alert_holds_up_no_other_and_is_offered_again_for_three_days()
 }
 
 #[tokio::test]
+async fn a_status_about_the_url_or_the_credential_is_retried_and_sets_nothing_aside() {
+    for status in [401, 404, 405, 407, 410] {
+        let (hook, settings) = Hook::start().await;
+        *hook.outage.lock() = StatusCode::from_u16(status).ok();
+        let rig = Rig::with(&settings).await;
+        rig.submit([with_replay("1"), with_replay("2")].concat()).await;
+        eventually(async || !rig.get("/metrics").await.body.contains("alert_failures_total 0")).await;
+        // The clock stands still, so an alert that was set aside would never be offered again.
+        *hook.outage.lock() = None;
+        assert_eq!(hook.told(2).await, ["replay main/c"; 2], "{status}");
+    }
+}
+
+#[tokio::test]
+async fn a_new_refusal_does_not_postpone_the_retry_of_an_earlier_one() {
+    let (hook, settings) = Hook::start().await;
+    let trail = |nonce| with_replay(nonce)[0].hop().hash().to_string();
+    let rig = Rig::with(&settings).await;
+    for (nonce, line) in [("first", "hopseal_alerts_refused 1\n"), ("second", "hopseal_alerts_refused 2\n")] {
+        *hook.refuses.lock() = Some(trail(nonce));
+        rig.submit(with_replay(nonce)).await;
+        eventually(async || rig.get("/metrics").await.body.contains(line)).await;
+        rig.clock.advance(Duration::from_secs(40));
+    }
+    hook.told(1).await;
+    assert_eq!(hook.alerts.lock()[0]["trail"], trail("first"));
+}
+
+#[tokio::test]
 async fn a_defect_is_told_in_any_order_and_if_the_task_ended_before_the_server_started() {
     let rig = Rig::new().await;
     rig.submit([transition("old", "COMPLETED", 1)]).await;
-    let ((hook, settings), (instance, clock)) = (Hook::start().await, rig.stop().await);
+    let (hook, settings) = Hook::start().await;
+    let (instance, clock) = rig.stop().await;
     let rig = Rig::serving(instance, clock, settings).await;
     let course = |task, states: [_; 3]| states.map(|(state, seconds)| transition(task, state, seconds));
     rig.submit(course("sound", [("SUBMITTED", 1), ("COMPLETED", 3), ("WORKING", 2)])).await;

@@ -1,5 +1,6 @@
 //! A very large trail is summarised in listings and given in parts, and each such answer says so.
 
+use hopseal_api::trails::{GetTrail, ListRecords};
 use hopseal_core::Event;
 use hopseal_tests::large::{DESCENT, deep_and_wide, padded};
 use hopseal_tests::{START, acme, agent, diamond};
@@ -21,11 +22,13 @@ async fn a_very_large_trail_is_summarised_and_read_in_parts() {
     assert!(listed[1]["branches"].is_array() && listed[1].get("summary").or(listed[1].get("part")).is_none());
 
     let client = rig.client(&rig.admin);
-    let last = client.trail_part(&id, 2).await.unwrap().unwrap();
-    assert_eq!((&last["part"]["number"], &last["part"]["of"]), (&2.into(), &2.into()));
-    let beyond = client.trail_part(&id, 3).await.unwrap_err().to_string();
+    let part = |number| client.call(GetTrail { tenant: acme(), trail: id.root, part: Some(number), events: false });
+    let last = part(2).await.unwrap().view.part.unwrap();
+    assert_eq!((last.number, last.of), (2, 2));
+    let beyond = part(3).await.unwrap_err().to_string();
     assert!(beyond.contains("from 1 to 2"), "{beyond}");
-    assert_eq!(client.records(&id, &[("after", "90")]).await.unwrap().items.len(), hops.len() - 91);
+    let records = ListRecords { tenant: acme(), trail: id.root, after: Some("90".into()), limit: Default::default() };
+    assert_eq!(client.call(records).await.unwrap().items.len(), hops.len() - 91);
 
     let page = rig.get(&format!("/ui/tenants/acme/trails/{}?hop={}", id.root, hops.len() - 1)).await.body;
     assert!(page.contains("This is part 2 of 2") && page.contains("The chosen hop"), "{page:.2000}");

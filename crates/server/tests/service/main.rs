@@ -10,6 +10,8 @@ mod identity;
 mod large;
 mod limits;
 mod pages;
+mod parity;
 mod reading;
 mod rig;
+mod slow_readers;
 mod trust;

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use hopseal_api::deliveries::Change;
+use hopseal_api::trails::{ListTrails, ListedTrail};
 use hopseal_core::{Reason, Tenant};
 use hopseal_evidence::{BundleCheck, Scope, verify_bundle};
 use hopseal_tests::{acme, diamond, queue};
@@ -59,9 +61,10 @@ async fn evidence_from_the_service_verifies_offline() {
     let keys = [key.clone()];
 
     let trail = client.trail(&hops[0].hop().trail()).await.unwrap().unwrap();
-    assert_eq!(trail["status"], "confirmed");
+    assert_eq!(trail.view.status.as_str(), "confirmed");
     assert_eq!(client.trail(&diamond(&tenant, "3")[0].hop().trail()).await.unwrap(), None);
-    assert_eq!(client.trails(&tenant, &[("task_id", "b-1")]).await.unwrap().items, [trail]);
+    let search = ListTrails { task_id: Some("b-1".into()), ..ListTrails::new(tenant.clone()) };
+    assert_eq!(client.call(search).await.unwrap().items, [ListedTrail::Whole(trail)]);
     let (old, new) = client.prove_consistency(&tenant, &saved).await.unwrap().verify(&keys).unwrap();
     let (_, record) = client.prove_inclusion(&tenant, old.size - 1).await.unwrap().verify(&keys).unwrap();
     assert!(old.size < new.size && record.unwrap().delivery() == Some(&hops[3]));
@@ -91,15 +94,15 @@ async fn a_follower_gets_each_decision_once_across_a_restart() {
     while seen.len() < 5 {
         seen.push(soon(follow.next()).await.unwrap());
     }
-    let told = Vec::from_iter(seen.iter().map(|one| (&*one.change, one.receipt.hash.unwrap(), one.receipt.reason())));
+    let told = Vec::from_iter(seen.iter().map(|one| (one.change, one.receipt.hash.unwrap(), one.receipt.reason())));
     let ([root, from_b, lost], waits) =
         ([root, from_b, lost].map(|one| one.hop().hash()), Some(Reason::MissingPredecessor));
     let expected = [
-        ("delivered", from_b, waits),
-        ("delivered", lost, waits),
-        ("delivered", root, None),
-        ("redecided", from_b, None),
-        ("discarded", lost, waits),
+        (Change::Delivered, from_b, waits),
+        (Change::Delivered, lost, waits),
+        (Change::Delivered, root, None),
+        (Change::Redecided, from_b, None),
+        (Change::Discarded, lost, waits),
     ];
     assert_eq!(told, expected);
 

@@ -50,6 +50,12 @@ impl Rig {
     }
 
     pub(crate) async fn serving(instance: Instance, clock: Clock, set: impl FnOnce(&mut Settings)) -> Self {
+        let mut rig = Self::without_admin(instance, clock, set).await;
+        rig.admin = rig.token(Role::Admin, "*").await;
+        rig
+    }
+
+    pub(crate) async fn without_admin(instance: Instance, clock: Clock, set: impl FnOnce(&mut Settings)) -> Self {
         let mut settings = Settings::default();
         settings.listen = "127.0.0.1:0".to_owned();
         set(&mut settings);
@@ -57,9 +63,7 @@ impl Rig {
         let (url, tokens, (stop, stopped)) = (server.url(), server.tokens(), oneshot::channel());
         let running = tokio::spawn(server.run(async { _ = stopped.await }));
         let http = reqwest::Client::builder().tls_certs_only([]).no_proxy().build().unwrap();
-        let mut rig = Self { instance, clock, tokens, url, admin: String::new(), http, stop, running };
-        rig.admin = rig.token(Role::Admin, "*").await;
-        rig
+        Self { instance, clock, tokens, url, admin: String::new(), http, stop, running }
     }
 
     pub(crate) async fn stop(self) -> (Instance, Clock) {

@@ -22,7 +22,7 @@ fn settings(change: impl FnOnce(&mut Settings)) -> Settings {
     settings
 }
 
-/// Bodies get 768 KiB of this: large requests 384 KiB, other requests 480 KiB and replies 672 KiB.
+/// Bodies get 768 KiB of this: large requests 384 KiB, other requests 480 KiB, replies 576 KiB and events 672 KiB.
 fn least_memory() -> Settings {
     settings(|settings| settings.memory_bytes = MIB as u64)
 }
@@ -93,7 +93,7 @@ async fn stalled_uploads_leave_room_for_small_calls_and_for_their_replies() {
     let world = World::new().await;
     let sidecar = world.sidecar("a", least_memory()).await;
     let mut done = task("t-1", "COMPLETED");
-    done["padding"] = "x".repeat(100 * KIB).into();
+    done["padding"] = "x".repeat(90 * KIB).into();
     let a = behind(&sidecar, answering("application/json", done.to_string()));
     let mut uploads = Vec::new();
     for size in [256 * KIB, 16 * KIB] {
@@ -142,6 +142,53 @@ async fn a_reply_that_cannot_fit_is_withheld_and_that_is_recorded() {
     assert!(to_bytes(call(&streamed, post(MESSAGE)).await.into_body(), usize::MAX).await.is_err());
     assert_eq!(world.members("end", "outcome").await, ["withheld", "withheld"]);
     assert_eq!(metric(&sidecar, "body_memory_bytes"), 0);
+}
+
+#[tokio::test]
+async fn allow_unrecorded_records_whether_a_reply_that_it_cannot_read_was_passed_on() {
+    let world = World::new().await;
+    let mut settings = least_memory();
+    settings.allow_unrecorded = true;
+    let sidecar = world.sidecar("a", settings).await;
+    let too_large = behind(&sidecar, answering("application/json", text(MIB)));
+    assert_refused(call(&too_large, post(MESSAGE)).await, 502, "`memory_bytes`").await;
+    let compressed = behind(&sidecar, agent(|_| async { ([("content-encoding", "gzip")], "bytes") }));
+    assert_eq!(ask(&compressed, post(MESSAGE)).await, 200);
+    assert_eq!(world.members("end", "outcome").await, ["withheld", "unreadable"]);
+}
+
+#[tokio::test]
+async fn unread_large_replies_leave_room_for_the_events_of_a_stream() {
+    let world = World::new().await;
+    let sidecar = world.sidecar("a", least_memory()).await;
+    let too_large = behind(&sidecar, answering("application/json", text(577 * KIB)));
+    assert_refused(call(&too_large, post(MESSAGE)).await, 502, "`memory_bytes`").await;
+    let unread = call(&behind(&sidecar, answering("application/json", text(576 * KIB))), post(MESSAGE)).await;
+    assert_eq!(unread.status(), 200);
+
+    let event = format!("data: {}\n\n", task("t-1", "COMPLETED"));
+    let streamed = call(&behind(&sidecar, answering("text/event-stream", event.clone())), post(MESSAGE)).await;
+    assert_eq!(to_bytes(streamed.into_body(), MIB).await.unwrap(), event);
+}
+
+#[tokio::test]
+async fn a_card_that_the_sidecar_has_no_memory_for_is_not_recorded_as_unavailable() {
+    let world = World::new().await;
+    let mut settings = least_memory();
+    settings.routes.push(Route::new("http://b.example", None));
+    let sidecar = world.sidecar("a", settings).await;
+    let card = json!({"name": "b", "description": "d".repeat(20 * KIB), "version": "1", "url": "http://b.example"});
+    let callee = agent(move |request| {
+        let body = if request.method() == "GET" { card.clone() } else { task("t-1", "COMPLETED") };
+        std::future::ready(axum::Json(body))
+    });
+    let outbound = Agent::new(sidecar.outbound().layer(callee));
+
+    let unread = call(&behind(&sidecar, answering("application/json", text(576 * KIB))), post(MESSAGE)).await;
+    assert_refused(call(&outbound, post(MESSAGE)).await, 503, "`memory_bytes`").await;
+    drop(unread);
+    assert_eq!(ask(&outbound, post(MESSAGE)).await, 200);
+    assert_eq!(world.members("call", "card").await, ["unsigned"]);
 }
 
 #[tokio::test]

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use axum::body::Body;
 use futures_util::{StreamExt, stream};
-use hopseal_core::{Signer, Tenants};
+use hopseal_core::{Signer, Tenants, Trust};
+use hopseal_engine::{Config, Instance};
 use hopseal_sidecar::{Proxy, Settings};
+use hopseal_store::Storage;
 use hopseal_store::fault::{Disk, Failure};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -24,7 +26,7 @@ struct Running {
     url: String,
     local: String,
     probes: String,
-    /// Each permit lets one of the agent's streams end.
+    /// Each permit lets one of the agent's streams or blocking calls end.
     finish: Arc<Semaphore>,
     stop: Option<oneshot::Sender<()>>,
     stopped: JoinHandle<()>,
@@ -82,6 +84,12 @@ fn streaming(finish: Arc<Semaphore>) -> Agent {
     agent(move |request| {
         let finish = finish.clone();
         async move {
+            if request.uri().path() == "/blocking/message:send" {
+                finish.acquire().await.unwrap().forget();
+            }
+            if request.uri().path() == "/large/message:send" {
+                return axum::http::Response::new(Body::from(" ".repeat(4 << 20)));
+            }
             if request.uri().path() != "/message:stream" {
                 return completing().oneshot(request).await.unwrap();
             }
@@ -106,6 +114,8 @@ async fn get(url: &str, path: &str) -> reqwest::Response {
 async fn send(from: &str, url: &str, text: &str) -> TcpStream {
     let socket = TcpSocket::new_v4().unwrap();
     socket.bind(format!("{from}:0").parse().unwrap()).unwrap();
+    // Small, so that the system can't buffer all of a large response that the test doesn't read.
+    socket.set_recv_buffer_size(4096).unwrap();
     let mut stream = socket.connect(url["http://".len()..].parse().unwrap()).await.unwrap();
     stream.write_all(text.as_bytes()).await.unwrap();
     stream
@@ -172,6 +182,39 @@ async fn one_client_gets_three_quarters_of_the_connections_and_another_is_still_
 }
 
 #[tokio::test]
+async fn a_request_counts_against_its_clients_share_after_the_connection_is_reset() {
+    let world = World::new().await;
+    let proxy = Running::start(&world, limited_to(4)).await;
+    for count in 1..=3 {
+        let stream = proxy.post(HERE, "/blocking/message:send").await;
+        eventually(async || world.events("request").await.len() == count).await;
+        stream.set_zero_linger().unwrap();
+    }
+    // The one that remains is the connection that asks for the metric.
+    eventually(async || proxy.metric("http_connections").await == 1).await;
+    let refused = read_until(&mut proxy.post(HERE, "/message:send").await, "\r\n\r\n").await;
+    assert!(refused.starts_with("HTTP/1.1 429"), "{refused}");
+
+    proxy.finish.add_permits(3);
+    eventually(async || read_until(&mut proxy.post(HERE, "/message:send").await, "\r\n\r\n").await.contains("200 OK"))
+        .await;
+}
+
+#[tokio::test]
+async fn a_response_counts_against_its_clients_share_until_it_is_written() {
+    let world = World::new().await;
+    let proxy = Running::start(&world, limited_to(4)).await;
+    let mut unread = Vec::new();
+    for _ in 0..3 {
+        let mut stream = proxy.post(HERE, "/large/message:send").await;
+        read_until(&mut stream, "200 OK").await;
+        unread.push(stream);
+    }
+    let refused = read_until(&mut proxy.post(HERE, "/message:send").await, "\r\n\r\n").await;
+    assert!(refused.starts_with("HTTP/1.1 429"), "{refused}");
+}
+
+#[tokio::test]
 async fn a_client_that_closes_its_sending_side_gets_its_answer_and_is_not_recorded_as_gone() {
     let world = World::new().await;
     let proxy = Running::start(&world, Settings::default()).await;
@@ -229,4 +272,34 @@ async fn a_proxy_whose_key_is_not_trusted_is_not_ready_until_it_is() {
         world.instance.set_trust(&"operator".parse().unwrap(), [member].into_iter().collect()).await.unwrap();
         assert_eq!(proxy.probe().await, [200, readiness]);
     }
+}
+
+#[tokio::test]
+async fn a_proxy_adds_its_agent_to_a_replaced_trust_again_unless_its_key_is_revoked() {
+    let world = World { instance: Instance::open(Storage::memory(), Config::default()).await.unwrap() };
+    let proxy = Running::start(&world, Settings::default()).await;
+    let operator = "operator".parse().unwrap();
+    let only_b: Trust = [signer("b").member(Tenants::All).unwrap()].into_iter().collect();
+
+    world.instance.set_trust(&operator, only_b.clone()).await.unwrap();
+    assert_eq!(proxy.probe().await, [200, 200]);
+    read_until(&mut proxy.post(HERE, "/message:send").await, "COMPLETED").await;
+    assert_eq!(world.members("transition", "to").await, ["TASK_STATE_COMPLETED"]);
+    assert!(world.instance.trust().agent(signer("b").id()).is_some());
+
+    let kid = "a-1".parse().unwrap();
+    world.instance.revoke_key(&operator, signer("a").id(), &kid, world.instance.now()).await.unwrap();
+    world.instance.set_trust(&operator, only_b).await.unwrap();
+    read_until(&mut proxy.post(HERE, "/message:send").await, "HTTP/1.1").await;
+    assert_eq!(proxy.probe().await, [200, 503]);
+    assert!(world.instance.trust().agent(signer("a").id()).unwrap().key(&kid).unwrap().revoked.is_some());
+}
+
+#[tokio::test]
+async fn a_proxy_whose_agent_came_from_the_trust_file_is_not_ready_once_that_is_removed() {
+    let world = World::new().await;
+    let proxy = Running::start(&world, Settings::default()).await;
+    world.instance.set_trust(&"operator".parse().unwrap(), Trust::default()).await.unwrap();
+    read_until(&mut proxy.post(HERE, "/message:send").await, "HTTP/1.1").await;
+    assert_eq!(proxy.probe().await, [200, 503]);
 }

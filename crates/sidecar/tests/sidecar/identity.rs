@@ -15,8 +15,10 @@ async fn only_a_token_of_the_configured_issuer_names_a_principal_and_a_tenant() 
         [1..33, 33..65].map(|part| base64_simd::URL_SAFE_NO_PAD.encode_to_string(&ours.public_key_raw()[part]));
     let keys = json!({"keys": [{"kty": "EC", "crv": "P-256", "x": x, "y": y}]});
     let issuer = serve(agent(move |_| std::future::ready(Json(keys.clone())))).await;
-    let (world, mut settings) = (World::new().await, Settings::default());
-    let (audience, tenant_claim) = ("agents".to_owned(), Some("org".to_owned()));
+    let world = World::new().await;
+    let mut settings = Settings::default();
+    let audience = "agents".to_owned();
+    let tenant_claim = Some("org".to_owned());
     settings.oidc = Some(Oidc { issuer: issuer.clone(), audience, jwks_url: Some(issuer.clone()), tenant_claim });
     let a = behind(&world.sidecar("a", settings).await, completing());
 
@@ -56,28 +58,36 @@ async fn only_a_certificate_under_the_configured_authority_names_a_principal() {
         CertificateParams::new([name.to_owned()]).unwrap().signed_by(&key, authority).unwrap().pem()
             + &key.serialize_pem()
     };
-    let (folder, world, mut settings) = (tempfile::tempdir().unwrap(), World::new().await, Settings::default());
-    let (own, roots) = (folder.path().join("own.pem"), folder.path().join("roots.pem"));
+    let folder = tempfile::tempdir().unwrap();
+    let world = World::new().await;
+    let mut settings = Settings::default();
+    let own = folder.path().join("own.pem");
+    let roots = folder.path().join("roots.pem");
     std::fs::write(&own, issue("127.0.0.1", &ours)).unwrap();
     std::fs::write(&roots, ours.pem()).unwrap();
-    (settings.tls, settings.client_roots) =
-        (Some(Tls { certificate: own.clone(), key: own.clone() }), Some(roots.clone()));
+    settings.tls = Some(Tls { certificate: own.clone(), key: own.clone() });
+    settings.client_roots = Some(roots.clone());
     let url = world.proxy(completing(), settings).await;
 
     for (authority, is_served) in [(Some(&ours), true), (None, true), (Some(&other), false)] {
-        let http = client().tls_certs_only([reqwest::Certificate::from_pem(ours.pem().as_bytes()).unwrap()]);
-        let identity =
-            authority.map(|by| reqwest::Identity::from_pem(issue("billing.example", by).as_bytes()).unwrap());
-        let http = identity.into_iter().fold(http, reqwest::ClientBuilder::identity).build().unwrap();
+        let mut http = client().tls_certs_only([reqwest::Certificate::from_pem(ours.pem().as_bytes()).unwrap()]);
+        if let Some(authority) = authority {
+            http = http.identity(reqwest::Identity::from_pem(issue("billing.example", authority).as_bytes()).unwrap());
+        }
+        let http = http.build().unwrap();
         assert_eq!(http.post(format!("{url}/message:send")).body(MESSAGE).send().await.is_ok(), is_served);
     }
 
     // Another sidecar makes the TLS connection for its agent, with a certificate of its own.
-    let (theirs, mut settings) = (own.with_file_name("b.pem"), Settings::default());
+    let theirs = own.with_file_name("b.pem");
+    let mut settings = Settings::default();
     std::fs::write(&theirs, issue("b.example", &ours)).unwrap();
-    (settings.identity, settings.roots) = (Some(Tls { certificate: theirs.clone(), key: theirs }), Some(roots));
-    (settings.listen, settings.local) = (Some("127.0.0.1:0".into()), Some("127.0.0.1:0".into()));
-    (settings.upstream, settings.routes) = (Some(serve(completing()).await), vec![Route::new(&url, "a".parse().ok())]);
+    settings.identity = Some(Tls { certificate: theirs.clone(), key: theirs });
+    settings.roots = Some(roots);
+    settings.listen = Some("127.0.0.1:0".into());
+    settings.local = Some("127.0.0.1:0".into());
+    settings.upstream = Some(serve(completing()).await);
+    settings.routes = vec![Route::new(&url, "a".parse().ok())];
     let caller = Proxy::bind(world.sidecar("b", settings).await).await.unwrap();
     let call = client().build().unwrap().post(caller.local_url().unwrap()).body(MESSAGE);
     tokio::spawn(caller.run(std::future::pending()));
@@ -93,7 +103,8 @@ async fn states_that_are_reported_during_a_blocking_call_are_put_down_to_its_cal
     let sidecar = world.sidecar("a", Settings::default()).await;
     let reporter = sidecar.clone();
     let reporting = agent(move |request| {
-        let (reporter, handle) = (reporter.clone(), request.headers()[CONTEXT].clone());
+        let reporter = reporter.clone();
+        let handle = request.headers()[CONTEXT].clone();
         async move {
             for state in ["submitted", "working"] {
                 let statement = Statement::State { task_id: "t-1".into(), state: state.into(), message: None };

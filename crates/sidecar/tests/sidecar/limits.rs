@@ -22,7 +22,8 @@ async fn status(stream: &mut BufReader<TcpStream>) -> u16 {
 
 #[tokio::test]
 async fn a_body_and_its_headers_pass_at_their_limits_and_are_refused_at_once_beyond() {
-    let (world, mut settings) = (World::new().await, Settings::default());
+    let world = World::new().await;
+    let mut settings = Settings::default();
     settings.message_bytes = 1000;
     let url = world.proxy(completing(), settings).await;
     let many = |count| (0..count).map(|n| format!("x-{n}: y\r\n")).collect::<String>();
@@ -45,7 +46,8 @@ async fn a_body_and_its_headers_pass_at_their_limits_and_are_refused_at_once_bey
 
 #[tokio::test]
 async fn a_stalled_body_is_given_up() {
-    let (world, mut settings) = (World::new().await, Settings::default());
+    let world = World::new().await;
+    let mut settings = Settings::default();
     settings.client_timeout = std::time::Duration::from_millis(500);
     let url = world.proxy(completing(), settings).await;
     assert_eq!(status(&mut send(&url, "content-length: 9\r\n", "{").await).await, 408);
@@ -53,7 +55,8 @@ async fn a_stalled_body_is_given_up() {
 
 #[tokio::test]
 async fn a_reply_in_chunks_is_not_cut_by_a_length_beside_them() {
-    let (world, mut settings) = (World::new().await, Settings::default());
+    let world = World::new().await;
+    let mut settings = Settings::default();
     let agent = TcpListener::bind("127.0.0.1:0").await.unwrap();
     settings.upstream = Some(format!("http://{}", agent.local_addr().unwrap()));
     settings.listen = Some("127.0.0.1:0".to_owned());

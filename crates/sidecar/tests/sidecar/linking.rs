@@ -10,7 +10,7 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use hopseal_core::{BranchStatus, Event};
 use hopseal_engine::a2a::card::CardSigner;
 use hopseal_engine::a2a::{Opening, TaskState};
-use hopseal_sidecar::{CONTEXT, Coverage, Route, Settings, Sidecar};
+use hopseal_sidecar::{CONTEXT, Route, Settings, Sidecar};
 use parking_lot::Mutex;
 use serde_json::json;
 use tower::{Layer, ServiceExt};
@@ -20,7 +20,8 @@ use crate::world::*;
 const B: &str = "http://b.example";
 
 fn routing(agent: &str, adjust: impl FnOnce(&mut Route)) -> Settings {
-    let (mut settings, mut route) = (Settings::default(), Route::new(B, agent.parse().ok()));
+    let mut settings = Settings::default();
+    let mut route = Route::new(B, agent.parse().ok());
     route.same_instance = true;
     adjust(&mut route);
     settings.routes.push(route);
@@ -31,7 +32,8 @@ fn routing(agent: &str, adjust: impl FnOnce(&mut Route)) -> Settings {
 fn calling(sidecar: &Sidecar, callee: Agent, times: usize) -> Agent {
     let client = Agent::new(sidecar.outbound().layer(callee));
     let work = move |request: Request| {
-        let (client, handle) = (client.clone(), request.headers()[CONTEXT].clone());
+        let client = client.clone();
+        let handle = request.headers()[CONTEXT].clone();
         async move {
             for _ in 0..times {
                 let mut call = message(B);
@@ -91,7 +93,8 @@ async fn a_call_that_is_repeated_altered_or_misdirected_is_served_under_a_root_o
         let key = Opening::from([7; 32]);
         let event =
             Event::new("call").with("method", "SendMessage").with("call_digest", &*key.digest(MESSAGE.as_bytes()));
-        let (author, callee) = (signer(author), "b".parse().unwrap());
+        let author = signer(author);
+        let callee = "b".parse().unwrap();
         let draft = author.start(&"default".parse().unwrap(), event).open("b", [&callee]);
         let hop = draft.sign(SystemTime::now() - Duration::from_secs(age)).unwrap();
         HeaderValue::try_from(format!("{}; key={key}", hop.hop())).unwrap()
@@ -119,9 +122,11 @@ async fn a_call_that_is_repeated_altered_or_misdirected_is_served_under_a_root_o
 #[tokio::test]
 async fn a_hop_from_another_branch_is_not_joined() {
     let world = World::new().await;
-    let (b, first) = (behind(&world.sidecar("b", Settings::default()).await, completing()), Arc::new(Mutex::new(None)));
+    let b = behind(&world.sidecar("b", Settings::default()).await, completing());
+    let first = Arc::new(Mutex::new(None));
     let stuck = agent(move |request| {
-        let (b, first) = (b.clone(), first.clone());
+        let b = b.clone();
+        let first = first.clone();
         async move {
             let mut response = b.oneshot(request).await.unwrap();
             if let Some(hop) = response.headers_mut().get_mut("hopseal-hop") {
@@ -146,13 +151,14 @@ async fn a_callee_with_no_sidecar_gets_no_branch_and_a_call_with_no_handle_no_li
     assert_eq!(world.members("transition", "agent").await, ["a"]);
     assert!(seen.lock().keys().all(|name| !name.as_str().starts_with("hopseal")));
 
-    let (client, mut guessed) = (Agent::new(sidecar.outbound().layer(callee)), message(B));
+    let client = Agent::new(sidecar.outbound().layer(callee));
+    let mut guessed = message(B);
     guessed.headers_mut().insert(CONTEXT, HeaderValue::from_static("guess"));
     assert_eq!([ask(&client, message(B)).await, ask(&client, guessed).await], [200, 200]);
     assert_eq!(ask(&client, message("http://other.example")).await, 403);
     assert_all_confirmed(&world, 3).await;
 
-    let coverage = Coverage::of(&world.instance, None, world.instance.now()).await.unwrap();
+    let coverage = world.coverage().await;
     let unlinked: Vec<_> = coverage.unlinked.iter().map(|tally| (&*tally.what, tally.count)).collect();
     assert_eq!(unlinked, [("no_context", 1), ("unknown_context", 1)]);
     assert_eq!((&*coverage.without_sidecar[0].what, coverage.without_sidecar[0].count), ("plain", 3));
@@ -182,7 +188,8 @@ async fn the_callees_card_is_checked_and_may_be_required() {
 
 #[tokio::test]
 async fn after_a_restart_a_poll_records_only_what_is_new_and_closes_the_tasks_branch() {
-    let (world, state) = (World::new().await, Arc::new(Mutex::new("WORKING")));
+    let world = World::new().await;
+    let state = Arc::new(Mutex::new("WORKING"));
     let shown = state.clone();
     let a = agent(move |_| std::future::ready(Json(task("t-1", &shown.lock()))));
     let poll = || Request::get("/tasks/t-1").body(Body::empty()).unwrap();
@@ -190,15 +197,15 @@ async fn after_a_restart_a_poll_records_only_what_is_new_and_closes_the_tasks_br
     let restarted = behind(&world.sidecar("a", Settings::default()).await, a);
     ask(&restarted, poll()).await;
     assert_all_confirmed(&world, 1).await;
-    let coverage = || Coverage::of(&world.instance, None, world.instance.now());
-    assert_eq!(coverage().await.unwrap().unfinished[0].task_id, "t-1");
+    let coverage = || world.coverage();
+    assert_eq!(coverage().await.unfinished[0].task_id, "t-1");
 
     *state.lock() = "COMPLETED";
     futures_util::future::join_all((0..8).map(|_| ask(&restarted, poll()))).await;
     assert_all_confirmed(&world, 2).await;
     assert!(world.trails().await.iter().all(|trail| trail.view.branches[0].closed));
     assert_eq!(world.instance.task(None, "t-1").await.unwrap()[0].states(), [TaskState::Working, TaskState::Completed]);
-    assert!(!coverage().await.unwrap().has_gaps());
+    assert!(!coverage().await.has_gaps());
 }
 
 #[tokio::test]

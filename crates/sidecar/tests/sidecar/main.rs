@@ -1,4 +1,4 @@
-//! The sidecar before scripted agents. Those on the official SDKs are in `examples/diamond`.
+//! The sidecar in front of scripted agents. Tests with agents on the official SDKs are in `examples/diamond`.
 
 #![allow(clippy::unwrap_used, reason = "these are tests")]
 

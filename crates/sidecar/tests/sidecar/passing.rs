@@ -46,7 +46,8 @@ async fn read(response: &mut reqwest::Response, expected: &str) {
 
 #[tokio::test]
 async fn each_event_is_passed_on_at_once_byte_for_byte_and_a_broken_stream_stays_broken() {
-    let (world, (agent, feed)) = (World::new().await, streaming());
+    let world = World::new().await;
+    let (agent, feed) = streaming();
     let mut response = post(&world.proxy(agent, Settings::default()).await, "/message:stream", MESSAGE).await;
     for (piece, recorded) in [(": ping\n".to_owned(), 0), (event("SUBMITTED"), 1), (event("WORKING"), 2)] {
         let (start, end) = piece.split_at(5);
@@ -65,8 +66,11 @@ async fn each_event_is_passed_on_at_once_byte_for_byte_and_a_broken_stream_stays
 #[tokio::test]
 async fn what_cannot_be_recorded_is_refused_unless_the_operator_allows_it() {
     for (allowed, status, reached) in [(false, 503, 0), (true, 200, 2)] {
-        let (disk, calls, mut settings) = (Disk::default(), Arc::new(AtomicUsize::new(0)), Settings::default());
-        let (world, counted) = (World::on(disk.open().unwrap()).await, calls.clone());
+        let disk = Disk::default();
+        let calls = Arc::new(AtomicUsize::new(0));
+        let mut settings = Settings::default();
+        let world = World::on(disk.open().unwrap()).await;
+        let counted = calls.clone();
         settings.allow_unrecorded = allowed;
         let counting = agent(move |request| {
             counted.fetch_add(1, SeqCst);
@@ -85,7 +89,8 @@ async fn what_cannot_be_recorded_is_refused_unless_the_operator_allows_it() {
 
 #[tokio::test]
 async fn an_event_that_cannot_be_recorded_breaks_the_stream_and_all_before_it_survives_a_power_cut() {
-    let (disk, (agent, feed)) = (Disk::default(), streaming());
+    let disk = Disk::default();
+    let (agent, feed) = streaming();
     let world = World::on(disk.open().unwrap()).await;
     let mut response = post(&world.proxy(agent, Settings::default()).await, "/message:stream", MESSAGE).await;
     feed.send(Ok(event("WORKING"))).unwrap();
@@ -99,7 +104,8 @@ async fn an_event_that_cannot_be_recorded_breaks_the_stream_and_all_before_it_su
 
 #[tokio::test]
 async fn a_blocking_call_is_recorded_to_its_end_after_its_client_has_gone() {
-    let (world, signals) = (World::new().await, Arc::new([Notify::new(), Notify::new()]));
+    let world = World::new().await;
+    let signals = Arc::new([Notify::new(), Notify::new()]);
     let theirs = signals.clone();
     let slow = agent(move |request| {
         let signals = theirs.clone();
@@ -146,7 +152,8 @@ async fn large_messages_pass_unchanged_and_their_digests_can_be_proved() {
 
 #[tokio::test]
 async fn grpc_and_oversized_requests_are_refused_and_other_pages_pass() {
-    let (world, mut settings) = (World::new().await, Settings::default());
+    let world = World::new().await;
+    let mut settings = Settings::default();
     settings.message_bytes = 1000;
     let url = world.proxy(agent(|request| async move { request.uri().to_string() }), settings).await;
     let http = client().build().unwrap();
@@ -172,7 +179,9 @@ async fn a_message_that_is_dressed_as_a_read_or_a_webhook_is_recorded_all_the_sa
 
 #[tokio::test]
 async fn a_client_that_stops_reading_is_dropped_and_that_is_recorded() {
-    let (world, (agent, feed), mut settings) = (World::new().await, streaming(), Settings::default());
+    let world = World::new().await;
+    let (agent, feed) = streaming();
+    let mut settings = Settings::default();
     settings.client_timeout = std::time::Duration::from_secs(1);
     let _unread = post(&world.proxy(agent, settings).await, "/message:stream", MESSAGE).await;
     let mut decisions = world.instance.follow(&"default".parse().unwrap(), None);

@@ -30,6 +30,12 @@ pub(crate) fn signer(name: &str) -> Signer {
 }
 
 impl World {
+    pub(crate) async fn coverage(&self) -> hopseal_api::tasks::Coverage {
+        let service = hopseal_service::Service::new(self.instance.clone(), Default::default());
+        let owner = hopseal_service::Caller::owner("local".parse().unwrap());
+        service.call(&owner, hopseal_api::tasks::GetCoverage::default()).await.unwrap()
+    }
+
     pub(crate) async fn new() -> Self {
         Self::on(Storage::memory()).await
     }
@@ -43,9 +49,10 @@ impl World {
         Sidecar::start(self.instance.clone(), signer(name), settings).await.unwrap()
     }
 
-    /// The URL of a proxy before `agent`.
+    /// The URL of a proxy in front of `agent`.
     pub(crate) async fn proxy(&self, agent: Agent, mut settings: Settings) -> String {
-        (settings.listen, settings.upstream) = (Some("127.0.0.1:0".to_owned()), Some(serve(agent).await));
+        settings.listen = Some("127.0.0.1:0".to_owned());
+        settings.upstream = Some(serve(agent).await);
         let proxy = Proxy::bind(self.sidecar("a", settings).await).await.unwrap();
         let url = proxy.url();
         tokio::spawn(proxy.run(std::future::pending()));
@@ -53,7 +60,8 @@ impl World {
     }
 
     pub(crate) async fn trails(&self) -> Vec<History> {
-        let (mut trails, mut all) = (self.instance.trails(Query::default()), Vec::new());
+        let mut trails = self.instance.trails(Query::default());
+        let mut all = Vec::new();
         while let Some(history) = trails.next().await.unwrap() {
             all.push(history);
         }
@@ -67,7 +75,7 @@ impl World {
         events.filter(|event| event.kind() == kind).collect()
     }
 
-    /// One member of each of them, or `-`.
+    /// The value of `key` in each accepted event of one type, or `-` where it is absent.
     pub(crate) async fn members(&self, kind: &str, key: &str) -> Vec<String> {
         self.events(kind).await.iter().map(|event| event.get(key).map_or("-".into(), ToString::to_string)).collect()
     }

@@ -1,25 +1,25 @@
 use std::ops::ControlFlow;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use hopseal::jetstream::{Consumer, Decided, Until};
-use tokio::signal::unix::{SignalKind, signal};
+use hopseal_client::Client;
+use hopseal_server::FolderSocket;
 
 pub(crate) use self::in_server::ServerConsumer;
 pub(crate) use self::options::{Broker, Consuming};
 use super::reconcile::Deciding;
 use super::reconcile::tally::{Place, Tally};
 use crate::Exit;
-use crate::context::{Context, Served};
+use crate::api::Api;
+use crate::context::{Context, IfMissing};
 use crate::out::{self, Out, count};
-use crate::relay::Host;
 
 mod in_server;
 mod options;
 
 /// How long other processes' commands get to finish at the end.
-const PATIENCE: Duration = Duration::from_secs(20);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Decide the deliveries in a NATS JetStream stream, and store each decision
 #[derive(clap::Args)]
@@ -46,23 +46,24 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
     let Arguments { drain, deciding, consuming } = arguments;
     let (config, trust) = deciding.prepare(context)?;
     let broker = consuming.broker.settings().context("give the broker's URL with --nats")?;
-    let consumer = Consumer::connect(&broker, consuming.consumer()).await?;
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let (instance, host) = if context.served.is_some() {
-        (context.open_or_create(config).await?, None)
-    } else {
-        let folder = Arc::new(context.create_folder(context.data())?);
-        let instance = context.open_in(&folder, config).await?;
-        let served = Served { tokens: context.tokens(&instance).await?, instance: instance.lend(), folder };
-        (instance, Some(Host::bind(served)?))
+    let submitter = options::submitter(&broker)?;
+    let mut settings = consuming.consumer();
+    settings.explain = deciding.verbose;
+    let consumer = Consumer::connect(&broker, settings).await?;
+    let stop = super::serve::stop_signal()?;
+    let api = context.writer_with(IfMissing::Create, config, None).await?;
+    let socket = match &api {
+        Api::Local { service, .. } => Some(FolderSocket::serve(service.clone()).await?),
+        Api::Remote(_) => None,
     };
 
     let mut tally = Tally::new(out, vec![broker.stream.clone()], deciding.verbose).endless(!drain);
-    tally.set_trust(&instance, &context.submitter, trust).await?;
+    tally.set_trust(&api, trust).await?;
     let mut printed = Ok(());
     let report = |decided: &[Decided]| {
         let mut settled = decided.iter().filter(|one| !one.is_put_off);
-        let told = settled.try_for_each(|one| tally.receipt(Place { file: 0, line: one.sequence }, &one.receipt));
+        let told =
+            settled.try_for_each(|one| tally.receipt(Place { file: 0, line: one.sequence }, one.receipt.clone()));
         if let Err(error) = told.and_then(|()| tally.flush()) {
             printed = Err(error);
         }
@@ -73,20 +74,20 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
             ControlFlow::Continue(())
         }
     };
-    let stop = async {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
+    let until = if drain { Until::Drained } else { Until::Stopped };
+    match &api {
+        Api::Local { service, .. } => consumer.run(service.instance(), &submitter, until, stop, report).await?,
+        Api::Remote(server) => {
+            // Through the folder's socket the stream keeps its name in the log. A token has a name of its own.
+            let beside =
+                if context.server_url().is_none() { Client::for_folder(context.data(), &submitter)? } else { None };
+            consumer.run_on_server(beside.as_ref().unwrap_or(server), until, stop, report).await?;
         }
-    };
-    let (submitter, until) = (options::submitter(&broker)?, if drain { Until::Drained } else { Until::Stopped });
-    tokio::select! {
-        consumed = consumer.run(&instance, &submitter, until, stop, report) => consumed?,
-        Some(never) = async { Some(host.as_ref()?.run().await) } => match never {},
     }
     printed?;
 
-    let (is_unread, decided) = (tally.is_unread(), tally.finish()?);
+    let is_unread = tally.is_unread();
+    let decided = tally.finish()?;
     let left = if drain { consumer.backlog().await? } else { 0 };
     if left > 0 {
         let left = count(left, "message is", "messages are");
@@ -94,10 +95,10 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
             "{left} left with the broker: past today's quota, outside the prefix, or not yet decided"
         ));
     }
-    if let Some(host) = host {
-        host.close(PATIENCE).await;
+    if let Some(socket) = socket {
+        socket.close(SHUTDOWN_TIMEOUT).await;
     }
-    instance.close().await?;
+    api.close().await?;
     Ok(match decided {
         Exit::Done if left > 0 => Exit::StillHeld,
         decided if drain => decided,

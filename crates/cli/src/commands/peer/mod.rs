@@ -1,12 +1,12 @@
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
-use hopseal::{AgentId, Instance, PeerStatus, Sight, Tenant};
-use hopseal_server::PeerClient;
+use anyhow::Result;
+use hopseal::{AgentId, Tenant};
+use hopseal_api::peers::{Exchange, ListPeers, MakePeerCard, PeerStatus, RemovePeer, ResetPeer, Sight, SyncPeers};
 
-use crate::Exit;
-use crate::context::Context;
+use crate::context::{Context, IfMissing};
 use crate::out::{self, Out, count};
+use crate::{Exit, files};
 
 mod card;
 
@@ -91,12 +91,21 @@ struct Addition {
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
     match arguments.action {
-        Action::Card { url, agent, out, force } => card::write(context, url, &agent, &out, force).await?,
+        Action::Card { url, agent, out, force } => {
+            card::write(context, MakePeerCard { url, agents: agent }, &out, force).await?
+        }
         Action::Add(addition) => card::add(context, addition).await?,
-        Action::List => return list(&context.read().await?.peers().await?, out),
-        Action::Sync { name, roots } => return sync(context.open().await?, name, roots, out).await,
-        Action::Reset { name } => context.open().await?.reset_peer(&context.submitter, &name).await?,
-        Action::Remove { name } => context.open().await?.remove_peer(&context.submitter, &name).await?,
+        Action::List => return list(&context.reader().await?.call(ListPeers {}).await?.items, out),
+        Action::Sync { name, roots } => {
+            let roots = roots.as_deref().map(files::read_text).transpose()?;
+            return sync(context, SyncPeers { name, roots }, out).await;
+        }
+        Action::Reset { name } => {
+            context.writer(IfMissing::Fail).await?.call_and_close(ResetPeer { name }).await?;
+        }
+        Action::Remove { name } => {
+            context.writer(IfMissing::Fail).await?.call_and_close(RemovePeer { name }).await?;
+        }
     }
     Ok(Exit::Done)
 }
@@ -133,42 +142,22 @@ fn row(status: &PeerStatus) -> [String; 6] {
     ]
 }
 
-async fn sync(instance: Instance, name: Option<String>, roots: Option<PathBuf>, out: &mut Out) -> Result<Exit> {
-    let mut peers = instance.peers().await?;
-    peers.retain(|status| name.as_ref().is_none_or(|name| status.peer.name == *name));
-    ensure!(
-        !peers.is_empty(),
-        "there is no such peer; `hopseal peer list` shows them, and `hopseal peer add` adds one"
-    );
-    let (client, mut has_failed) = (PeerClient::new(instance.clone(), roots.as_deref())?, false);
-    for PeerStatus { peer, .. } in peers {
-        let spinner = out::spinner("exchanging");
-        let result = client.exchange(&peer).await;
-        spinner.finish_and_clear();
-        match result {
-            Ok(pulled) => {
-                let (deliveries, cosigned) = (
-                    count(pulled.deliveries, "delivery", "deliveries"),
-                    count(pulled.cosigned, "checkpoint", "checkpoints"),
-                );
-                let refused = if pulled.over_quota > 0 {
-                    format!(", of which {} were past its quota", pulled.over_quota)
-                } else {
-                    String::new()
-                };
-                let json = serde_json::json!({"peer": peer.name, "ok": true, "pulled": pulled});
-                out.result(
-                    &json,
-                    format_args!("peer {}: pulled {deliveries}{refused}; it cosigned {cosigned}", peer.name),
-                )?;
-            }
-            Err(error @ hopseal::Error::Peer { .. }) => {
-                has_failed = true;
-                out.result(&serde_json::json!({"peer": peer.name, "ok": false, "error": error.to_string()}), &error)?;
-            }
-            Err(error) => return Err(error.into()),
-        }
-    }
-    instance.close().await?;
-    Ok(Exit::finding_if(has_failed))
+async fn sync(context: &Context, request: SyncPeers, out: &mut Out) -> Result<Exit> {
+    let api = context.writer(IfMissing::Fail).await?;
+    let spinner = out::spinner("exchanging");
+    let exchanges = api.call_and_close(request).await?.items;
+    spinner.finish_and_clear();
+    exchanges.iter().try_for_each(|exchange| out.result(exchange, describe(exchange)))?;
+    Ok(Exit::finding_if(exchanges.iter().any(|exchange| !exchange.ok)))
+}
+
+fn describe(exchange: &Exchange) -> String {
+    let Some(pulled) = exchange.pulled else { return exchange.error.clone().unwrap_or_default() };
+    let deliveries = count(pulled.deliveries, "delivery", "deliveries");
+    let cosigned = count(pulled.cosigned, "checkpoint", "checkpoints");
+    let refused = match pulled.over_quota {
+        0 => String::new(),
+        over => format!(", of which {over} were past its quota"),
+    };
+    format!("peer {}: pulled {deliveries}{refused}; it cosigned {cosigned}", exchange.peer)
 }

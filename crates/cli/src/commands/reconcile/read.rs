@@ -7,33 +7,44 @@ use hopseal::{Line, Lines};
 use indicatif::ProgressBar;
 use tokio::sync::mpsc;
 
-use crate::{caller, files};
+use crate::files;
 
-const CHUNK_LINES: usize = 2048;
+pub(crate) const CHUNK_LINES: usize = 2048;
+/// How many chunks may be read ahead. A server gets all that are ready in one request.
+pub(crate) const CHUNKS_AHEAD: usize = 16;
 
 /// Consecutive lines of one file.
-pub(crate) struct Chunk<T> {
+pub(crate) struct Chunk {
     pub(crate) file: usize,
     pub(crate) numbers: Vec<u64>,
-    pub(crate) lines: T,
+    pub(crate) lines: Vec<Line>,
 }
+
+pub(crate) type Chunks = mpsc::Receiver<Result<Chunk>>;
 
 /// `None` if one is a stream. It fails if one can't be read.
 pub(crate) fn total_size(paths: &[PathBuf]) -> Result<Option<u64>> {
     Ok(paths.iter().map(|path| files::size(path)).collect::<Result<Vec<_>>>()?.into_iter().sum())
 }
 
-pub(crate) fn chunks(paths: Vec<PathBuf>, progress: &ProgressBar) -> mpsc::Receiver<Result<Chunk<Vec<Line>>>> {
-    let ((read, chunks), progress) = (mpsc::channel(2), progress.clone());
-    caller::spawn(move || read_files(&paths, &progress, &read).map_err(|error| read.blocking_send(Err(error)).is_ok()));
+pub(crate) fn chunks(paths: Vec<PathBuf>, progress: &ProgressBar) -> Chunks {
+    let progress = progress.clone();
+    on_own_thread(move |chunks| read_files(&paths, &progress, chunks))
+}
+
+/// The chunks that `read` sends, and then its error, if it fails.
+pub(crate) fn on_own_thread(read: impl FnOnce(&mpsc::Sender<Result<Chunk>>) -> Result<()> + Send + 'static) -> Chunks {
+    let (sender, chunks) = mpsc::channel(CHUNKS_AHEAD);
+    std::thread::spawn(move || {
+        if let Err(error) = read(&sender) {
+            // If the command has ended, there is nobody to tell.
+            let _ = sender.blocking_send(Err(error));
+        }
+    });
     chunks
 }
 
-fn read_files(
-    paths: &[PathBuf],
-    progress: &ProgressBar,
-    chunks: &mpsc::Sender<Result<Chunk<Vec<Line>>>>,
-) -> Result<()> {
+fn read_files(paths: &[PathBuf], progress: &ProgressBar, chunks: &mpsc::Sender<Result<Chunk>>) -> Result<()> {
     for (file, path) in paths.iter().enumerate() {
         let mut reader = Lines::new(files::open(path, progress)?);
         let (mut numbers, mut lines) = (Vec::new(), Vec::new());

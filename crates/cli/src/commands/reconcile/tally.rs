@@ -4,10 +4,13 @@ use std::fmt::Display;
 
 use anyhow::Result;
 use foldhash::HashMap;
-use hopseal::{Branch, Decision, Hash, Instance, Outcome, Reason, Receipt, Submitter, Trust, Verdict};
+use hopseal::{Branch, Decision, Hash, Reason, Trust, Verdict};
+use hopseal_api::deliveries::{Receipt, SubmitOptions};
+use hopseal_api::trust::SetTrust;
 use serde::Serialize;
 
 use crate::Exit;
+use crate::api::Api;
 use crate::out::{self, ClosedPipe, Out, count};
 
 /// How many of the deliveries that stay held are explained at the end.
@@ -47,16 +50,13 @@ struct Held {
     explanation: Option<String>,
 }
 
+/// A receipt whose `line` is a line of `file`.
 #[derive(Serialize)]
-struct Shown<'a, T> {
+struct Shown<'a> {
     #[serde(flatten)]
-    decided: &'a T,
+    receipt: Receipt,
     #[serde(skip_serializing_if = "Option::is_none")]
     file: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    line: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    explanation: Option<String>,
 }
 
 impl<'a> Tally<'a> {
@@ -84,38 +84,44 @@ impl<'a> Tally<'a> {
         Self { held_limit: if is_endless { HELD_FOLLOWED } else { self.held_limit }, ..self }
     }
 
-    /// Records a trust file, if one is given, and reports what that releases.
-    pub(crate) async fn set_trust(&mut self, instance: &Instance, by: &Submitter, trust: Option<Trust>) -> Result<()> {
-        let Some(trust) = trust else { return Ok(()) };
-        instance.load_trust(by, trust, None).await?.iter().try_for_each(|outcome| self.redecided(outcome))
+    /// How to submit, so that each receipt has what is reported of it.
+    pub(crate) fn submit_options(&self) -> SubmitOptions {
+        SubmitOptions { explain: self.verbose, ..SubmitOptions::default() }
     }
 
-    pub(crate) fn receipt(&mut self, place: Place, receipt: &Receipt) -> Result<()> {
-        let forks = receipt.outcome().is_some_and(|outcome| outcome.forks);
-        match receipt.outcome().filter(|_| receipt.verdict() == Verdict::Quarantine) {
-            Some(outcome) => self.hold(place, outcome),
-            None => self.settle(receipt.decision(), 0),
+    /// Records a trust file, if one is given, and reports what that releases.
+    pub(crate) async fn set_trust(&mut self, api: &Api, trust: Option<Trust>) -> Result<()> {
+        let Some(trust) = trust else { return Ok(()) };
+        let changed = api.call(SetTrust { trust, may_be_old: true, decisions: true }).await?;
+        changed.decisions.into_iter().flatten().try_for_each(|receipt| self.redecided(receipt))
+    }
+
+    pub(crate) fn receipt(&mut self, place: Place, mut receipt: Receipt) -> Result<()> {
+        match held_key(&receipt) {
+            Some(key) => self.hold(key, place, &receipt),
+            None => self.settle(receipt.decision, 0),
         }
         if self.out.json && matches!(receipt.reason(), Some(Reason::Malformed | Reason::SensitiveContent)) {
-            out::notice(self.sentence(Some(place), receipt.decision(), receipt));
+            out::notice(self.sentence(Some(place), receipt.decision, &receipt));
         }
-        self.report(Some(place), receipt.decision(), forks, receipt)?;
-        receipt.redecided().iter().try_for_each(|outcome| self.redecided(outcome))
+        let moved = std::mem::take(&mut receipt.moved);
+        self.report(Some(place), receipt)?;
+        moved.into_iter().try_for_each(|receipt| self.redecided(receipt))
     }
 
-    pub(crate) fn redecided(&mut self, outcome: &Outcome) -> Result<()> {
-        let held = self.held.remove(&(outcome.branch.clone(), outcome.fingerprint));
-        let place = held.as_ref().map(|held| held.place);
-        match (held, outcome.decision.verdict()) {
-            (Some(held), Verdict::Quarantine) => {
-                let held = Held { decision: outcome.decision, explanation: self.explanation(outcome), ..held };
-                self.held.insert((outcome.branch.clone(), outcome.fingerprint), held);
+    pub(crate) fn redecided(&mut self, receipt: Receipt) -> Result<()> {
+        let held = held_key(&receipt).and_then(|key| self.held.remove_entry(&key));
+        let place = held.as_ref().map(|(_, held)| held.place);
+        match (held, receipt.verdict()) {
+            (Some((key, held)), Verdict::Quarantine) => {
+                let held = Held { decision: receipt.decision, explanation: self.explanation(&receipt), ..held };
+                self.held.insert(key, held);
             }
-            (Some(held), _) => self.settle(outcome.decision, held.repeats),
+            (Some((_, held)), _) => self.settle(receipt.decision, held.repeats),
             (None, Verdict::Quarantine) => {}
             (None, _) => self.released += 1,
         }
-        self.report(place, outcome.decision, outcome.forks, outcome)
+        self.report(place, receipt)
     }
 
     pub(crate) fn flush(&mut self) -> Result<()> {
@@ -153,48 +159,45 @@ impl<'a> Tally<'a> {
         self.out.line(summary)
     }
 
-    fn hold(&mut self, place: Place, outcome: &Outcome) {
+    fn hold(&mut self, key: (Branch, Hash), place: Place, receipt: &Receipt) {
         if self.held.len() >= self.held_limit {
             self.held_beyond_limit += 1;
             return;
         }
-        let held = Held { place, repeats: 0, decision: outcome.decision, explanation: self.explanation(outcome) };
-        self.held
-            .entry((outcome.branch.clone(), outcome.fingerprint))
-            .and_modify(|held| held.repeats += 1)
-            .or_insert(held);
+        let held = Held { place, repeats: 0, decision: receipt.decision, explanation: self.explanation(receipt) };
+        self.held.entry(key).and_modify(|held| held.repeats += 1).or_insert(held);
     }
 
-    fn explanation(&self, outcome: &Outcome) -> Option<String> {
-        (self.held.len() < HELD_EXPLAINED).then(|| outcome.to_string())
+    fn explanation(&self, receipt: &Receipt) -> Option<String> {
+        (self.held.len() < HELD_EXPLAINED).then(|| receipt.to_string())
     }
 
     fn settle(&mut self, decision: Decision, repeats: u64) {
         match decision.reason {
-            None => (self.accepted, self.duplicates) = (self.accepted + 1, self.duplicates + repeats),
+            None => {
+                self.accepted += 1;
+                self.duplicates += repeats;
+            }
             Some(Reason::Duplicate) => self.duplicates += 1 + repeats,
             Some(_) => self.rejected += 1 + repeats,
         }
     }
 
-    fn report(
-        &mut self,
-        place: Option<Place>,
-        decision: Decision,
-        forks: bool,
-        decided: &(impl Serialize + Display),
-    ) -> Result<()> {
-        let is_finding = forks || decision.verdict() == Verdict::Reject;
+    fn report(&mut self, place: Option<Place>, receipt: Receipt) -> Result<()> {
+        let is_finding = receipt.forks || receipt.verdict() == Verdict::Reject;
         self.has_finding |= is_finding;
         let printed = if self.is_unread {
             Ok(())
         } else if self.out.json {
             let (file, line) = place.map(|place| (self.files[place.file].as_str(), place.line)).unzip();
-            let explanation =
-                (self.verbose || is_finding || decision.verdict() == Verdict::Quarantine).then(|| decided.to_string());
-            self.out.object(&Shown { decided, file, line, explanation })
+            let explanation = receipt
+                .explanation
+                .filter(|_| self.verbose || is_finding || receipt.decision.verdict() == Verdict::Quarantine);
+            // Here `file` and `line` tell which delivery a later decision is about.
+            let receipt = Receipt { line, explanation, fingerprint: None, is_redecision: false, ..receipt };
+            self.out.object(&Shown { receipt, file })
         } else if self.verbose || is_finding {
-            self.out.line(self.sentence(place, decision, decided))
+            self.out.line(self.sentence(place, receipt.decision, &receipt))
         } else {
             Ok(())
         };
@@ -208,6 +211,18 @@ impl<'a> Tally<'a> {
     }
 
     fn printed(&mut self, result: Result<()>) -> Result<()> {
-        result.or_else(|error| error.downcast().map(|ClosedPipe| self.is_unread = true))
+        match result {
+            Err(error) if error.is::<ClosedPipe>() => {
+                self.is_unread = true;
+                Ok(())
+            }
+            other => other,
+        }
     }
+}
+
+/// What tells a delivery that is held, or was, from all others.
+fn held_key(receipt: &Receipt) -> Option<(Branch, Hash)> {
+    let fingerprint = receipt.fingerprint?;
+    Some((receipt.branch.clone()?, fingerprint))
 }

@@ -1,9 +1,9 @@
 use std::path::PathBuf;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::Result;
 use hopseal::Tenant;
-use hopseal::a2a::replay::{Difference, Link, LinkBasis, Recorded, Relation, TaskHistory};
-use serde_json::json;
+use hopseal::a2a::replay::{Difference, EventView, Link, LinkBasis, Relation, TaskView};
+use hopseal_api::tasks::{CompareTask, GetTask};
 
 use self::event::{describe, principal};
 use crate::context::Context;
@@ -40,74 +40,59 @@ pub(crate) struct Arguments {
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
     let Arguments { task_id, tenant, agent, attested_by, compare } = arguments;
     let reported = compare.as_deref().map(files::read_text).transpose()?;
-    let instance = context.read().await?;
-    let mut tasks = instance.task(tenant.as_ref(), &task_id).await?;
-    tasks.retain(|task| {
-        agent.as_ref().is_none_or(|id| task.agent == *id)
-            && attested_by.as_ref().is_none_or(|id| task.attested_by == *id)
-    });
-    ensure!(
-        !tasks.is_empty(),
-        "no accepted record is about that task; `hopseal find` and `hopseal held` show what there is"
-    );
-    ensure!(
-        reported.is_none() || tasks.len() == 1,
-        "{} tasks have that id; choose one to compare with --agent, --tenant or --attested-by",
-        tasks.len()
-    );
-    let mut differs = false;
+    let api = context.reader().await?;
+    let tasks = match reported {
+        Some(reported) => vec![api.call(CompareTask { tenant, task_id, agent, attested_by, reported }).await?],
+        None => api.call(GetTask { tenant, task_id, agent, attested_by }).await?.items,
+    };
     for (position, task) in tasks.iter().enumerate() {
-        let differences = match &reported {
-            Some(reported) => Some(instance.compare(task, reported.as_bytes()).await.context("can't compare")?),
-            None => None,
-        };
-        differs |= differences.as_ref().is_some_and(|differences| !differences.is_empty());
-        let is_imported = task.attested_by == instance.own_signer().id().as_str();
         if out.json {
-            let mut object = json!(hopseal::a2a::replay::TaskView::of(task, is_imported));
-            differences.into_iter().for_each(|differences| object["differences"] = json!(differences));
-            out.object(&object)?;
+            out.object(task)?;
         } else {
             out.verbatim(if position > 0 { "\n" } else { "" })?;
-            draw(task, is_imported, differences, out)?;
+            draw(task, out)?;
         }
     }
-    Ok(Exit::finding_if(differs))
+    let differs = |task: &TaskView| task.differences.as_ref().is_some_and(|differences| !differences.is_empty());
+    Ok(Exit::finding_if(tasks.iter().any(differs)))
 }
 
-fn draw(task: &TaskHistory, is_imported: bool, differences: Option<Vec<Difference>>, out: &mut Out) -> Result<()> {
+fn draw(task: &TaskView, out: &mut Out) -> Result<()> {
     out.line(format_args!("task {} of {}, tenant {}", task.task_id, task.agent, task.tenant))?;
     let signer = &task.attested_by;
-    out.line(match (is_imported, *signer == task.agent) {
+    out.line(match (task.imported, task.signed_by_agent) {
         (true, _) => format!("imported: observed and signed by this instance ({signer}); the agent didn't sign it"),
         (_, true) => "signed by the agent".to_owned(),
         _ => format!("signed by {signer}; the agent didn't sign it"),
     })?;
-    out.line(format_args!("provenance {}", task.provenance()))?;
-    task.context_id().map(|id| out.line(format_args!("context {id}"))).transpose()?;
-    task.trace_ids().into_iter().try_for_each(|id| out.line(format_args!("trace {id}")))?;
+    out.line(format_args!("provenance {}", task.provenance))?;
+    if let Some(id) = &task.context_id {
+        out.line(format_args!("context {id}"))?;
+    }
+    task.trace_ids.iter().try_for_each(|id| out.line(format_args!("trace {id}")))?;
     out.line("")?;
-    let row = |record: &Recorded| {
-        let by_other = if record.signer == *signer { String::new() } else { format!(" [signed by {}]", record.signer) };
-        [record.at().to_string(), describe(record) + &by_other, principal(record)]
+    let row = |event: &EventView| {
+        let by_other =
+            if event.signed_by == *signer { String::new() } else { format!(" [signed by {}]", event.signed_by) };
+        [event.at.to_string(), describe(event) + &by_other, principal(event)]
     };
     out.table(["TIME", "EVENT", "PRINCIPAL"], task.timeline.iter().map(row))?;
 
-    let findings = task.findings().into_iter().map(|found| format!("finding: {} at {}", found.description, found.at));
+    let findings = task.findings.iter().map(|found| format!("finding: {} at {}", found.description, found.at));
     let mut notes: Vec<_> = task.links.iter().map(link).chain(findings).collect();
-    if let Some(differences) = differences {
-        let or_nothing = |value: Option<String>| value.unwrap_or_else(|| "nothing".to_owned());
-        notes.extend(differences.is_empty().then(|| "the agent's report agrees with the log".to_owned()));
-        notes.extend(differences.into_iter().map(|Difference { about, recorded, reported, .. }| {
-            format!(
-                "differs in {about}: the log has {}, the agent reports {}",
-                or_nothing(recorded),
-                or_nothing(reported)
-            )
-        }));
+    match task.differences.as_deref() {
+        Some([]) => notes.push("the agent's report agrees with the log".to_owned()),
+        Some(differences) => notes.extend(differences.iter().map(difference)),
+        None => {}
     }
     out.verbatim(if notes.is_empty() { "" } else { "\n" })?;
     notes.into_iter().try_for_each(|note| out.line(note))
+}
+
+fn difference(Difference { about, recorded, reported, .. }: &Difference) -> String {
+    let recorded = recorded.as_deref().unwrap_or("nothing");
+    let reported = reported.as_deref().unwrap_or("nothing");
+    format!("differs in {about}: the log has {recorded}, the agent reports {reported}")
 }
 
 fn link(link: &Link) -> String {

@@ -3,13 +3,15 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context as _, Result};
-use hopseal::{Agent, AgentId, Field, KeyError, KeyId, Outcome, Query, Tenant, Timestamp, Trust, TrustedKey};
+use futures_util::TryStreamExt;
+use hopseal::{Agent, AgentId, KeyError, KeyId, Tenant, Timestamp, Trust, TrustedKey};
+use hopseal_api::trust::{FindExposure, GetTrust, SetTrust, TrustChanged};
 
 use self::file::TrustFile;
 use super::reconcile::tally::Tally;
-use crate::context::Context;
+use crate::context::{Context, IfMissing};
 use crate::out::{self, Out, count};
-use crate::{Exit, caller, files};
+use crate::{Exit, files};
 
 pub(super) mod file;
 mod revocation;
@@ -18,7 +20,7 @@ mod revocation;
 #[derive(clap::Args)]
 #[command(after_help = "\
 The editing commands change the file named by --trust (default: trust.json). `apply` records it in a data folder.
-`revoke` records at once if you give --data or have no trust file, and `reinstate` always does.
+`revoke` records at once if you give --data or --server, or have no trust file, and `reinstate` always does.
 
 Examples:
   hopseal trust add --agent https://b.example --tenant acme --key b.pub
@@ -110,7 +112,7 @@ struct KeyName {
 }
 
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
-    let path = &context.trust.clone().unwrap_or_else(|| caller::resolve("trust.json".into()));
+    let path = context.trust.as_deref().unwrap_or(Path::new("trust.json"));
     let edit = |change: &dyn Fn(&mut TrustFile) -> Result<()>| {
         let mut file = TrustFile::read(path)?;
         change(&mut file)?;
@@ -128,11 +130,11 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
         }
         Action::Rotate { agent, key, at } => {
             // Rounded up, so that a hop signed earlier in this second still passes.
-            let (key, at) =
-                (read_public_key(&key)?, at.unwrap_or_else(|| SystemTime::now().into()).millis().div_ceil(1000));
+            let at = at.unwrap_or_else(|| SystemTime::now().into()).millis().div_ceil(1000);
+            let key = read_public_key(&key)?;
             edit(&|file| file.rotate(&agent, &key, at))
         }
-        Action::Revoke { key, since } if revocation::is_for_folder(path, context) => {
+        Action::Revoke { key, since } if revocation::is_for_instance(path, context) => {
             revocation::revoke(&key, since, path, context, out).await
         }
         Action::Revoke { key, since } => edit(&|file| file.revoke(&key.agent, &key.kid, since.seconds())),
@@ -140,10 +142,10 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
         Action::Remove { agent, tenant } => edit(&|file| file.remove(&agent, &tenant)),
         Action::List => match context.trust_file()? {
             Some(trust) => list(&trust, out),
-            None => list(&context.read().await?.trust(), out),
+            None => list(&context.reader().await?.call(GetTrust {}).await?, out),
         },
         Action::Apply => apply(files::read_trust(path)?, context, out).await,
-        Action::Exposed { key, since } => exposed(&key, since, context, out).await,
+        Action::Exposed { key, since } => exposed(key, since, context, out).await,
     }
 }
 
@@ -173,41 +175,31 @@ fn row(agent: &Agent, key: &TrustedKey) -> [String; 6] {
 }
 
 async fn apply(trust: Trust, context: &Context, out: &mut Out) -> Result<Exit> {
-    let agents = trust.agents().len();
-    let instance = match context.served_instance() {
-        Some(instance) => instance,
-        None => context.open_or_create(context.config()).await?,
-    };
-    let redecided = instance.set_trust(&context.submitter, trust).await?;
-    instance.close().await?;
-    report(count(agents, "agent", "agents"), &redecided, out)
+    let agents = count(trust.agents().len(), "agent", "agents");
+    let api = context.writer_with(IfMissing::Create, context.config(), None).await?;
+    report(agents, api.call_and_close(SetTrust { trust, may_be_old: false, decisions: true }).await?, out)
 }
 
 /// Says what was recorded, and what that moved.
-fn report(recorded: impl Display, redecided: &[Outcome], out: &mut Out) -> Result<Exit> {
+fn report(recorded: impl Display, changed: TrustChanged, out: &mut Out) -> Result<Exit> {
     let mut tally = Tally::new(out, Vec::new(), true);
-    redecided.iter().try_for_each(|outcome| tally.redecided(outcome))?;
+    changed.decisions.into_iter().flatten().try_for_each(|receipt| tally.redecided(receipt))?;
     tally.flush()?;
-    let decided = count(redecided.len(), "new decision", "new decisions");
+    let decided = count(changed.redecided, "new decision", "new decisions");
     out::notice(format_args!("Recorded {recorded}; {decided} on held deliveries."));
     Ok(Exit::Done)
 }
 
 async fn exposed(
-    KeyName { agent, kid }: &KeyName,
+    KeyName { agent, kid }: KeyName,
     since: Option<Timestamp>,
     context: &Context,
     out: &mut Out,
 ) -> Result<Exit> {
-    let instance = context.read().await?;
-    let revoked = instance.trust().agent(agent).and_then(|agent| agent.key(kid)?.revoked).map(Timestamp::from_seconds);
-    let since = since.or(revoked).with_context(|| {
-        format!("the recorded trust doesn't revoke key {kid} of {agent}; apply the trust file, or give --since")
-    })?;
-    let (mut trails, mut hops) = (instance.trails(Query::default().with(Field::Agent, agent.as_str()).in_parts()), 0);
-    let mut search = hopseal::ExposureSearch::new(agent, kid, since);
-    while let Some(history) = trails.next().await? {
-        let Some(exposure) = search.add(&history) else { continue };
+    let api = context.reader().await?;
+    let mut exposures = api.call(FindExposure { tenant: None, agent: agent.clone(), kid: kid.clone(), since }).await?;
+    let mut hops = 0;
+    while let Some(exposure) = exposures.try_next().await? {
         hops += exposure.hops.len();
         if out.json {
             out.object(&exposure)?;
@@ -222,6 +214,7 @@ async fn exposed(
         }
     }
     out.flush()?;
+    let since = since.map_or_else(|| "the time that its revocation names".to_owned(), |since| since.to_string());
     out::notice(format_args!(
         "Key {kid} of {agent} signed {} since {since}.",
         count(hops, "placed hop", "placed hops")

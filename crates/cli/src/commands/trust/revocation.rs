@@ -3,18 +3,20 @@
 use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
-use hopseal::{Instance, Timestamp};
+use hopseal::Timestamp;
+use hopseal_api::trust::{GetTrust, ReinstateKey, RevokeKey};
 
 use super::file::TrustFile;
 use super::{KeyName, report};
-use crate::context::Context;
+use crate::api::Api;
+use crate::context::{Context, IfMissing};
 use crate::out::{self, Out};
 use crate::{Exit, files};
 
 /// Whether `trust revoke` is to record the revocation, and not only to edit the file.
-pub(super) fn is_for_folder(file: &Path, context: &Context) -> bool {
+pub(super) fn is_for_instance(file: &Path, context: &Context) -> bool {
     let has_no_file = context.trust.is_none() && !file.exists();
-    (context.names_data() || has_no_file) && context.data().exists()
+    context.data.is_some() || context.server_url().is_some() || (has_no_file && context.has_instance())
 }
 
 /// The file is edited even if the folder fails, and the other way round, so that the revocation lands somewhere.
@@ -32,13 +34,13 @@ pub(super) async fn revoke(
         }
         Ok(is_listed)
     });
-    let instance = open(context).await?;
-    let redecided = instance.revoke_key(&context.submitter, agent, kid, since).await?;
-    instance.close().await?;
+    let request = RevokeKey { agent: agent.clone(), kid: kid.clone(), since, decisions: true };
+    let api = open(context).await.context("the revocation isn't recorded")?;
+    let changed = api.call_and_close(request).await?;
     if let Err(error) = edited {
         out::notice(format_args!("The trust file is unchanged, which can't withdraw the revocation: {error:#}"));
     }
-    report(format_args!("the revocation of key {kid} of {agent}"), &redecided, out)
+    report(format_args!("the revocation of key {kid} of {agent}"), changed, out)
 }
 
 /// The file is edited first, since one that still had the revocation would bring it back.
@@ -49,9 +51,8 @@ pub(super) async fn reinstate(
     context: &Context,
     out: &mut Out,
 ) -> Result<Exit> {
-    let instance = open(context).await?;
-    instance.refresh(None).await?;
-    let is_revoked = instance.trust().agent(agent).and_then(|entry| entry.key(kid)?.revoked).is_some();
+    let api = open(context).await?;
+    let is_revoked = api.call(GetTrust {}).await?.agent(agent).and_then(|entry| entry.key(kid)?.revoked).is_some();
     ensure!(is_revoked, "the recorded trust doesn't revoke key {kid} of {agent}; `hopseal trust list` shows its keys");
     let edited = edit(path, context, |file| {
         let is_revoked = file.listed_key(agent, kid).is_some_and(|key| key.revoked.is_some());
@@ -61,17 +62,15 @@ pub(super) async fn reinstate(
         Ok(is_revoked)
     });
     edited.context("the key stays revoked")?;
-    let redecided = instance.reinstate_key(&context.submitter, agent, kid, reason).await?;
-    instance.close().await?;
-    report(format_args!("that key {kid} of {agent} is valid again"), &redecided, out)
+    let request =
+        ReinstateKey { agent: agent.clone(), kid: kid.clone(), reason: reason.map(str::to_owned), decisions: true };
+    let changed = api.call_and_close(request).await?;
+    report(format_args!("that key {kid} of {agent} is valid again"), changed, out)
 }
 
 /// Here `--trust` names the file to edit, and isn't recorded.
-async fn open(context: &Context) -> Result<Instance> {
-    match context.served_instance() {
-        Some(instance) => Ok(instance),
-        None => context.open_in(&*context.folder()?, context.config()).await,
-    }
+async fn open(context: &Context) -> Result<Api> {
+    context.writer_with(IfMissing::Fail, context.config(), None).await
 }
 
 /// Edits the trust file, if there is one. `change` says whether it has changed anything.

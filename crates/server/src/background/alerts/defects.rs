@@ -15,14 +15,14 @@ use hopseal_engine::{Decided, Error, Instance};
 use super::find::Alert;
 
 /// After this many changes of state all is forgotten, which bounds the memory and costs only replays.
-const REMEMBERED: usize = 250_000;
+const MAX_REMEMBERED: usize = 250_000;
 
 #[derive(Default)]
 pub(super) struct Defects {
     review: Review,
     seen: usize,
     watched: HashSet<Hash>,
-    told: HashSet<String>,
+    alerted: HashSet<String>,
 }
 
 impl Defects {
@@ -32,10 +32,11 @@ impl Defects {
         tenant: &Tenant,
         decided: &[Decided],
     ) -> Result<Vec<Alert>, Error> {
-        if self.seen > REMEMBERED {
+        if self.seen > MAX_REMEMBERED {
             *self = Self::default();
         }
-        let (mut touched, mut doubtful) = (HashSet::default(), BTreeSet::new());
+        let mut touched = HashSet::default();
+        let mut doubtful = BTreeSet::new();
         for one in decided.iter().filter(|one| one.decision.reason.is_none()) {
             // The review doesn't look at the branch's status.
             let record = Recorded::of(&one.delivery, BranchStatus::Confirmed, one.observed);
@@ -53,15 +54,21 @@ impl Defects {
         let mut alerts = Vec::new();
         for task in doubtful {
             let mut search = Search::default();
-            (search.tenant, search.task) = (Some(tenant.clone()), Some(task));
-            let (mut found, mut records) = (instance.find(search), Vec::new());
+            search.tenant = Some(tenant.clone());
+            search.task = Some(task);
+            let mut found = instance.find(search);
+            let mut records = Vec::new();
             while let Some(more) = found.next().await? {
                 records.extend(more);
             }
-            records.iter().filter(|record| record.change().is_some()).for_each(|record| self.see(record));
-            alerts.extend(
-                replay::tasks(records).iter().flat_map(defects).filter(|alert| self.told.insert(alert.id.clone())),
-            );
+            for record in records.iter().filter(|record| record.change().is_some()) {
+                self.see(record);
+            }
+            for alert in replay::tasks(records).iter().flat_map(defects) {
+                if self.alerted.insert(alert.id.clone()) {
+                    alerts.push(alert);
+                }
+            }
         }
         Ok(alerts)
     }

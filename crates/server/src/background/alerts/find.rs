@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 use hopseal_core::{Branch, Hash, Reason, Timestamp};
-use hopseal_engine::{Change, Decided, Error, Instance};
+use hopseal_engine::{Change, Decided, Error, Instance, Query};
 use hopseal_federation::{DeliveryView, TrailView};
 use serde::{Deserialize, Serialize};
 
@@ -30,8 +30,13 @@ impl Alert {
         const_hex::encode(&Hash::of(&[parts.join("\n").as_bytes()]).0[..16])
     }
 
+    pub(super) fn cursor(&self) -> HeldCursor {
+        (self.at, self.id.clone())
+    }
+
     fn about(kind: &str, view: &TrailView, branch: &Branch, delivery: &DeliveryView) -> Self {
-        let (tenant, trail) = (view.id.tenant.to_string(), view.id.root.to_string());
+        let tenant = view.id.tenant.to_string();
+        let trail = view.id.root.to_string();
         Self {
             id: Self::id_of(&[kind, &tenant, &trail, branch.as_str(), &delivery.number.to_string()]),
             kind: kind.to_owned(),
@@ -84,8 +89,63 @@ fn in_view(view: &TrailView, suspects: &[&Decided]) -> Vec<Alert> {
     suspects.iter().filter_map(alert).collect()
 }
 
-pub(super) fn held_since(view: &TrailView, first_seen: &Range<Timestamp>) -> Vec<Alert> {
-    let held = view.branches.iter().flat_map(|on| on.held.iter().map(|held| (&on.branch, held)));
-    let due = held.filter(|(_, held)| first_seen.contains(&held.first_seen));
-    due.map(|(branch, held)| Alert::about("held", view, branch, held)).collect()
+/// Orders the alerts about held deliveries: by when the delivery was first seen, and then by the alert's id.
+pub(super) type HeldCursor = (Timestamp, String);
+
+/// Alerts for the oldest `limit` held deliveries that were first seen in this range, starting after the cursor `after`.
+///
+/// It returns them all at once, because an open scan may keep a very large trail open, and only one or two can be open
+/// in a process. Waiting for the webhook during the scan would block everyone else who reads such a trail.
+pub(super) async fn held(
+    instance: &Instance,
+    first_seen: &Range<Timestamp>,
+    after: Option<&HeldCursor>,
+    limit: usize,
+) -> Result<Vec<Alert>, Error> {
+    let mut oldest = BTreeMap::new();
+    let mut trails = instance.trails(Query::default().held().in_parts());
+    while let Some(history) = trails.next().await? {
+        for branch in &history.view.branches {
+            for delivery in branch.held.iter().filter(|delivery| first_seen.contains(&delivery.first_seen)) {
+                let alert = Alert::about("held", &history.view, &branch.branch, delivery);
+                let cursor = alert.cursor();
+                if after.is_none_or(|after| cursor > *after) {
+                    oldest.insert(cursor, alert);
+                }
+                if oldest.len() > limit {
+                    oldest.pop_last();
+                }
+            }
+        }
+    }
+    Ok(oldest.into_values().collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use hopseal_core::{Algorithm, Event, Signer, SigningKey};
+    use hopseal_engine::Config;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn pages_of_held_deliveries_have_each_one_once() {
+        let instance = Instance::open(hopseal_store::Storage::memory(), Config::default()).await.unwrap();
+        let key = SigningKey::generate(Algorithm::Ed25519, "k".parse().unwrap());
+        let stranger = Signer::new("stranger".parse().unwrap(), key);
+        let sign = |_| stranger.start(&"acme".parse().unwrap(), Event::new("test")).sign(instance.now()).unwrap();
+        let pending = instance.enqueue(&"test".parse().unwrap(), Vec::from_iter((0..5).map(sign))).await.unwrap();
+        pending.receipts().await.unwrap();
+
+        let range = Timestamp::default()..instance.now().after(std::time::Duration::from_secs(60));
+        let mut cursor = None;
+        let mut ids = BTreeSet::new();
+        for expected in [2, 2, 1, 0] {
+            let page = held(&instance, &range, cursor.as_ref(), 2).await.unwrap();
+            assert_eq!(page.len(), expected);
+            cursor = page.last().map(Alert::cursor);
+            ids.extend(page.into_iter().map(|alert| alert.id));
+        }
+        assert_eq!(ids.len(), 5);
+    }
 }

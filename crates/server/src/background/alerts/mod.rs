@@ -1,8 +1,8 @@
-//! Tells a webhook of replays, forks, defects and deliveries that stay held.
+//! Notifies a webhook of replays, forks, defects and deliveries that stay held.
 //!
-//! Alerts are worked out from the logs, and the place reached is stored only after the webhook has taken them. So
-//! each is sent at least once, whether the webhook or the server was down. Those that the webhook refuses are
-//! stored with that place, and offered again.
+//! Alerts are worked out from the logs, and the position in each log is stored only after the webhook has accepted
+//! them. So each is sent at least once, whether the webhook or the server was down. Those that the webhook refuses are
+//! stored with those positions, and offered again.
 
 mod defects;
 mod find;
@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hopseal_core::{Tenant, Timestamp};
-use hopseal_engine::{Error, Query};
+use hopseal_engine::Error;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
@@ -26,25 +26,27 @@ use crate::{Alerts, ServeError};
 
 const KEY: &[u8] = b"alerts";
 const POLL: Duration = Duration::from_millis(500);
-/// While there is nothing to tell, the place is stored this often.
+/// While there are no alerts, the positions are stored this often.
 const SAVE_EVERY: Duration = Duration::from_secs(60);
 /// How many batches one tenant gets before the others have their turn.
 const BATCHES: usize = 16;
+/// How many alerts one scan of the held trails collects, in about 15 MB. If more are due, the trails are scanned again.
+const HELD_PER_SCAN: usize = 20_000;
 
 pub(crate) struct Alerter {
     app: Arc<App>,
     webhook: Webhook,
     held_after: Duration,
     defects: Defects,
-    reached: Reached,
+    progress: Progress,
     stored: Option<Vec<u8>>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Reached {
+struct Progress {
     /// Each log's first record that hasn't been looked at.
     logs: BTreeMap<Tenant, u64>,
-    /// What was first seen before this has been told of, if it was held for too long.
+    /// What was first seen before this has had its alert, if it was held for too long.
     held_before: Timestamp,
     #[serde(default)]
     refused: Refused,
@@ -53,31 +55,34 @@ struct Reached {
 impl Alerter {
     /// On first use it starts from now, and leaves the past to `findings` and `show`.
     pub(crate) async fn new(app: &Arc<App>, settings: &Alerts) -> Result<Self, ServeError> {
-        let (instance, webhook) = (&app.instance, Webhook::new(settings)?);
+        let instance = &app.instance;
+        let webhook = Webhook::new(settings)?;
         instance.refresh(None).await?;
         let stored = instance.state().get(KEY).await.map_err(Error::from)?;
-        let reached = stored.as_deref().and_then(|stored| serde_json::from_slice(stored).ok()).unwrap_or_else(|| {
+        let progress = stored.as_deref().and_then(|stored| serde_json::from_slice(stored).ok()).unwrap_or_else(|| {
             let end = |tenant: Tenant| (tenant.clone(), instance.follow(&tenant, None).position());
-            Reached { logs: instance.tenants().into_iter().map(end).collect(), ..Reached::default() }
+            Progress { logs: instance.tenants().into_iter().map(end).collect(), ..Progress::default() }
         });
-        let (held_after, defects) = (settings.held_after, Defects::default());
-        let mut alerter = Self { app: app.clone(), webhook, held_after, defects, reached, stored };
+        let held_after = settings.held_after;
+        let defects = Defects::default();
+        let mut alerter = Self { app: app.clone(), webhook, held_after, defects, progress, stored };
         alerter.save().await?;
         Ok(alerter)
     }
 
-    /// Ends after a failure that will pass, for the caller to start anew from the stored place.
+    /// Returns after a transient failure. The caller then starts a new alerter from the stored positions.
     pub(super) async fn run(mut self) {
-        let (mut saved, mut swept) = (Instant::now(), None::<Instant>);
+        let mut saved = Instant::now();
+        let mut swept = None::<Instant>;
         loop {
             let round = async {
-                let (mut has_sent, is_behind) = self.tell_of_decisions().await?;
+                let (mut has_sent, is_behind) = self.send_decision_alerts().await?;
                 // A sweep reads every held trail.
                 if swept.is_none_or(|swept| swept.elapsed() >= self.held_after / 10) {
                     swept = Some(Instant::now());
-                    has_sent |= self.tell_of_held().await?;
+                    has_sent |= self.send_held_alerts().await?;
                 }
-                has_sent |= self.reached.refused.offer(&self.app, &self.webhook).await;
+                has_sent |= self.progress.refused.offer(&self.app, &self.webhook).await;
                 if has_sent || saved.elapsed() >= SAVE_EVERY {
                     self.save().await?;
                     saved = Instant::now();
@@ -98,41 +103,45 @@ impl Alerter {
     }
 
     /// Says whether it sent any, and whether a log has more to look at.
-    async fn tell_of_decisions(&mut self) -> Result<(bool, bool), Error> {
-        let (instance, mut has_sent, mut is_behind) = (&self.app.instance, false, false);
+    async fn send_decision_alerts(&mut self) -> Result<(bool, bool), Error> {
+        let instance = &self.app.instance;
+        let mut has_sent = false;
+        let mut is_behind = false;
         for tenant in instance.tenants() {
-            let mut follow = instance.follow(&tenant, Some(self.reached.logs.get(&tenant).copied().unwrap_or(0)));
+            let mut follow = instance.follow(&tenant, Some(self.progress.logs.get(&tenant).copied().unwrap_or(0)));
             for batch in 1..=BATCHES {
                 let Some(decided) = follow.ready().await? else { break };
                 let mut alerts = find::in_decisions(instance, &decided).await?;
                 alerts.extend(self.defects.revealed_by(instance, &tenant, &decided).await?);
-                has_sent |= self.webhook.send(&self.app, &alerts, &mut self.reached.refused).await;
-                self.reached.logs.insert(tenant.clone(), follow.position());
+                has_sent |= self.webhook.send(&self.app, &alerts, &mut self.progress.refused).await;
+                self.progress.logs.insert(tenant.clone(), follow.position());
                 is_behind |= batch == BATCHES;
             }
         }
         Ok((has_sent, is_behind))
     }
 
-    async fn tell_of_held(&mut self) -> Result<bool, Error> {
+    async fn send_held_alerts(&mut self) -> Result<bool, Error> {
         let instance = &self.app.instance;
         let age = u64::try_from(self.held_after.as_millis()).unwrap_or(u64::MAX);
-        let due = self.reached.held_before..Timestamp::from_millis(instance.now().millis().saturating_sub(age));
-        let (mut trails, mut alerts, mut has_sent) =
-            (instance.trails(Query::default().held().in_parts()), Vec::new(), false);
-        while let Some(history) = trails.next().await? {
-            alerts.extend(find::held_since(&history.view, &due));
-            if alerts.len() >= webhook::BATCH {
-                has_sent |= self.webhook.send(&self.app, &std::mem::take(&mut alerts), &mut self.reached.refused).await;
+        let due = self.progress.held_before..Timestamp::from_millis(instance.now().millis().saturating_sub(age));
+        let mut has_sent = false;
+        let mut cursor = None;
+        loop {
+            let alerts = find::held(instance, &due, cursor.as_ref(), HELD_PER_SCAN).await?;
+            has_sent |= self.webhook.send(&self.app, &alerts, &mut self.progress.refused).await;
+            if alerts.len() < HELD_PER_SCAN {
+                break;
             }
+            cursor = alerts.last().map(find::Alert::cursor);
         }
-        has_sent |= self.webhook.send(&self.app, &alerts, &mut self.reached.refused).await;
-        self.reached.held_before = due.end.max(due.start);
+        self.progress.held_before = due.end.max(due.start);
         Ok(has_sent)
     }
 
     async fn save(&mut self) -> Result<(), Error> {
-        let (state, new) = (self.app.instance.state(), serde_json::to_vec(&self.reached).ok());
+        let state = self.app.instance.state();
+        let new = serde_json::to_vec(&self.progress).ok();
         if new != self.stored {
             state.compare_and_swap(KEY, self.stored.as_deref(), new.as_deref()).await?;
             self.stored = state.get(KEY).await?;

@@ -12,7 +12,7 @@ use crate::app::App;
 
 const MAX_ALERTS: usize = 1000;
 const KEEP_FOR: Duration = Duration::from_secs(3 * 24 * 3600);
-/// After a refusal, no alert of these is offered for this long.
+/// The pause before the first retry, and after each retry that is refused.
 const PAUSE: Duration = Duration::from_secs(60);
 
 #[derive(Default, Serialize, Deserialize)]
@@ -30,10 +30,13 @@ impl Refused {
             cause,
             alert = %serde_json::json!(alert),
             "the webhook refused an alert, which is set aside and offered again for three days; \
-             check `alerts.url`, `alerts.secret` and the receiver's log"
+             check the receiver's log"
         );
         let now = app.instance.now();
-        self.paused_until = now.after(PAUSE);
+        // Only the first alert starts a pause. Otherwise a steady flow of refusals would postpone all retries for ever.
+        if self.alerts.is_empty() {
+            self.paused_until = now.after(PAUSE);
+        }
         if self.alerts.len() < MAX_ALERTS {
             self.alerts.push_back((now, alert));
         } else {
@@ -75,6 +78,6 @@ fn give_up(app: &App, alert: &Alert, cause: &str) {
     tracing::error!(
         cause,
         alert = %serde_json::json!(alert),
-        "an alert is dropped; look at its trail with `hopseal show`, and mend the webhook"
+        "an alert is dropped; look at its trail with `hopseal show`, and fix the webhook"
     );
 }

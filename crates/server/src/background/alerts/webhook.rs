@@ -17,7 +17,7 @@ use super::refused::Refused;
 use crate::app::App;
 use crate::{Alerts, ServeError};
 
-pub(super) const BATCH: usize = 100;
+const BATCH: usize = 100;
 const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(250))
     .with_max_delay(Duration::from_secs(60))
@@ -50,20 +50,20 @@ impl Webhook {
                 hopseal_net::SetupError::Settings("alerts.secret must be 24 or more bytes in base64".to_owned())
             })
         };
-        let (url, key) =
-            (protected_url("alerts.url", &settings.url)?, settings.secret.as_deref().map(key).transpose()?);
+        let url = protected_url("alerts.url", &settings.url)?;
+        let key = settings.secret.as_deref().map(key).transpose()?;
         Ok(Self { http: http_client()?, url, key })
     }
 
-    /// Returns once the webhook has taken or refused each, however long that is, and says whether there were any.
+    /// Returns once the webhook has accepted or refused each alert, however long that takes. False if there are none.
     pub(super) async fn send(&self, app: &App, alerts: &[Alert], refused: &mut Refused) -> bool {
         for batch in alerts.chunks(BATCH) {
-            let Err(status) = self.deliver(app, batch).await else { continue };
-            // One alert, or their size together, may be the cause. These statuses are about the URL or the secret.
-            let splits = batch.len() > 1 && !matches!(status.as_u16(), 401 | 404 | 405 | 410);
+            // The cause may be one alert or the size of the batch, so only an alert that is refused alone is set aside.
+            if batch.len() > 1 && self.deliver(app, batch).await.is_ok() {
+                continue;
+            }
             for alert in batch {
-                let alone = if splits { self.deliver(app, std::slice::from_ref(alert)).await } else { Err(status) };
-                if let Err(status) = alone {
+                if let Err(status) = self.deliver(app, std::slice::from_ref(alert)).await {
                     refused.add(app, alert.clone(), &format!("it answered {status}"));
                 }
             }
@@ -71,12 +71,12 @@ impl Webhook {
         !alerts.is_empty()
     }
 
-    /// Repeats one post until it is taken, or refused with a status that repeating won't change.
+    /// Retries one post until the webhook accepts it, or refuses its content.
     pub(super) async fn deliver(&self, app: &App, alerts: &[Alert]) -> Result<(), StatusCode> {
         let mut kinds = Vec::from_iter(alerts.iter().map(|alert| alert.kind.as_str()));
         kinds.sort_unstable();
         let counts = kinds.chunk_by(PartialEq::eq).map(|same| format!("{} {}", same.len(), same[0]));
-        // Chat tools show `text` as markup, so it holds none of others' words.
+        // Chat tools show `text` as markup, so it contains nothing that an agent wrote.
         let text = format!("Hopseal alerts: {}", Vec::from_iter(counts).join(", "));
         let id = Alert::id_of(&Vec::from_iter(alerts.iter().map(|alert| alert.id.as_str())));
         let body = json!({"text": text, "alerts": alerts}).to_string();
@@ -84,7 +84,7 @@ impl Webhook {
         while let Err(failure) = self.post(app, &id, &body).await {
             app.metrics.alert_failures.inc();
             let asked = match failure {
-                Failure::Answered { status, retry_after: None } if is_permanent(status) => return Err(status),
+                Failure::Answered { status, retry_after: None } if refuses_content(status) => return Err(status),
                 Failure::Answered { retry_after, .. } => retry_after,
                 Failure::Unreachable(_) => None,
             };
@@ -92,7 +92,8 @@ impl Webhook {
             tracing::warn!(
                 cause = %failure,
                 ?pause,
-                "the alert webhook failed, and will be tried again; if this goes on, check `alerts.url` and the receiver"
+                "the alert webhook failed, and will be tried again; if this goes on, check `alerts.url`, \
+                 `alerts.secret` and the receiver"
             );
             sleep(pause).await;
         }
@@ -111,7 +112,7 @@ impl Webhook {
             let signature = key.chain_update(format!("{id}.{now}.{body}")).finalize().into_bytes();
             request = request.header("webhook-signature", format!("v1,{}", BASE64.encode_to_string(signature)));
         }
-        // A webhook's URL is often its secret.
+        // A webhook's URL is often a secret, so errors leave it out.
         let sent = request.body(body.to_owned()).send().await;
         let answer = sent.map_err(|error| Failure::Unreachable(with_causes(&error.without_url())))?;
         if answer.status().is_success() {
@@ -124,9 +125,15 @@ impl Webhook {
     }
 }
 
-/// Any 4xx but Request Timeout, Too Early and Too Many Requests.
-fn is_permanent(status: StatusCode) -> bool {
-    status.is_client_error() && !matches!(status.as_u16(), 408 | 425 | 429)
+/// Whether the status may be about these particular alerts, so that others could still be accepted.
+fn refuses_content(status: StatusCode) -> bool {
+    match status.as_u16() {
+        // The URL or a credential is wrong, so every alert would fail until that is fixed.
+        401 | 404 | 405 | 407 | 410 => false,
+        // Request Timeout, Too Early and Too Many Requests.
+        408 | 425 | 429 => false,
+        _ => status.is_client_error(),
+    }
 }
 
 /// The header holds seconds or a date.

@@ -4,24 +4,23 @@ mod backlog;
 mod splitter;
 mod stream;
 
-use std::fmt::Display;
+use std::sync::Arc;
 
 use axum::body::HttpBody;
 use axum::extract::Request;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
-use hopseal_core::{Line, Lines, Verdict};
-use hopseal_engine::{Input, Pending};
-use serde::Serialize;
+use hopseal_api::deliveries::SubmitOptions;
+use hopseal_api::wire::JSON_LINES;
+use hopseal_core::{Line, Lines};
+use hopseal_service::{Caller, Submitted};
 
 use super::Answer;
 use super::extract::{self, Calling, Shared};
 use crate::app::App;
-use crate::auth::Caller;
 use crate::pools::counted;
 use crate::problem::Problem;
 
-pub(crate) const JSON_LINES: &str = "application/x-ndjson";
 /// A body within both bounds is decided in one piece. Any other is streamed.
 const WHOLE_BYTES: usize = 128 << 10;
 const CHUNK_LINES: usize = 2048;
@@ -30,29 +29,26 @@ const LINE_OVERHEAD_BYTES: usize = 1024;
 /// After writing this many, other tasks get a turn, so that probes don't wait behind many long answers.
 const RECEIPTS_PER_POLL: usize = 64;
 
+/// Who submits, and how.
+struct Submission {
+    caller: Arc<Caller>,
+    options: SubmitOptions,
+}
+
 /// Consecutive lines, with their numbers, that the instance has taken.
 struct Queued {
     numbers: Vec<u64>,
-    pending: Pending,
-}
-
-#[derive(Serialize)]
-struct Shown<'a, T> {
-    #[serde(flatten)]
-    decided: &'a T,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    line: Option<u64>,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    redecided: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    explanation: Option<String>,
+    submitted: Submitted,
 }
 
 pub(super) async fn submit(app: Shared, caller: Calling, request: Request) -> Answer {
     if request.headers().get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
         return Err(Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "send the body uncompressed"));
     }
-    let (mut body, limit) = (request.into_body(), app.settings.limits.body_bytes);
+    let options = SubmitOptions::from_query(request.uri().query().unwrap_or_default())?;
+    let submission = Submission { caller: caller.0, options };
+    let mut body = request.into_body();
+    let limit = app.settings.limits.body_bytes;
     if body.size_hint().lower() > limit {
         return Err(extract::too_large(limit));
     }
@@ -64,13 +60,13 @@ pub(super) async fn submit(app: Shared, caller: Calling, request: Request) -> An
             let memory = app.pools.deciding.take(weight(count, bytes.len())).await?;
             let lines = Lines::new(&bytes[..]).collect::<Result<_, _>>()?;
             drop(bytes);
-            let queued = app.queued(Queued::new(&app, &caller, lines)).await??;
+            let queued = app.queued(Queued::new(&app, &submission, lines)).await??;
             let answer = counted(queued.answer(&app).await?, memory);
             return Ok(([(header::CONTENT_TYPE, JSON_LINES)], answer).into_response());
         }
         body = bytes.into();
     }
-    Ok(([(header::CONTENT_TYPE, JSON_LINES)], stream::answer(app.0, caller.0, body).await?).into_response())
+    Ok(([(header::CONTENT_TYPE, JSON_LINES)], stream::answer(app.0, submission, body).await?).into_response())
 }
 
 /// The memory to reserve for deciding and answering so many lines, of so many bytes in all.
@@ -79,37 +75,30 @@ fn weight(lines: usize, bytes: usize) -> usize {
 }
 
 impl Queued {
-    async fn new(app: &App, caller: &Caller, lines: Vec<(u64, Line)>) -> Answer<Self> {
-        let confined = |(number, line)| (number, Input::from(line).confined_to(&caller.grant.tenants));
-        let (numbers, inputs): (_, Vec<_>) = lines.into_iter().map(confined).unzip();
-        Ok(Self { numbers, pending: app.instance.enqueue(&caller.name, inputs).await? })
+    async fn new(app: &App, submission: &Submission, lines: Vec<(u64, Line)>) -> Answer<Self> {
+        let (numbers, lines): (_, Vec<_>) = lines.into_iter().unzip();
+        Ok(Self { numbers, submitted: app.service.submit(&submission.caller, lines, &submission.options).await? })
     }
 
     /// Each receipt is followed by the new decisions on held deliveries that it moved.
     async fn answer(self, app: &App) -> Answer<Vec<u8>> {
-        let receipts = self.pending.receipts().await?;
-        for run in receipts.chunk_by(|a, b| a.reason() == b.reason()) {
-            app.metrics.decided(run[0].decision(), run.len());
-        }
+        let receipts = self.submitted.receipts().await?;
         let mut answer = Vec::with_capacity(384 * receipts.len());
-        for (written, (number, receipt)) in self.numbers.into_iter().zip(&receipts).enumerate() {
-            if written > 0 && written % RECEIPTS_PER_POLL == 0 {
+        let mut decisions = Vec::with_capacity(receipts.len());
+        for (number, mut receipt) in self.numbers.into_iter().zip(receipts) {
+            receipt.line = Some(number);
+            for line in std::iter::once(&receipt).chain(receipt.redecided()) {
+                serde_json::to_writer(&mut answer, line)?;
+                answer.push(b'\n');
+            }
+            decisions.push(receipt.decision);
+            if decisions.len() % RECEIPTS_PER_POLL == 0 {
                 tokio::task::yield_now().await;
             }
-            let is_plain =
-                receipt.verdict() == Verdict::Accept && receipt.outcome().is_some_and(|outcome| !outcome.forks);
-            write(&mut answer, receipt, Some(number), is_plain)?;
-            for outcome in receipt.redecided() {
-                write(&mut answer, outcome, None, outcome.decision.verdict() == Verdict::Accept && !outcome.forks)?;
-            }
+        }
+        for run in decisions.chunk_by(|a, b| a.reason == b.reason) {
+            app.metrics.decided(run[0], run.len());
         }
         Ok(answer)
     }
-}
-
-fn write(answer: &mut Vec<u8>, decided: &(impl Serialize + Display), line: Option<u64>, is_plain: bool) -> Answer<()> {
-    let explanation = (!is_plain).then(|| decided.to_string());
-    serde_json::to_writer(&mut *answer, &Shown { decided, line, redecided: line.is_none(), explanation })?;
-    answer.push(b'\n');
-    Ok(())
 }

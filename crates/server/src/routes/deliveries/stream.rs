@@ -11,9 +11,8 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::splitter::Splitter;
-use super::{CHUNK_LINES, Queued, backlog, weight};
+use super::{CHUNK_LINES, Queued, Submission, backlog, weight};
 use crate::app::App;
-use crate::auth::Caller;
 use crate::pools::Share;
 use crate::routes::{Answer, extract};
 
@@ -26,15 +25,16 @@ const LAST_WORDS: Duration = Duration::from_millis(100);
 type Chunk = (Queued, Share);
 
 /// A failure before the first receipt is the answer's status. A later one is its last line, and breaks it off.
-pub(super) async fn answer(app: Arc<App>, caller: Arc<Caller>, body: Body) -> Answer<Body> {
+pub(super) async fn answer(app: Arc<App>, submission: Submission, body: Body) -> Answer<Body> {
     let turn = app.pools.streams.take(1).await?;
     let (queue, mut queued) = mpsc::channel(CHUNKS_AHEAD);
-    let (mut sender, mut receiver) = backlog::new(app.clone(), caller.name.clone());
+    let (mut sender, mut receiver) = backlog::new(app.clone(), submission.caller.name.clone());
+    let caller = submission.caller.clone();
 
     let reading = app.clone();
     tokio::spawn(async move {
         tokio::select! {
-            read = read(&reading, &caller, body, &queue) => {
+            read = read(&reading, &submission, body, &queue) => {
                 if let Err(problem) = read {
                     let _ = queue.send(Err(problem)).await;
                 }
@@ -57,21 +57,23 @@ pub(super) async fn answer(app: Arc<App>, caller: Arc<Caller>, body: Body) -> An
 
     let first = receiver.next().await.transpose()?;
     let rest = stream::unfold(receiver, |mut receiver| async { Some((receiver.next().await?, receiver)) });
-    let pieces = stream::iter(first.map(Ok)).chain(rest).flat_map(|piece| match piece {
+    let pieces = stream::iter(first.map(Ok)).chain(rest).flat_map(move |piece| match piece {
         Ok(lines) => stream::iter([Ok(lines)]).left_stream(),
         Err(problem) => {
             let broken = async {
                 tokio::time::sleep(LAST_WORDS).await;
                 Err(io::Error::other("the submission was broken off"))
             };
-            stream::iter([Ok(Bytes::from(problem.to_json() + "\n"))]).chain(stream::once(broken)).right_stream()
+            stream::iter([Ok(Bytes::from(problem.for_caller(&caller).to_json() + "\n"))])
+                .chain(stream::once(broken))
+                .right_stream()
         }
     });
     Ok(Body::from_stream(pieces))
 }
 
 /// Reads the body for as long as it keeps coming, is within the limit, and both its token and the server last.
-async fn read(app: &App, caller: &Caller, body: Body, queue: &mpsc::Sender<Answer<Chunk>>) -> Answer<()> {
+async fn read(app: &App, submission: &Submission, body: Body, queue: &mpsc::Sender<Answer<Chunk>>) -> Answer<()> {
     let limits = &app.settings.limits;
     let mut pieces = body.into_data_stream();
     let mut splitter = Splitter::default();
@@ -81,23 +83,23 @@ async fn read(app: &App, caller: &Caller, body: Body, queue: &mpsc::Sender<Answe
         let piece = piece.ok_or(hopseal_engine::Error::Closed)?.map_err(|_| extract::too_slow())?;
         let Some(piece) = piece else {
             // The last line needs no line ending.
-            return enqueue(app, caller, splitter.push(b"\n"), queue).await;
+            return enqueue(app, submission, splitter.push(b"\n"), queue).await;
         };
         let piece = piece.map_err(|_| extract::cut_short())?;
         size += piece.len() as u64;
         if size > limits.body_bytes {
             return Err(extract::too_large(limits.body_bytes));
         }
-        caller.is_current(app)?;
+        app.require_valid(&submission.caller)?;
         // What has come is decided before waiting for more.
-        enqueue(app, caller, splitter.push(&piece), queue).await?;
+        enqueue(app, submission, splitter.push(&piece), queue).await?;
     }
 }
 
 /// Waits as long as it takes, since a stream that has begun is slowed down and not refused.
 async fn enqueue(
     app: &App,
-    caller: &Caller,
+    submission: &Submission,
     mut lines: impl Iterator<Item = io::Result<(u64, Line)>>,
     queue: &mpsc::Sender<Answer<Chunk>>,
 ) -> Answer<()> {
@@ -107,8 +109,8 @@ async fn enqueue(
             return Ok(());
         }
         let bytes = chunk.iter().filter_map(|(_, line)| line.bytes()).map(<[u8]>::len).sum();
-        let memory = app.pools.deciding.shares.take(&caller.name, weight(chunk.len(), bytes)).await;
-        let queued = Queued::new(app, caller, chunk).await?;
+        let memory = app.pools.deciding.shares.take(&submission.caller.name, weight(chunk.len(), bytes)).await;
+        let queued = Queued::new(app, submission, chunk).await?;
         if queue.send(Ok((queued, memory))).await.is_err() {
             return Ok(());
         }
