@@ -3,7 +3,8 @@
 //! A database that finds its tail cut off takes that for a crash, and opens at an earlier commit. So each batch carries
 //! a count of commits, which is repeated in a file beside the database once the batch is on disk.
 //!
-//! After a failed write, as on a full disk, the database is closed and opened again.
+//! After a failed write, as on a full disk, the database is closed and opened again, unless it refused the write
+//! before changing anything.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -30,7 +31,7 @@ pub(crate) struct Guarded {
     /// `None` while it is closed.
     kv: RwLock<Option<Box<dyn Kv>>>,
     reopen: Opener,
-    /// Whether a write has failed since it was opened.
+    /// Whether a write has left the database in an unknown state, so that it has to be reopened.
     has_failed: AtomicBool,
     path: PathBuf,
     place: String,
@@ -101,7 +102,7 @@ impl Guarded {
         })
     }
 
-    /// It writes for real, since a quota or a read-only mount doesn't show in the count of free bytes.
+    /// Writes a probe file, since a quota or a read-only mount doesn't show in the count of free bytes.
     fn check_room(&self) -> io::Result<()> {
         let mut probe = tempfile::tempfile_in(self.path.parent().unwrap_or(&self.path))?;
         io::copy(&mut io::repeat(1).take(ROOM_BYTES), &mut probe)?;
@@ -116,9 +117,18 @@ impl Guarded {
         outcome.map_err(StoreError::recoverable)
     }
 
-    /// As [`Guarded::call`], for a job after whose failure nobody knows what the database holds.
+    /// As [`Guarded::call`], for a job that writes. If it fails, the next [`Kv::recover`] reopens the database.
     fn change(&self, job: impl FnOnce(&dyn Kv) -> Result<(), StoreError>) -> Result<(), StoreError> {
-        self.call(job).inspect_err(|_| self.has_failed.store(true, Relaxed))
+        let mut was_refused = false;
+        let outcome = self.call(|kv| {
+            let outcome = job(kv);
+            was_refused = matches!(outcome, Err(StoreError::Disk { .. }));
+            outcome
+        });
+        if outcome.is_err() && !was_refused {
+            self.has_failed.store(true, Relaxed);
+        }
+        outcome
     }
 }
 
@@ -143,9 +153,12 @@ impl Kv for Guarded {
     }
 
     fn write(&self, mut batch: Vec<Change>) -> Result<(), StoreError> {
-        let count = self.commits.fetch_add(1, Relaxed) + 1;
+        let count = self.commits.load(Relaxed) + 1;
         batch.push(Change::Put(COUNT_KEY.to_vec(), mark::encode(count)));
-        self.change(|kv| kv.write(batch))
+        self.change(|kv| kv.write(batch))?;
+        // Not before the write: the next sync records this count, which must not include a refused batch.
+        self.commits.store(count, Relaxed);
+        Ok(())
     }
 
     fn sync(&self) -> Result<(), StoreError> {
@@ -176,5 +189,60 @@ impl Drop for Guarded {
             *self.kv.write() = None;
             files::make_private(&self.path).map_err(failed(&self.path))
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hopseal_store::MemoryKv;
+
+    use super::*;
+
+    /// Refuses every batch that removes a key, as a database does that has no room for it.
+    #[derive(Default)]
+    struct Refusing(MemoryKv);
+
+    impl Kv for Refusing {
+        fn place(&self) -> &str {
+            self.0.place()
+        }
+
+        fn view(&self, reader: Reader<'_>) -> Result<(), StoreError> {
+            self.0.view(reader)
+        }
+
+        fn write(&self, batch: Vec<Change>) -> Result<(), StoreError> {
+            if batch.iter().any(|change| matches!(change, Change::Remove(_))) {
+                return Err(StoreError::io(self.place(), "no room").recoverable());
+            }
+            self.0.write(batch)
+        }
+
+        fn sync(&self) -> Result<(), StoreError> {
+            self.0.sync()
+        }
+
+        fn reclaim(&self) -> Result<(), StoreError> {
+            self.0.reclaim()
+        }
+    }
+
+    #[test]
+    fn a_refused_write_is_not_counted_and_the_database_stays_open() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("store");
+        fs::write(&path, []).unwrap();
+        let driver = Driver {
+            create: |_| Ok(Box::new(Refusing::default())),
+            open: |path| Err(StoreError::io(path.display(), "it was reopened")),
+        };
+        let lock = Arc::new(Lock::take(folder.path(), "lock", true).unwrap());
+        let guarded = Guarded::create(&driver, &path, lock).unwrap();
+
+        assert!(matches!(guarded.write(vec![Change::Remove(vec![1])]), Err(StoreError::Disk { .. })));
+        assert!(guarded.recover().unwrap());
+        guarded.sync().unwrap();
+        let promised = mark::decode(&fs::read(folder.path().join(FILE)).unwrap());
+        assert_eq!(promised, Some(commits_in(&guarded).unwrap()));
     }
 }

@@ -15,6 +15,7 @@ use hopseal_store::kv::{Change, View, Visitor};
 use sled::{Batch, Config, Db};
 
 use crate::files::SledFiles;
+use crate::space::Need;
 use crate::{damage, journal, sync, translate};
 
 /// sled counts a page at its size on disk, which is a fraction of its size in memory.
@@ -81,8 +82,7 @@ impl Generation {
             sync(&part?.path())?;
         }
         sync(path)?;
-        let (end, path) = (end.into(), path.into());
-        let generation = Self { db, files, values, end, retired: false, path };
+        let generation = Self { db, files, values, end: end.into(), retired: false, path: path.into() };
         generation.finish_journal()?;
         Ok(generation)
     }
@@ -96,8 +96,11 @@ impl Generation {
     }
 
     /// Does the slow part of a write, which readers needn't wait for. The write before must have been synced.
+    ///
+    /// It changes nothing in sled, so a failure here leaves the database as it was.
     pub(crate) fn prepare(&self, changes: Vec<Change>) -> sled::Result<Prepared> {
         self.in_use()?;
+        self.reserve_for(&changes)?;
         let changes = self.store_values(changes)?;
         if changes.len() > MAX_BATCH || changes.iter().any(|change| matches!(change, Change::Clear(_))) {
             let bytes = journal::encode(&changes);
@@ -117,9 +120,27 @@ impl Generation {
         Ok(Prepared::Batch(batch))
     }
 
+    fn reserve_for(&self, changes: &[Change]) -> io::Result<()> {
+        let mut need = Need::default();
+        for change in changes {
+            match change {
+                Change::Put(key, value) if value.len() > MAX_INLINE => {
+                    need.add_change(key.len());
+                    need.add_large_value(value.len());
+                }
+                Change::Put(key, value) => need.add_change(key.len() + value.len()),
+                Change::Remove(key) => need.add_change(key.len()),
+                // The keys in the range aren't counted: sled reuses their space as it removes them.
+                Change::Clear(keys) => need.add_change(keys.start.len() + keys.end.len()),
+            }
+        }
+        self.files.reserve(&need)
+    }
+
     /// Turns values into entries. The large ones are synced first, since sled may write an entry out at any time.
     fn store_values(&self, mut changes: Vec<Change>) -> io::Result<Vec<Change>> {
-        let (start, mut large) = (self.end.load(Relaxed), Vec::new());
+        let start = self.end.load(Relaxed);
+        let mut large = Vec::new();
         for change in &mut changes {
             match change {
                 Change::Put(_, value) if value.len() > MAX_INLINE => {
@@ -142,7 +163,7 @@ impl Generation {
     }
 
     pub(crate) fn apply(&mut self, prepared: Prepared) -> sled::Result<()> {
-        // If this fails part way, nobody may see that part.
+        // Stays set if this fails part way, so that no reader sees half a batch.
         self.retired = true;
         match prepared {
             Prepared::Batch(batch) => self.db.apply_batch(batch)?,
@@ -156,13 +177,21 @@ impl Generation {
         Ok(())
     }
 
-    /// Safe to repeat. Ends by striking out the journal, if there is one.
+    /// Safe to repeat. Ends by marking the journal, if there is one, as applied.
     fn apply_each(&self, changes: Vec<Change>) -> sled::Result<()> {
         for change in changes {
             match change {
-                Change::Put(key, entry) => drop(self.db.insert(key, entry)?),
-                Change::Remove(key) => drop(self.db.remove(key)?),
-                Change::Clear(keys) => self.db.range(keys).keys().try_for_each(|key| self.db.remove(key?).map(drop))?,
+                Change::Put(key, entry) => {
+                    self.db.insert(key, entry)?;
+                }
+                Change::Remove(key) => {
+                    self.db.remove(key)?;
+                }
+                Change::Clear(keys) => {
+                    for key in self.db.range(keys).keys() {
+                        self.db.remove(key?)?;
+                    }
+                }
             }
         }
         self.db.remove(JOURNAL_KEY).map(drop)
@@ -187,7 +216,9 @@ impl Generation {
     }
 
     pub(crate) fn copy_into(&self, new: &Self) -> sled::Result<()> {
-        let (mut changes, mut bytes, mut buffer) = (Vec::new(), 0, Vec::new());
+        let mut changes = Vec::new();
+        let mut bytes = 0;
+        let mut buffer = Vec::new();
         self.in_use()?;
         for entry in self.db.range(..END_KEY) {
             let (key, entry) = entry?;
@@ -195,11 +226,17 @@ impl Generation {
             bytes += key.len() + value.len();
             changes.push(Change::Put(key.to_vec(), value.to_vec()));
             if bytes >= COPY_BYTES {
-                new.apply_each(new.store_values(std::mem::take(&mut changes))?)?;
+                new.fill(std::mem::take(&mut changes))?;
                 bytes = 0;
             }
         }
-        new.apply_each(new.store_values(changes)?)
+        new.fill(changes)
+    }
+
+    /// Writes to a generation that isn't in use yet, so the changes needn't be atomic.
+    fn fill(&self, changes: Vec<Change>) -> sled::Result<()> {
+        self.reserve_for(&changes)?;
+        self.apply_each(self.store_values(changes)?)
     }
 
     fn value<'a>(&self, entry: &'a [u8], buffer: &'a mut Vec<u8>) -> io::Result<&'a [u8]> {

@@ -4,16 +4,18 @@
 //! data folder, which also guards against damaged files.
 //!
 //! sled can't be told to shrink, so reclaiming copies what is live into a new generation. Generations are numbered
-//! subdirectories, and the highest counts; one gets its number only when it is whole and on disk.
+//! subdirectories, and the highest is the one in use. A generation gets its number only when it is complete and synced.
 
 mod files;
 mod generation;
 mod journal;
+mod space;
 mod write_through;
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use hopseal_store::StoreError;
 use hopseal_store::kv::{Change, Kv, Reader};
@@ -29,6 +31,8 @@ const UNSAFE: &str = "its file system can't make sled's files synchronous (chatt
 pub struct SledKv {
     /// The generation in use, and its number. sled has no snapshots, so a batch is applied while no view is open.
     current: RwLock<(Generation, u64)>,
+    /// Whether the latest write was refused for lack of space, before it changed anything.
+    was_refused: AtomicBool,
     path: PathBuf,
     place: String,
 }
@@ -53,12 +57,7 @@ impl SledKv {
         if !generation.is_safe() {
             tracing::warn!(store = place, "{UNSAFE}; migrate the store to redb, or move it to ext4, XFS or Btrfs");
         }
-        Ok(Self { current: RwLock::new((generation, number)), path: path.into(), place })
-    }
-
-    fn apply(&self, changes: Vec<Change>) -> sled::Result<()> {
-        let batch = self.current.read().0.prepare(changes)?;
-        self.current.write().0.apply(batch)
+        Ok(Self { current: RwLock::new((generation, number)), was_refused: false.into(), path: path.into(), place })
     }
 
     fn rewrite(&self) -> sled::Result<()> {
@@ -91,7 +90,14 @@ impl Kv for SledKv {
     }
 
     fn write(&self, batch: Vec<Change>) -> Result<(), StoreError> {
-        self.apply(batch).map_err(translate(&self.path))
+        let prepared = self.current.read().0.prepare(batch);
+        let is_refused = matches!(&prepared, Err(sled::Error::Io(error)) if space::is_full(error));
+        self.was_refused.store(is_refused, Relaxed);
+        match prepared {
+            Ok(prepared) => self.current.write().0.apply(prepared).map_err(translate(&self.path)),
+            Err(error) if is_refused => Err(translate(&self.path)(error).recoverable()),
+            Err(error) => Err(translate(&self.path)(error)),
+        }
     }
 
     fn sync(&self) -> Result<(), StoreError> {
@@ -101,6 +107,11 @@ impl Kv for SledKv {
     fn reclaim(&self) -> Result<(), StoreError> {
         self.rewrite().map_err(translate(&self.path))
     }
+
+    /// A refused write needs no repair. After any other failure the database has to be reopened.
+    fn recover(&self) -> Result<bool, StoreError> {
+        Ok(self.was_refused.swap(false, Relaxed))
+    }
 }
 
 /// On failure there is no new generation. On success the caller has yet to sync `path`.
@@ -108,7 +119,10 @@ fn add_generation(path: &Path, number: u64, fill: impl FnOnce(&Generation) -> sl
     let unfinished = path.join(UNFINISHED);
     let built = Generation::create(&unfinished).and_then(|new| fill(&new).and_then(|()| new.sync()));
     let added = built.and_then(|()| Ok(fs::rename(&unfinished, numbered(path, number))?));
-    added.inspect_err(|_| drop(fs::remove_dir_all(&unfinished)))
+    if added.is_err() {
+        let _ = fs::remove_dir_all(&unfinished);
+    }
+    added
 }
 
 /// Also removes what an interrupted reclaim left.

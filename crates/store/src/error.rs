@@ -44,7 +44,7 @@ pub enum StoreError {
         /// What the system said.
         cause: String,
     },
-    /// The disk is full or failing. The store reopens itself at a later write, which may succeed.
+    /// The disk is full or failing. The store recovers by itself at a later write, which may succeed.
     #[error("the store at {place} failed: {cause}; check the disk's space and permissions")]
     Disk {
         /// The file or folder.

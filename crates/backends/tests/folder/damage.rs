@@ -75,3 +75,19 @@ async fn a_database_put_back_to_an_earlier_state_is_refused() {
         assert!(is_damage(&DataFolder::open(&dir)) && is_damage(&DataFolder::open(&dir)), "{backend}");
     }
 }
+
+/// sled writes a snapshot each time it opens. A full disk or a kill leaves an empty or partial one.
+#[cfg(feature = "sled")]
+#[tokio::test]
+async fn a_snapshot_that_sled_could_not_finish_is_not_damage() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut model = Model::default();
+    for (round, len) in [(0, 0), (1, 12), (2, 4096)] {
+        fill(&create(dir.path(), Backend::Sled).storage(), &mut model, round * 20..round * 20 + 20).await;
+        let generation = fs::read_dir(dir.path().join("store.sled")).unwrap().next().unwrap().unwrap().path();
+        let torn = generation.join("snap.00000000FFFFFFFF.generating");
+        fs::write(&torn, vec![0; len]).unwrap();
+        assert_eq!(model.compare(&DataFolder::open(&dir).unwrap().storage()).await.unwrap(), None);
+        assert!(!torn.exists());
+    }
+}

@@ -27,6 +27,9 @@ pub trait Kv: Send + Sync + 'static {
     fn view(&self, reader: Reader<'_>) -> Result<(), StoreError>;
 
     /// Applies changes in order. A crash keeps all of them or none.
+    ///
+    /// Return [`StoreError::Disk`] only for a batch that was refused before it changed anything. The database is then
+    /// kept open. After any other error it is taken to be in an unknown state.
     fn write(&self, batch: Vec<Change>) -> Result<(), StoreError>;
 
     /// Returns once everything written would survive a power cut.
