@@ -9,6 +9,7 @@ use serde_json::Number;
 use zeroize::Zeroizing;
 
 use crate::keys::{Public, Secret};
+use crate::spelling::UnknownMembers;
 use crate::{KeyId, PublicKey, SigningKey, TrustedKey};
 
 /// Why a JWK can't be used. Messages never quote key material.
@@ -41,6 +42,14 @@ pub enum KeyError {
     /// A time is text, negative or has a fraction.
     #[error("`{0}` must be whole seconds since 1970, as a number")]
     Time(&'static str),
+    /// A member is plainly meant as `revoked`, `exp` or `nbf`, but has another name.
+    #[error("`{}` would be ignored; name it `{meant}`, in whole seconds since 1970", .found.escape_debug())]
+    Misspelt {
+        /// The name in the file.
+        found: String,
+        /// The right name.
+        meant: &'static str,
+    },
     /// The two halves don't belong together.
     #[error("its public half doesn't belong to `d`")]
     Mismatch,
@@ -66,6 +75,8 @@ pub(crate) struct Jwk {
     purpose: Option<String>,
     #[serde(skip_serializing)]
     key_ops: Option<Vec<String>>,
+    #[serde(flatten, skip_serializing)]
+    unknown: UnknownMembers,
 }
 
 impl Jwk {
@@ -89,22 +100,40 @@ impl Jwk {
         Ok(PublicKey(public))
     }
 
+    /// Whether it has the member `nbf`, `exp` or `revoked` that is named.
+    pub(crate) fn has_time(&self, name: &str) -> bool {
+        match name {
+            "nbf" => self.nbf.is_some(),
+            "exp" => self.exp.is_some(),
+            "revoked" => self.revoked.is_some(),
+            _ => false,
+        }
+    }
+
     pub(crate) fn trusted(&self) -> Result<TrustedKey, KeyError> {
         if self.d.is_some() {
             return Err(KeyError::Private);
         }
-        let (kid, key) = (self.kid.clone(), self.public_key()?);
+        let key = self.public_key()?;
         if self.purpose.as_ref().is_some_and(|purpose| purpose != "sig")
             || self.key_ops.as_ref().is_some_and(|operations| !operations.iter().any(|one| one == "verify"))
         {
             return Err(KeyError::Purpose);
         }
-        let (not_before, expires) = (seconds(self.nbf.as_ref(), "nbf")?, seconds(self.exp.as_ref(), "exp")?);
-        Ok(TrustedKey { kid, key, not_before, expires, revoked: seconds(self.revoked.as_ref(), "revoked")? })
+        if let Some((found, meant)) = self.unknown.misspelt(|name| self.has_time(name)) {
+            return Err(KeyError::Misspelt { found: found.to_owned(), meant });
+        }
+        Ok(TrustedKey {
+            kid: self.kid.clone(),
+            key,
+            not_before: seconds(self.nbf.as_ref(), "nbf")?,
+            expires: seconds(self.exp.as_ref(), "exp")?,
+            revoked: seconds(self.revoked.as_ref(), "revoked")?,
+        })
     }
 }
 
-/// Not a `serde_json::Value`, which takes one special object for the number in it.
+/// Not a `serde_json::Value`, which would read `{"$serde_json::private::RawValue": "1"}` as the number 1.
 #[derive(Serialize, Deserialize)]
 #[serde(untagged)]
 enum Time {
@@ -139,8 +168,20 @@ impl From<&TrustedKey> for Jwk {
         };
         let [nbf, exp, revoked] = [trusted.not_before, trusted.expires, trusted.revoked]
             .map(|time| time.map(|time| Time::Number(time.into())));
-        let (kty, crv, kid) = (kty.into(), Some(crv.into()), trusted.kid.clone());
-        Self { kty, crv, kid, x, y, d: None, nbf, exp, revoked, purpose: None, key_ops: None }
+        Self {
+            kty: kty.into(),
+            crv: Some(crv.into()),
+            kid: trusted.kid.clone(),
+            x,
+            y,
+            d: None,
+            nbf,
+            exp,
+            revoked,
+            purpose: None,
+            key_ops: None,
+            unknown: UnknownMembers::default(),
+        }
     }
 }
 

@@ -45,6 +45,7 @@ mod payload;
 mod schema;
 mod sensitive;
 mod signer;
+mod spelling;
 mod time;
 mod trust;
 

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::jwk::Jwk;
+use crate::spelling::UnknownMembers;
 use crate::{AgentId, KeyError, KeyId, PublicKey, SigningKey, Tenant, json};
 
 /// The members of a federation. Any other signer is a stranger.
@@ -89,6 +90,8 @@ struct AgentEntry {
     keys: Vec<Jwk>,
     #[serde(alias = "nbf", alias = "exp")]
     revoked: Option<serde::de::IgnoredAny>,
+    #[serde(flatten)]
+    unknown: UnknownMembers,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -235,10 +238,14 @@ impl AgentEntry {
         };
         let keys = self.keys.iter().map(key).collect::<Result<_, _>>()?;
         let agent = Agent::new(self.id, self.tenants, keys)?;
-        match self.revoked {
-            Some(_) => Err(agent.error("`nbf`, `exp` and `revoked` belong on a key, not on the agent")),
-            None => Ok(agent),
+        if self.revoked.is_some() {
+            return Err(agent.error("`nbf`, `exp` and `revoked` belong on a key, not on the agent"));
         }
+        if let Some((found, meant)) = self.unknown.misspelt(|name| self.keys.iter().all(|key| key.has_time(name))) {
+            let found = found.escape_debug();
+            return Err(agent.error(&format!("`{found}` would be ignored; put `{meant}` on each of its keys instead")));
+        }
+        Ok(agent)
     }
 }
 
