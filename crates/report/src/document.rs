@@ -40,6 +40,8 @@ struct Document<'a> {
     source: &'a Source,
     style_digest: String,
     concerns: Option<Concerns<'a>>,
+    /// The rejected and held deliveries in the trail's other parts, in words.
+    elsewhere: Option<String>,
     graph: Graph,
     is_folded: bool,
     branches: Branches<'a>,
@@ -73,6 +75,7 @@ impl Story<'_> {
             source,
             style_digest: BASE64.encode_to_string(Hash::of(&[STYLE.as_bytes()]).0),
             concerns,
+            elsewhere: in_other_parts(self.view),
             graph: drawing.graph(Links::Within),
             is_folded: drawing.is_folded(),
             branches: drawing.list_branches(Links::Within, limit(BRANCHES)),
@@ -83,4 +86,19 @@ impl Story<'_> {
         };
         format!("{document}\n")
     }
+}
+
+/// Counts the rejected and held deliveries that the whole trail has and this part doesn't; `None` if there are none.
+fn in_other_parts(view: &TrailView) -> Option<String> {
+    let total = view.part?.total;
+    let rejected = total.rejected.saturating_sub(view.branches.iter().map(|branch| branch.rejected.len()).sum());
+    let held = total.held.saturating_sub(view.branches.iter().map(|branch| branch.held.len()).sum());
+    let mut phrases = Vec::new();
+    if rejected > 0 {
+        phrases.push(count(rejected, "rejected delivery", "rejected deliveries"));
+    }
+    if held > 0 {
+        phrases.push(count(held, "held delivery", "held deliveries"));
+    }
+    (!phrases.is_empty()).then(|| phrases.join(" and "))
 }

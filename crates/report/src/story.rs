@@ -79,9 +79,10 @@ impl<'a> Story<'a> {
         self.hashed(&item.hop.prev()?)
     }
 
-    /// For a replay, the delivery that is placed.
+    /// For a replay, the delivery that is placed; `None` if that is in another part of the trail.
     pub(crate) fn original(&self, item: &Item<'_>) -> Option<usize> {
-        item.view.original.as_ref().and_then(|_| self.hashed(&item.view.hash))
+        item.view.original.as_ref()?;
+        self.hashed(&item.view.hash).filter(|at| self.items[*at].strand != Strand::Unplaced)
     }
 
     fn sort_by_key<K: Ord>(&mut self, key: impl FnMut(&Item<'a>) -> K) {

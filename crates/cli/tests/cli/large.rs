@@ -27,3 +27,19 @@ fn a_very_large_trail_is_shown_reported_and_exported_in_parts() {
     shell.expect(0, "export --tenant acme --format csv --out all.csv");
     assert_eq!(shell.read("all.csv").lines().count(), 1 + hops.len());
 }
+
+#[test]
+fn a_report_points_to_the_rejections_in_other_parts() {
+    let shell = Shell::new();
+    let mut hops = deep_and_wide("1", 30);
+    let root = hops[0].hop().hash();
+    hops.push(hopseal_tests::on("main/elsewhere", hops[1].hop()));
+    shell.write_lines("in.jsonl", &hops);
+    shell.expect(1, "reconcile --trust trust.json in.jsonl");
+
+    shell.expect(0, &format!("report {root} --part 1 --out 1.html"));
+    let pointer = "Other parts have 1 rejected delivery.</strong> <code>hopseal report --part</code> shows them.";
+    assert!(shell.read("1.html").contains(pointer));
+    shell.expect(0, &format!("report {root} --part 2 --out 2.html"));
+    assert!(!shell.read("2.html").contains("Other parts have"));
+}
