@@ -291,7 +291,10 @@ impl AuditEvent {
         members.into_iter().fold(Event::new("other"), |event, (key, value)| match value {
             Json::String(text) => event.with(&key, text),
             Json::Bool(flag) => event.with(&key, flag),
-            other => other.as_i64().into_iter().fold(event, |event, number| event.with(&key, number)),
+            other => match other.as_i64() {
+                Some(number) => event.with(&key, number),
+                None => event,
+            },
         })
     }
 

@@ -80,7 +80,7 @@ impl TaskState {
         matches!(self, Self::InputRequired | Self::AuthRequired)
     }
 
-    /// Whether a task that comes to this state from a wait has gone on with its work.
+    /// Whether moving to this state from an interrupted one means that the task has resumed its work.
     pub(crate) fn goes_on(self) -> bool {
         matches!(self, Self::Submitted | Self::Working | Self::InputRequired | Self::Completed)
     }

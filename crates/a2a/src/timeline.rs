@@ -7,7 +7,7 @@ use hopseal_core::Timestamp;
 
 use crate::{Change, Channel, TaskState};
 
-/// A task that goes back and forth for ever must not cost more and more.
+/// Bounds the memory and time spent on a task that keeps switching between states.
 const REMEMBERED_STEPS: usize = 32;
 
 /// The agent's timestamp, in microseconds since 1970.
@@ -41,7 +41,7 @@ pub(crate) struct Sighting {
 }
 
 impl Sighting {
-    /// A change out of a record, which doesn't say when its request began.
+    /// A change that is read from a record. Records don't say when the request began.
     pub(crate) fn recorded(change: &Change, channel: Channel, moment: Moment) -> Self {
         let time = change.agent_time.as_deref().and_then(agent_time);
         Self { state: change.to, time, channel, asked: moment, arrived: moment, follows: None }
@@ -118,9 +118,10 @@ impl Timeline {
             (Some(time), Some(latest)) if time < latest => return seen_exactly || !in_order,
             (Some(time), Some(latest)) if time > latest && current_is_timed => return false,
             _ if in_order => return false,
-            // A clock of milliseconds gives two states one time, so a request's start decides below.
+            // With a clock of milliseconds, two states can have the same time. The request's start decides that case
+            // below.
             (Some(_), _) if seen_exactly && !self.is_fresh(seen) => return true,
-            // The Python SDKs stamp every state but the first.
+            // The Python SDKs put a timestamp on every state but the first.
             (None, _) if seen_exactly && current_is_timed && seen.state == TaskState::Submitted => return true,
             _ => {}
         }

@@ -40,7 +40,8 @@ impl DataFolder {
         choice: impl Into<BackendChoice>,
         progress: impl FnMut(CopyProgress) + Send,
     ) -> Result<(), FolderError> {
-        let (path, choice) = (self.outside(destination.as_ref())?, choice.into());
+        let path = self.outside(destination.as_ref())?;
+        let choice = choice.into();
         let (copy, lock) = blocking(&path, move |path| {
             vacant(path)?;
             Self::begin(path, &choice, Purpose::Copy)?.ok_or_else(|| FolderError::InUse(path.into()))
@@ -92,8 +93,8 @@ impl DataFolder {
             }
             #[cfg(feature = "postgres")]
             Database::Postgres(store) => {
-                // A key rotation saves the new key, commits, and erases the old one, and nothing here holds it up.
-                // So the keyring is read on both sides of the snapshot.
+                // A key rotation saves the new key, commits, and erases the old one, and it can run during the copy. So
+                // the keyring is read both before and after the snapshot.
                 let earlier = secrets(&*keyring, "");
                 let snapshot = store.snapshot().await?;
                 let kept = [secrets(&*keyring, ""), earlier].concat();
@@ -105,7 +106,7 @@ impl DataFolder {
     /// The absolute path of a destination, unless it is within this folder.
     fn outside(&self, destination: &Path) -> Result<PathBuf, FolderError> {
         let path = absolute(destination)?;
-        // By what the paths resolve to, as far as they exist.
+        // Compare resolved paths. The destination may not exist yet, so resolve its nearest ancestor that does.
         let resolved = path.ancestors().find_map(|ancestor| ancestor.canonicalize().ok());
         let source = self.path().canonicalize().map_err(failed(self.path()))?;
         if resolved.is_some_and(|resolved| resolved.starts_with(source)) {
@@ -188,7 +189,7 @@ impl LogCopy<'_> {
         Ok(end - start)
     }
 
-    /// Which heights are stored is the log layer's business, so this asks for all of them.
+    /// Asks for nodes of every height, since only the log layer knows which heights are stored.
     async fn nodes_completed_by(&self, records: Range<u64>) -> Result<Vec<(NodeId, [u8; 32])>, StoreError> {
         let mut all = (0..64).flat_map(move |height: u8| {
             (records.start >> height..records.end >> height).map(move |index| NodeId { height, index })

@@ -64,7 +64,7 @@ impl DataFolder {
         Self::open(path)
     }
 
-    /// Whether there is a whole data folder at `path`, be it open or not.
+    /// Whether there is a complete data folder at `path`, open or not.
     pub fn exists(path: &Path) -> bool {
         matches!(marker::survey(path), Ok(Found::Whole))
     }
@@ -94,7 +94,7 @@ impl DataFolder {
         }
     }
 
-    /// Makes an empty folder whose marker doesn't have its own name yet, unless another process got there first.
+    /// Makes an empty folder, still marked as unfinished. `None` if another process made one first.
     pub(crate) fn begin(
         path: &Path,
         choice: &BackendChoice,
@@ -113,7 +113,13 @@ impl DataFolder {
             let database = Database::create(path, choice, purpose, lock.clone())?;
             Ok(Self::assemble(path, backend, database, FileKeyring::create(path, lock.clone())?))
         };
-        fill().inspect_err(|_| abandon(path, pending)).map(|folder| Some((folder, lock)))
+        match fill() {
+            Ok(folder) => Ok(Some((folder, lock))),
+            Err(error) => {
+                abandon(path, pending);
+                Err(error)
+            }
+        }
     }
 
     fn assemble(path: &Path, backend: Backend, database: Database, keyring: FileKeyring) -> Self {
@@ -142,7 +148,7 @@ pub(crate) fn absolute(path: &Path) -> Result<PathBuf, StoreError> {
 pub(crate) fn reserve(path: &Path, pending: &str) -> Result<Option<Arc<Lock>>, FolderError> {
     files::create_dir(path).map_err(failed(path))?;
     let lock = Arc::new(Lock::take(path, pending, true)?);
-    // In the order of a marker's renaming, so that one being renamed is seen under one name or the other.
+    // Look in the order in which a marker is renamed, so that one being renamed is seen under at least one name.
     let mut others = [marker::CREATING, marker::COPYING, marker::FILE].into_iter().filter(|name| *name != pending);
     if others.any(|name| path.join(name).exists()) {
         files::remove(&path.join(pending)).map_err(failed(path))?;

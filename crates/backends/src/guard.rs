@@ -24,7 +24,7 @@ use crate::{mark, panics};
 
 pub(crate) const FILE: &str = "commits";
 const COUNT_KEY: &[u8] = &[0];
-/// After a failure, writes go on once the disk takes this much.
+/// After a failure, writes resume once this many bytes can be written to the disk.
 const ROOM_BYTES: u64 = 2 << 20;
 
 pub(crate) struct Guarded {

@@ -1,4 +1,4 @@
-//! The keyring's file, in which a secret is written once and overwritten where it lies.
+//! The keyring's file. Each secret is written once, and erased by overwriting it in place.
 //!
 //! After a [`mark`] of its synced length come entries: the name's length, the name, zeros up to the next multiple of
 //! 64 bytes if the slot would otherwise cross one, and the slot. A slot is a secret and a CRC-32 of the name and that
@@ -26,7 +26,7 @@ const ALIGN: usize = 64;
 type Secret = Zeroizing<[u8; 32]>;
 
 pub(crate) struct FileKeyring {
-    /// What is on disk. Apart from the file's mutex, so that `get` never waits for a sync.
+    /// The secrets that are on disk. Kept outside the file's mutex, so that `get` never waits for a sync.
     secrets: MemoryKeyring,
     disk: Mutex<Disk>,
     _lock: Arc<Lock>,
@@ -56,7 +56,9 @@ impl FileKeyring {
         let bytes = Zeroizing::new(fs::read(&path).map_err(failed(&path))?);
         let damaged = |at| StoreError::damaged(path.display(), format!("it can't be read from byte {at} on"));
         let synced = mark::decode(&bytes).ok_or_else(|| damaged(0))?;
-        let (secrets, mut slots, mut len) = (MemoryKeyring::default(), HashMap::new(), mark::LEN);
+        let secrets = MemoryKeyring::default();
+        let mut slots = HashMap::new();
+        let mut len = mark::LEN;
         while let Some((name, at, secret)) = entry(&bytes, len) {
             if let Some(secret) = secret {
                 secrets.insert(&[(name.into(), secret)])?;
@@ -82,7 +84,7 @@ impl Disk {
     fn durably(&mut self, len: usize, change: impl FnOnce(&File) -> io::Result<()>) -> Result<(), StoreError> {
         let attempt = || {
             if self.has_torn_end {
-                // The mark first, since it may already count those bytes.
+                // Reset the mark first, since it may already count the torn bytes.
                 mark::write(&self.file, self.len as u64)?;
                 self.file.sync_data()?;
                 self.file.set_len(self.len as u64)?;
@@ -137,7 +139,8 @@ impl Keyring for FileKeyring {
 
     fn erase(&self, name: &str) -> Result<bool, StoreError> {
         let mut disk = self.disk.lock();
-        let (Some(&at), len) = (disk.slots.get(name), disk.len) else { return Ok(false) };
+        let Some(&at) = disk.slots.get(name) else { return Ok(false) };
+        let len = disk.len;
         let erased = [&[0; 32][..], &(!checksum(name, &[0; 32])).to_be_bytes()].concat();
         disk.durably(len, |file| file.write_all_at(&erased, at as u64))?;
         disk.slots.remove(name);

@@ -1,7 +1,7 @@
 //! A number at the start of a file that says how much is known to be on disk.
 //!
-//! It is written after the sync that it speaks of, and needs no sync of its own: after a power cut it may lag, but it
-//! is never ahead. Finding less than it promises therefore means damage, not a torn write.
+//! It is written after the data is synced, and needs no sync of its own: after a power cut it may lag, but it is never
+//! ahead. Finding less data than it states therefore means damage, not a torn write.
 
 use std::fs::File;
 use std::io;

@@ -1,7 +1,7 @@
 //! The file that makes a directory a data folder. It names the format and the backend, and carries the lock.
 //!
-//! It is the first file made, under another name, and gets its own name last. So a folder that has it is whole, and
-//! a folder that has the other name holds nothing that anyone was told is stored.
+//! It is created first, under a temporary name, and renamed last. So a folder with the final name is complete, and a
+//! folder with the temporary name holds no acknowledged write.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{ErrorKind, Read};
@@ -48,7 +48,7 @@ impl Lock {
         }
     }
 
-    /// Declares the folder whole, by giving the marker called `name` its contents and its own name.
+    /// Marks the folder as complete: writes the marker that is called `name`, and renames it to its final name.
     pub(crate) fn publish(&self, folder: &Path, name: &str, backend: Backend) -> Result<(), StoreError> {
         let publish = || {
             self.0.set_len(0)?;

@@ -30,6 +30,9 @@ pub(crate) fn as_damage<T>(place: &str, job: impl FnOnce() -> Result<T, StoreErr
     CATCHING.set(outer);
     outcome.unwrap_or_else(|payload| {
         let said = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
-        Err(StoreError::damaged(place, format!("the database can't follow its own pages ({:?})", said.unwrap_or(""))))
+        Err(StoreError::damaged(
+            place,
+            format!("the database found its own files inconsistent ({:?})", said.unwrap_or("")),
+        ))
     })
 }

@@ -1,4 +1,4 @@
-//! A folder on PostgreSQL. In place of a database it has a file that says where that is, and which store it must hold.
+//! A folder on PostgreSQL. In place of a database, it has a file with the database's URL and the store's id.
 
 use std::io::Write;
 use std::path::Path;
@@ -16,7 +16,7 @@ pub(crate) fn open(settings: &Path) -> Result<PostgresStore, FolderError> {
     let (Some(url), Some(id)) = (files::setting(&text, "url"), files::setting(&text, "store")) else {
         return Err(StoreError::damaged(settings.display(), "it lacks the line `url = …` or `store = …`").into());
     };
-    // An editor may have saved it anew, as the umask says.
+    // An editor may have replaced the file with one that others can read.
     files::make_private(settings).map_err(failed(settings))?;
     Ok(with_retention(PostgresStore::open(url, id)?))
 }

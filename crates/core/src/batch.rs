@@ -2,7 +2,7 @@
 
 use ed25519_zebra::{Signature, VerificationKey, VerificationKeyBytes, batch};
 
-/// After this many good signatures in a row, a source is clean again.
+/// After this many valid signatures in a row, a source is clean again.
 const CLEAN_RUN: u32 = 16_384;
 
 /// How often a source's signatures have been failing. One failure spoils a batch, so this sets the batch size.
@@ -33,8 +33,8 @@ impl ForgeryRate {
         self.since_last == CLEAN_RUN
     }
 
-    /// A batch has a fixed cost of about four signatures, and a failed one is paid for about one and a half
-    /// times more. The sum is least near 1.6 times the root of the gap between forgeries.
+    /// A batch has a fixed cost of about four signatures, and searching a failed batch costs about 1.5 times the batch
+    /// again. The total is lowest near 1.6 times the square root of the distance between forgeries.
     fn batch_size(&self) -> usize {
         if self.is_clean() {
             return usize::MAX;
@@ -61,21 +61,23 @@ impl Signed {
     }
 }
 
-/// The positions of the signatures that don't hold.
+/// The positions of the invalid signatures.
 pub(crate) fn find_forged(all: Vec<Signed>, rate: ForgeryRate) -> Vec<usize> {
-    search(all, rate, all_hold)
+    search(all, rate, all_valid)
 }
 
 /// A failed batch only points to a suspect. The suspect is forged if it also fails alone.
-fn search(mut all: Vec<Signed>, mut rate: ForgeryRate, all_hold: impl Fn(&[Signed]) -> bool) -> Vec<usize> {
+fn search(mut all: Vec<Signed>, mut rate: ForgeryRate, all_valid: impl Fn(&[Signed]) -> bool) -> Vec<usize> {
     // Each distinct key in a batch costs more than a signature does, so small batches should share one.
     all.sort_by_cached_key(|signed| signed.key_prefix);
     let mut rest = &all[..];
     let mut forged = Vec::new();
     while !rest.is_empty() {
         let batch = &rest[..rate.batch_size().min(rest.len())];
-        let good = good_prefix(batch, &all_hold);
-        (0..good).for_each(|_| rate.observe(false));
+        let good = good_prefix(batch, &all_valid);
+        for _ in 0..good {
+            rate.observe(false);
+        }
         rest = &rest[good..];
         if let Some(suspect) = batch.get(good) {
             let is_forged = !suspect.holds_alone();
@@ -89,27 +91,29 @@ fn search(mut all: Vec<Signed>, mut rate: ForgeryRate, all_hold: impl Fn(&[Signe
     forged
 }
 
-/// How many signatures hold before the first suspect. Under ZIP-215 a batch fails only if one in it does.
-fn good_prefix(batch: &[Signed], all_hold: impl Fn(&[Signed]) -> bool) -> usize {
+/// How many valid signatures come before the first suspect. Under ZIP-215, a batch fails only if it has an invalid one.
+fn good_prefix(batch: &[Signed], all_valid: impl Fn(&[Signed]) -> bool) -> usize {
     // A batch of one is its own suspect, so that it is checked only once.
-    if batch.len() > 1 && all_hold(batch) {
+    if batch.len() > 1 && all_valid(batch) {
         return batch.len();
     }
     let mut start = 0;
     let mut end = batch.len();
     while end - start > 1 {
         let middle = start.midpoint(end);
-        if all_hold(&batch[start..middle]) { start = middle } else { end = middle }
+        if all_valid(&batch[start..middle]) { start = middle } else { end = middle }
     }
     start
 }
 
-fn all_hold(batch: &[Signed]) -> bool {
+fn all_valid(batch: &[Signed]) -> bool {
     if let [only] = batch {
         return only.holds_alone();
     }
     let mut verifier = batch::Verifier::new();
-    batch.iter().for_each(|signed| verifier.queue(signed.item.clone()));
+    for signed in batch {
+        verifier.queue(signed.item.clone());
+    }
     verifier.verify(rand::rng()).is_ok()
 }
 
@@ -131,7 +135,7 @@ mod tests {
 
     #[test]
     fn a_batch_that_fails_wrongly_blames_no_genuine_signature() {
-        let faults: [fn(&[Signed]) -> bool; 2] = [|batch| batch.len() < COUNT && all_hold(batch), |_| false];
+        let faults: [fn(&[Signed]) -> bool; 2] = [|batch| batch.len() < COUNT && all_valid(batch), |_| false];
         for faulty_check in faults {
             for forged in [&[][..], &[0], &[3, 4], &[8]] {
                 assert_eq!(search(signatures(forged), ForgeryRate::default(), faulty_check), forged);

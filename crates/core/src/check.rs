@@ -1,7 +1,7 @@
 //! Signature checks, and the proof that they were made.
 
 mod checker;
-mod stow;
+mod sealed;
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use crate::batch::{self, ForgeryRate};
 use crate::keys::Public;
 use crate::{Agent, Algorithm, Branch, Claims, Delivery, Hop, Trust, TrustedKey};
 
-/// A delivery that has been through the signature check: either its signature holds, or its key isn't known.
+/// A delivery that has been through the signature check: either its signature is valid, or its key isn't known.
 ///
 /// Only [`Trust::check`], [`Trust::check_all`] and a [`Checker`] make one, and every [`Vetted`] comes from one.
 ///
@@ -41,9 +41,9 @@ pub struct Vetted {
 #[derive(Clone, Debug)]
 enum Basis {
     Bytes(Hop),
-    /// An Ed25519 signature held. It covers its key, so it holds under no other. The entry with that key is the
-    /// author's own, unless an earlier one is given.
-    Held(Option<Arc<Agent>>),
+    /// A valid Ed25519 signature. The signature covers its key, so it is invalid under any other key, and the hop's
+    /// bytes aren't needed again. The key is in the agent entry given here or, with `None`, in `author`.
+    Verified(Option<Arc<Agent>>),
 }
 
 /// A delivery whose key is known, and whose signature or algorithm doesn't fit it.
@@ -77,7 +77,7 @@ impl Checked {
         self.author.as_ref()
     }
 
-    /// What that entry says of the key. With anything but [`Standing::UnknownKey`], the signature holds.
+    /// What that entry says of the key. With anything but [`Standing::UnknownKey`], the signature is valid.
     pub fn standing(&self) -> Standing {
         self.standing
     }
@@ -86,8 +86,8 @@ impl Checked {
     pub fn into_parts(self) -> (Vetted, Delivery) {
         let Self { delivery, author, standing } = self;
         let hop = delivery.hop();
-        let has_held = standing != Standing::UnknownKey && hop.algorithm() == Algorithm::Ed25519;
-        let basis = if has_held { Basis::Held(None) } else { Basis::Bytes(hop.clone()) };
+        let is_verified = standing != Standing::UnknownKey && hop.algorithm() == Algorithm::Ed25519;
+        let basis = if is_verified { Basis::Verified(None) } else { Basis::Bytes(hop.clone()) };
         (Vetted { branch: delivery.branch().clone(), claims: hop.claims().clone(), author, standing, basis }, delivery)
     }
 }
@@ -113,38 +113,40 @@ impl Vetted {
         self.standing
     }
 
-    /// Whether `trust` says the same of its author as the one that it was checked against.
+    /// Whether the author's entry in `trust` is the one that it was checked against.
     pub fn is_current(&self, trust: &Trust) -> bool {
         self.author.as_ref() == trust.agent(self.claims.author())
     }
 
-    /// The delivery, if checking it against another trust file takes its bytes.
+    /// The delivery, if its bytes were kept because a check against another trust file needs them.
     pub fn delivery(&self) -> Option<Delivery> {
         let Basis::Bytes(hop) = &self.basis else { return None };
         Delivery::new(self.branch.clone(), hop.clone()).ok()
     }
 
-    /// The same under another trust file; `None` if the signature doesn't fit the key that this lists.
+    /// The result of checking it against another trust file; `None` if the signature is invalid under the key listed
+    /// there.
     pub fn under(&self, trust: &Trust) -> Option<Self> {
         let basis = match &self.basis {
-            Basis::Held(None) => Basis::Held(self.author.clone()),
+            Basis::Verified(None) => Basis::Verified(self.author.clone()),
             other => other.clone(),
         };
-        let holds = trust.key_of(&self.claims).is_none_or(|key| match &basis {
-            Basis::Bytes(hop) => holds_alone(key, hop),
-            Basis::Held(agent) => {
+        let is_valid = trust.key_of(&self.claims).is_none_or(|key| match &basis {
+            Basis::Bytes(hop) => verifies_alone(key, hop),
+            Basis::Verified(agent) => {
                 agent.as_ref().and_then(|agent| agent.key(&key.kid)).is_some_and(|verified| verified.key == key.key)
             }
         });
-        let (author, standing) = (trust.agent(self.claims.author()).cloned(), trust.standing(&self.claims));
-        holds.then(|| Self { author, standing, basis, ..self.clone() })
+        let author = trust.agent(self.claims.author()).cloned();
+        let standing = trust.standing(&self.claims);
+        is_valid.then(|| Self { author, standing, basis, ..self.clone() })
     }
 
     /// Roughly the memory that it takes.
     pub fn footprint(&self) -> usize {
         match &self.basis {
             Basis::Bytes(hop) => hop.footprint(),
-            Basis::Held(_) => self.claims.footprint(),
+            Basis::Verified(_) => self.claims.footprint(),
         }
     }
 }
@@ -173,9 +175,9 @@ impl Trust {
 
     /// Checks one signature.
     pub fn check(&self, delivery: Delivery) -> Result<Checked, Forged> {
-        let holds = self.key_of(delivery.hop()).is_none_or(|key| holds_alone(key, delivery.hop()));
+        let is_valid = self.key_of(delivery.hop()).is_none_or(|key| verifies_alone(key, delivery.hop()));
         let author = self.agent(delivery.hop().author());
-        conclude(delivery, author, holds)
+        conclude(delivery, author, is_valid)
     }
 
     /// Checks many signatures, with the same results as [`Trust::check`] in a fraction of the time.
@@ -189,22 +191,25 @@ impl Trust {
     ) -> Vec<Result<Checked, Forged>> {
         let deliveries = deliveries.into_iter();
         let room = deliveries.size_hint().1.unwrap_or_default().min(1 << 16);
-        let (mut results, mut batched, mut message) = (Vec::with_capacity(room), Vec::with_capacity(room), Vec::new());
+        let mut results = Vec::with_capacity(room);
+        let mut batched = Vec::with_capacity(room);
+        let mut message = Vec::new();
         for delivery in deliveries {
-            let (hop, author) = (delivery.hop(), self.agent(delivery.hop().author()));
-            let holds = author.and_then(|author| author.key(hop.kid())).is_none_or(|key| {
+            let hop = delivery.hop();
+            let author = self.agent(delivery.hop().author());
+            let is_valid = author.and_then(|author| author.key(hop.kid())).is_none_or(|key| {
                 match (&key.key.0, hop.parts()[2].try_into()) {
                     (Public::Ed25519(public), Ok(signature)) if hop.algorithm() == key.key.algorithm() => {
                         message.clear();
                         hop.write_signing_input(&mut message);
                         batched.push(batch::Signed::new(results.len(), public, signature, &message));
-                        // Until the batch says otherwise.
+                        // Assumed valid for now. The batch check below corrects the result.
                         true
                     }
-                    _ => holds_alone(key, hop),
+                    _ => verifies_alone(key, hop),
                 }
             });
-            results.push(conclude(delivery, author, holds));
+            results.push(conclude(delivery, author, is_valid));
         }
         for position in batch::find_forged(batched, rate) {
             if let Ok(spoiled) = &results[position] {
@@ -219,12 +224,12 @@ impl Trust {
     }
 }
 
-fn conclude(delivery: Delivery, author: Option<&Arc<Agent>>, holds: bool) -> Result<Checked, Forged> {
+fn conclude(delivery: Delivery, author: Option<&Arc<Agent>>, is_valid: bool) -> Result<Checked, Forged> {
     let standing = standing(author.map(Arc::as_ref), delivery.hop());
-    if holds { Ok(Checked { delivery, author: author.cloned(), standing }) } else { Err(Forged(delivery)) }
+    if is_valid { Ok(Checked { delivery, author: author.cloned(), standing }) } else { Err(Forged(delivery)) }
 }
 
-fn holds_alone(key: &TrustedKey, hop: &Hop) -> bool {
+fn verifies_alone(key: &TrustedKey, hop: &Hop) -> bool {
     let mut message = Vec::new();
     hop.write_signing_input(&mut message);
     hop.algorithm() == key.key.algorithm() && key.key.verifies(&message, hop.parts()[2])

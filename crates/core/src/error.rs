@@ -1,4 +1,4 @@
-//! Why a hop or a delivery is refused on sight.
+//! Why a hop or a delivery is refused when it is parsed.
 
 use crate::{Delivery, Reason};
 

@@ -10,14 +10,14 @@ use crate::json::Json;
 use crate::payload::{GENESIS, Header, Payload};
 use crate::{Claims, Event, Hash, HopError, event};
 
-/// The event members that [`Hop::searchable`] has at hand.
+/// The event members that [`Hop::searchable`] returns without parsing the event.
 pub const SEARCHABLE: [&str; 7] = ["type", "task_id", "context_id", "traceparent", "principal", "agent", "to"];
 
-/// A well-formed hop, whose signature may or may not hold. Parsed from and shown as a compact JWS; cheap to clone.
+/// A well-formed hop, whose signature may be invalid. Parsed from and shown as a compact JWS; cheap to clone.
 #[derive(Clone)]
 pub struct Hop {
     parsed: Arc<Parsed>,
-    /// Beside the rest and not within it, since deciding reads nothing else.
+    /// A separate allocation, so that the claims can be kept without the bytes. Deciding reads nothing else.
     claims: Arc<Claims>,
 }
 
@@ -25,7 +25,7 @@ struct Parsed {
     /// The decoded header, payload and signature, and where the first two end.
     bytes: Box<[u8]>,
     ends: [u16; 2],
-    /// Where each searchable value starts and ends: in `bytes`, or counting on from their end in `unescaped`.
+    /// Where each searchable value starts and ends. Offsets past the end of `bytes` continue in `unescaped`.
     searchable: [[u16; 2]; SEARCHABLE.len()],
     unescaped: Box<[u8]>,
 }
@@ -98,7 +98,7 @@ impl Hop {
         &self.claims
     }
 
-    /// Writes the signed text. Only canonical base64url is let in, so this is what was sent.
+    /// Writes the JWS signing input. Only canonical base64url is accepted, so this is exactly what was sent.
     pub(crate) fn write_signing_input(&self, out: &mut Vec<u8>) {
         let [header, payload, _] = self.parts();
         write_signing_input(header, payload, out);

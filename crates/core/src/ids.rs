@@ -94,7 +94,7 @@ fn validate_id(text: &str, what: &str, bytes: std::ops::RangeInclusive<usize>) -
     if !bytes.contains(&text.len()) {
         return Err(HopError::malformed(format!("{what} must have {} to {} bytes", bytes.start(), bytes.end())));
     }
-    // The first pass is vectorised, and settles nearly every id.
+    // A fast path: this fold is vectorised, and nearly every id is printable ASCII.
     let is_printable_ascii = text.bytes().fold(true, |so_far, byte| so_far & matches!(byte, b' '..=b'~'));
     if !is_printable_ascii && text.chars().any(char::is_control) {
         return Err(HopError::malformed(format!("{what} must hold no control characters")));

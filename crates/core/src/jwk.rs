@@ -202,7 +202,8 @@ impl SigningKey {
     /// Reads a private JWK.
     pub fn from_jwk(text: &str) -> Result<Self, KeyError> {
         let jwk = Jwk::parse(text)?;
-        let (public, d) = (jwk.public_key()?, bytes(jwk.d.as_deref(), "d")?);
+        let public = jwk.public_key()?;
+        let d = bytes(jwk.d.as_deref(), "d")?;
         let key = match public.0 {
             Public::Ed25519(_) => Self::from_seed(&d, jwk.kid),
             Public::P256(_) => {

@@ -8,7 +8,7 @@ use crate::{Delivery, Hash, HopError};
 
 /// The lines of a reader that aren't blank, each with its number, counted from 1.
 ///
-/// Line endings and byte order marks are dropped. A line over the limit is hashed and skipped, never held.
+/// Line endings and byte order marks are dropped. A line over the limit is hashed and skipped, never buffered whole.
 pub struct Lines<R> {
     reader: R,
     limit: usize,
@@ -69,7 +69,9 @@ impl<R: BufRead> Lines<R> {
     }
 
     fn skip_rest(&mut self, mut piece: Vec<u8>) -> io::Result<Line> {
-        let (mut hasher, mut bytes, mut ended) = (Sha256::new(), 0, false);
+        let mut hasher = Sha256::new();
+        let mut bytes = 0;
+        let mut ended = false;
         loop {
             hasher.update(&piece);
             bytes += piece.len() as u64;
@@ -82,7 +84,7 @@ impl<R: BufRead> Lines<R> {
 }
 
 impl<R> Lines<BufReader<R>> {
-    /// Whether the next line is whole in the buffer, so that taking it can neither wait nor find the end.
+    /// Whether the whole next line is buffered, so that reading it can't block or reach the end of the input.
     pub fn has_line_ready(&self) -> bool {
         let buffer = self.reader.buffer();
         let start = buffer.iter().position(|byte| !byte.is_ascii_whitespace() && !BYTE_ORDER_MARK.contains(byte));

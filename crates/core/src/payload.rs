@@ -130,7 +130,7 @@ fn parsed<T: FromStr<Err = HopError>>(json: Option<&Json<'_>>, name: &str) -> Re
 }
 
 fn unknown_member(key: &str) -> HopError {
-    // Only a name that looks like one of ours is safe to repeat.
+    // Quote the name only if it looks like an ordinary key. Anything else could be a secret.
     let named = if event::is_key(key) { format!(" `{key}`") } else { String::new() };
     HopError::malformed(format!("the payload has an unknown member{named}; free members belong in `event`"))
 }

@@ -7,7 +7,8 @@ pub(crate) fn holds_credential(text: &str) -> bool {
     let bytes = text.as_bytes();
     // Both patterns are anchored on a byte that is rare in ids, so most values cost one vector scan.
     memchr::memchr2_iter(b'J', b' ', bytes).any(|at| {
-        let (before, after) = (&bytes[..at], &bytes[at + 1..]);
+        let before = &bytes[..at];
+        let after = &bytes[at + 1..];
         if bytes[at] == b'J' {
             before.ends_with(b"ey") && after_jwt_part(after).and_then(after_jwt_part).is_some()
         } else {

@@ -31,7 +31,7 @@ pub struct Draft<'a, K = SigningKey> {
     event: Event,
 }
 
-/// A hop that keeps every rule of the format, and lacks only a signature by a key that is held elsewhere.
+/// A well-formed hop that lacks only a signature, by a private key that is kept elsewhere.
 #[derive(Clone, Debug)]
 #[must_use = "a hop does nothing until it has its signature"]
 pub struct UnsignedHop {
@@ -83,7 +83,9 @@ pub enum SignError {
     #[error("the joined hop is of trail {0}; a join stays within its trail")]
     ForeignJoin(TrailId),
     /// A signature that was made elsewhere doesn't fit.
-    #[error("the signature isn't the signer's key's over the signing input; check which key and algorithm made it")]
+    #[error(
+        "the signature is invalid for this signing input and the signer's key; check which key and algorithm made it"
+    )]
     WrongSignature,
     /// The hop would break the format.
     #[error(transparent)]
@@ -103,7 +105,7 @@ impl Signer {
 }
 
 impl Signer<TrustedKey> {
-    /// Drafts hops as `id` for a private key that is held elsewhere. `key` is its public half.
+    /// Drafts hops as `id` for a private key that is kept elsewhere. `key` is its public half.
     pub fn external(id: AgentId, key: TrustedKey) -> Self {
         Self { id, key }
     }
@@ -142,7 +144,8 @@ impl<K> Signer<K> {
     }
 
     fn same_branch(&self, previous: &Delivery, shared: bool) -> Result<Place, SignError> {
-        let (branch, author) = (home(previous).clone(), previous.hop().author());
+        let branch = home(previous).clone();
+        let author = previous.hop().author();
         if *author != self.id && (!shared || branch == Branch::MAIN) {
             return Err(SignError::NotYours { branch, author: author.clone() });
         }
@@ -157,7 +160,7 @@ impl<K> Signer<K> {
     }
 }
 
-/// What a hop was signed for outranks where a transport put it.
+/// The branch that a hop was signed for or, if it is unbound, the one that it was delivered on.
 fn home(delivery: &Delivery) -> &Branch {
     delivery.hop().bound_to().unwrap_or(delivery.branch())
 }
@@ -267,7 +270,7 @@ impl Content {
         message
     }
 
-    /// Reading the hop back applies the very rules that a receiver will.
+    /// Parses the finished hop, so that it is checked by the same rules that a receiver applies.
     fn with_signature(&self, signature: &[u8]) -> Result<Delivery, SignError> {
         let hop = Hop::from_parts([self.header.as_bytes(), self.payload.as_bytes(), signature])?;
         Ok(Delivery::new(self.branch.clone(), hop)?)

@@ -45,7 +45,7 @@ pub struct TrustedKey {
     pub not_before: Option<u64>,
     /// `exp`: hops that claim this time or a later one are held.
     pub expires: Option<u64>,
-    /// Since when the key may have been in other hands. Nothing new is accepted from it.
+    /// Since when the key may have been compromised. Nothing new is accepted from it.
     pub revoked: Option<u64>,
 }
 
@@ -174,7 +174,8 @@ impl Agent {
         if let Some(pair) = agent.keys.windows(2).find(|pair| pair[0].kid == pair[1].kid) {
             return Err(agent.error(&format!("two keys have the id {}; give each its own", pair[0].kid)));
         }
-        // Read as seconds, a time in milliseconds is so far ahead that a revocation would raise no doubt.
+        // Catch times in milliseconds. Read as seconds, such a revocation would be too far ahead to put any hop in
+        // doubt.
         let in_millis = |key: &&TrustedKey| key.not_before.max(key.expires).max(key.revoked) > Some(LAST_SECOND);
         if let Some(key) = agent.keys.iter().find(in_millis) {
             return Err(agent.error(&format!("key {} has a time past the year 9999; write it in seconds", key.kid)));

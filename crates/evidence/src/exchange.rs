@@ -1,4 +1,5 @@
-//! What peers send each other: records with the hashes that tie them to a signed checkpoint, and never verdicts to obey.
+//! What peers send each other: records, with the hashes that tie them to a signed checkpoint. The receiver makes its
+//! own decisions.
 
 use std::time::Duration;
 
@@ -17,7 +18,7 @@ const MAX_PIECES: u64 = 1 << 20;
 pub struct Heads {
     /// The notes by which the instance's earlier keys name their successors.
     pub endorsements: Vec<String>,
-    /// Stands for what this peer is shown. When it changes, older records may have come into sight.
+    /// Identifies what this peer is allowed to see. When it changes, older records may have become visible.
     pub sight: String,
     /// Each tenant, with its log's signed checkpoint.
     pub logs: Vec<(Tenant, String)>,
@@ -26,10 +27,10 @@ pub struct Heads {
 /// How far a peer has read a log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cursor {
-    /// It has all that it may see of the records before this one.
+    /// The peer has every record before this one that it may see.
     pub next: u64,
-    /// Set while one stretch takes several pages: where the stretch ends, and the first record not yet sent. That may
-    /// lie before `next`, since a trail that comes into sight is sent from its root on.
+    /// Set while one range of the log takes several pages: the end of the range, and the first record not yet sent.
+    /// That record may be before `next`, since a trail that becomes visible is sent from its root on.
     pub within: Option<(u64, u64)>,
 }
 
@@ -49,7 +50,7 @@ pub struct PageRequest {
 pub struct Page {
     /// The whole log, in order.
     pub pieces: Vec<Piece>,
-    /// What it answers, so that a delayed answer isn't taken for a log that shrank.
+    /// The request that it answers, so that a delayed response isn't mistaken for a log that shrank.
     pub request: PageRequest,
     /// The log's signed checkpoint.
     pub checkpoint: String,
@@ -89,7 +90,7 @@ impl Page {
         postcard::from_bytes(bytes).ok()
     }
 
-    /// Its deliveries, if its pieces add up to `checkpoint`. What the peer decided about them is left behind.
+    /// Its deliveries, if its pieces hash to the root of `checkpoint`. The peer's decisions about them are dropped.
     pub fn deliveries(&self, checkpoint: &Checkpoint) -> Result<Vec<Delivery>, String> {
         let read = |piece: &Piece| match piece {
             Piece::Leaf(leaf) => {
@@ -101,7 +102,11 @@ impl Page {
         let mut frontier = Frontier::default();
         let fits = self.pieces.iter().zip(&leaves).all(|pair| match pair {
             (Piece::Gap { end, hashes }, _) => frontier.skip_to(*end, hashes),
-            (_, leaf) => leaf.as_ref().map(|(hash, _)| frontier.push(*hash, |_, _| {})).is_some(),
+            (_, Some((hash, _))) => {
+                frontier.push(*hash, |_, _| {});
+                true
+            }
+            (_, None) => false,
         });
         if !fits || (frontier.size(), frontier.root()) != (checkpoint.size, checkpoint.root) {
             return Err("the records that it sent aren't those that its checkpoint signs for".to_owned());
@@ -126,7 +131,7 @@ pub struct Credential {
 impl Credential {
     /// How every such token starts.
     pub const PREFIX: &str = "hopseal-peer.";
-    /// How far apart the two clocks may be, and so how long a token that leaks is of use.
+    /// The allowed clock skew, which is also how long a leaked token can be used.
     pub const LIFETIME: Duration = Duration::from_secs(300);
 
     /// A token for the instance named `audience`.
@@ -156,7 +161,7 @@ impl Credential {
     }
 }
 
-/// The spaces keep it from ever being a checkpoint's first line.
+/// It has spaces, so that it can never be mistaken for a checkpoint's first line.
 fn heading(audience: &str) -> String {
     format!("hopseal peer credential v1\n{audience}\n")
 }

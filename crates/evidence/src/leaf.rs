@@ -99,9 +99,10 @@ impl Record {
         self.write_leaf(&mut bytes).map(|()| bytes)
     }
 
-    /// As [`Record::to_leaf`], in place of what `bytes` held.
+    /// As [`Record::to_leaf`], but overwrites `bytes`.
     pub fn write_leaf(&self, bytes: &mut Vec<u8>) -> Result<(), LeafError> {
-        let (observed, submitter) = (self.observed, Cow::Borrowed(&self.submitter));
+        let observed = self.observed;
+        let submitter = Cow::Borrowed(&self.submitter);
         bytes.clear();
         let leaf = Leaf { version: VERSION, observed, submitter, body: self.wire()? };
         postcard::to_io(&leaf, &mut *bytes).map_err(unreadable)?;
@@ -163,7 +164,8 @@ impl Wire<'_> {
         Ok(match self {
             Self::Delivered { number, decision, first_seen, branch, parts } => {
                 let hop = Hop::from_parts(parts.map(|part| &**part)).map_err(unreadable)?;
-                let (trail, delivery) = (hop.trail(), Delivery::new(branch.into_owned(), hop).map_err(unreadable)?);
+                let trail = hop.trail();
+                let delivery = Delivery::new(branch.into_owned(), hop).map_err(unreadable)?;
                 let step = Step::Delivered {
                     delivery,
                     decision: unpack(decision)?,

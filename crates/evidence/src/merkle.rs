@@ -95,17 +95,21 @@ impl Frontier {
 impl FromIterator<Hash> for Frontier {
     fn from_iter<I: IntoIterator<Item = Hash>>(leaves: I) -> Self {
         let mut frontier = Self::default();
-        leaves.into_iter().for_each(|leaf| frontier.push(leaf, |_, _| {}));
+        for leaf in leaves {
+            frontier.push(leaf, |_, _| {});
+        }
         frontier
     }
 }
 
 /// Walks from the root toward leaf `index` until `stop`; returns the siblings passed, lowest first, and the last node.
 fn descend(index: u64, size: u64, stop: impl Fn(&Range<u64>) -> bool) -> (Vec<Range<u64>>, Range<u64>) {
-    let (mut node, mut siblings) = (0..size, Vec::new());
+    let mut node = 0..size;
+    let mut siblings = Vec::new();
     while node.end - node.start > 1 && !stop(&node) {
         let middle = node.start + (1 << (node.end - node.start - 1).ilog2());
-        let (left, right) = (node.start..middle, middle..node.end);
+        let left = node.start..middle;
+        let right = middle..node.end;
         let (next, sibling) = if index < middle { (left, right) } else { (right, left) };
         siblings.push(sibling);
         node = next;

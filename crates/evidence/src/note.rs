@@ -42,8 +42,8 @@ pub enum NoteError {
     /// None of the given keys signed it.
     #[error("it isn't signed by the given key")]
     Unsigned,
-    /// It names a given key, and the signature doesn't hold.
-    #[error("its signature doesn't hold, so it was changed after signing")]
+    /// It names one of the given keys, and the signature is invalid.
+    #[error("its signature is invalid, so it was changed after signing")]
     Altered,
 }
 
@@ -96,7 +96,7 @@ impl FromStr for VerifierKey {
             let (name, rest) = text.split_once('+').filter(|(name, _)| is_name(name))?;
             let encoded = BASE64.decode_to_vec(rest.split_once('+')?.1).ok()?;
             let key = VerificationKey::try_from(encoded.get(1..)?).ok()?;
-            // Anyone can sign for a key of small order, so its owner could disown whatever it signed.
+            // Anyone can sign for a key of small order, so its owner could deny any signature.
             CompressedEdwardsY(key.into()).decompress().filter(|point| !point.is_small_order())?;
             Some(Self { name: name.to_owned(), key: Box::new(key) })
         };

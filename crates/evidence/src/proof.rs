@@ -40,7 +40,7 @@ pub struct ConsistencyProof {
     pub path: Vec<Hash>,
 }
 
-/// Why a proof doesn't hold.
+/// Why a proof is invalid.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ProofError {
@@ -80,7 +80,8 @@ impl ConsistencyProof {
     /// Checks it, and returns the earlier and the later checkpoint.
     pub fn verify(&self, keys: &[VerifierKey]) -> Result<(Checkpoint, Checkpoint), ProofError> {
         let keys = successors(keys, &self.endorsements);
-        let (old, new) = (Checkpoint::open(&self.old, &keys)?, Checkpoint::open(&self.checkpoint, &keys)?);
+        let old = Checkpoint::open(&self.old, &keys)?;
+        let new = Checkpoint::open(&self.checkpoint, &keys)?;
         let holds = old.origin == new.origin
             && merkle::proves_consistency(&self.path, (old.size, old.root), (new.size, new.root));
         if holds { Ok((old, new)) } else { Err(ProofError::Path) }

@@ -33,7 +33,7 @@ pub enum Body {
         /// An operator's reason for a discard; otherwise empty.
         remark: String,
     },
-    /// Something was refused on sight, and none of its content was kept.
+    /// Something was refused before the decision table, and none of its content was kept.
     Refusal {
         /// The SHA-256 of the line, or of the JWS if that could be read.
         digest: Hash,
@@ -51,7 +51,8 @@ pub enum Body {
     },
     /// The re-decisions after a change of trust, or the repacking after a removal, are complete.
     Settled,
-    /// A tenant got its log. It starts that log, and stands in the instance's too, so that a lost log is noticed.
+    /// A tenant's log was created. This is its first record, and is in the instance's log too, so that a lost log is
+    /// noticed.
     LogOpened(Tenant),
     /// A trail that waited in the instance's own log went to its tenant's.
     Moved(TrailId),
@@ -68,7 +69,7 @@ pub enum Body {
     InstanceKey {
         /// The key.
         key: VerifierKey,
-        /// The previous key's signed word for it. The first key has none, nor has one that follows a revoked key.
+        /// The previous key's signed endorsement of it. The first key has none, nor has one that follows a revoked key.
         endorsement: Option<String>,
     },
     /// An act of administration, such as a legal hold or an erasure.

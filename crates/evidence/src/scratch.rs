@@ -1,4 +1,4 @@
-//! Records that an audit sets aside, so that their number and size don't decide how much memory it takes.
+//! A temporary file for records that an audit may need again, so that they don't fill its memory.
 
 use std::io::{self, Read, Seek, SeekFrom, Write};
 

@@ -2,7 +2,7 @@
 
 use crate::{NoteSigner, VerifierKey, note};
 
-/// The spaces keep it from ever being a checkpoint's first line.
+/// It has spaces, so that it can never be mistaken for a checkpoint's first line.
 const HEADING: &str = "hopseal key rotation v1\n";
 
 /// A note in which `old` names its successor.
@@ -10,11 +10,12 @@ pub fn endorse(old: &NoteSigner, new: &VerifierKey) -> String {
     old.sign(&format!("{HEADING}{new}\n"))
 }
 
-/// `trusted`, and once each the keys that they endorse, directly or in turn. Endorsements come oldest first.
+/// `trusted`, and every key that they endorse, directly or through other keys, once each. Give endorsements oldest
+/// first.
 pub fn successors(trusted: &[VerifierKey], endorsements: &[String]) -> Vec<VerifierKey> {
     let mut keys = trusted.to_vec();
     for endorsement in endorsements {
-        // Anyone can repeat an endorsement, which must not multiply the keys that the next is tried with.
+        // Skip keys that are known already. Anyone can repeat an endorsement, and each copy would slow the next check.
         let Some(new) = named_in(endorsement).filter(|new| !keys.contains(new)) else { continue };
         // An instance keeps its name, so a successor can't pose as another instance.
         let namesakes: Vec<_> = keys.iter().filter(|key| key.name() == new.name()).cloned().collect();

@@ -100,7 +100,7 @@ impl fmt::Display for AddCheckpoint {
 
 /// The line with which `witness` cosigns a signed checkpoint at this time.
 pub fn cosign(signed: &str, witness: &NoteSigner, at: Timestamp) -> Result<String, NoteError> {
-    // With only checkpoints let through, a cosignature can't be had on any other note.
+    // Sign only checkpoints, so that nobody can get a cosignature on another kind of note.
     Checkpoint::claimed_by(signed)?;
     Ok(witness.signature_line(COSIGNATURE, &at.seconds().to_be_bytes(), &message(at.seconds(), note::split(signed)?.0)))
 }

@@ -1,4 +1,4 @@
-//! The entitlement map: which agents may extend which branch, by the hop that opened it.
+//! The entitlement map: which agents may extend which branch, according to the hop that opened it.
 //!
 //! An opened branch is kept as its name below its parent. Its path can be thousands of times longer than the text
 //! that opens it, so paths are built only to be shown.
@@ -19,7 +19,7 @@ use crate::entry::Arrival;
 pub(crate) struct Slot {
     /// The name of a branch that the hop opens. It is empty for the hop's own branch.
     pub(crate) name: SmolStr,
-    /// As named by the `open` that this slot descends from.
+    /// The agents named by the `open` that this slot descends from.
     pub(crate) entitled: Arc<[AgentId]>,
     pub(crate) filled: bool,
 }

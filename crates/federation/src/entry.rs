@@ -26,9 +26,10 @@ pub(crate) struct Entry {
     /// It is [`shortened`] until the signature is checked.
     pub(crate) kid: KeyId,
     pub(crate) first_seen: Timestamp,
-    #[serde(with = "crate::stow::PlainDecision")]
+    #[serde(with = "crate::sealed::PlainDecision")]
     pub(crate) decision: Decision,
-    /// Stays set if the key is later withdrawn, so that editing the trust file can't shed a doubt for good.
+    /// Whether its signature was ever verified. It stays set if the key is withdrawn, so that editing the trust file
+    /// can't permanently clear a doubt.
     pub(crate) ever_checked: bool,
     pub(crate) dismissed: Option<Dismissal>,
     /// Its share of [`Trail::weight`](crate::Trail::weight).
@@ -66,7 +67,7 @@ impl Entry {
         }
     }
 
-    /// Whether it left quarantine with its signature never checked, and so counts for nothing.
+    /// Whether it left quarantine with its signature never checked, and so affects no status.
     pub(crate) fn is_dropped(&self) -> bool {
         self.dismissed.is_some() && !self.ever_checked
     }

@@ -9,7 +9,7 @@ use crate::Trail;
 use crate::entitlement::Slot;
 use crate::entry::Entry;
 
-/// How much of a path is spelled out if anyone could have written it.
+/// How much of a path is shown if the signature wasn't checked, so that anyone could have written it.
 const PATH_BYTES: usize = 256;
 
 pub(crate) fn accepted(author: &AgentId, hash: Hash, branch: &Branch) -> String {
@@ -31,7 +31,7 @@ impl Trail {
             Some(prev) => write!(f, "hop {}", prev.short()),
             None => f.write_str("the root"),
         });
-        // Out of order, most hops are explained, so the sentence is written once into room enough.
+        // When hops arrive out of order, most need an explanation, so each is written into one preallocated string.
         let say = |rest: fmt::Arguments<'_>| {
             let mut sentence = String::with_capacity(192);
             let _ = fmt::write(&mut sentence, format_args!("{subject} {rest}"));

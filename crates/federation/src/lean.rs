@@ -99,7 +99,8 @@ impl Trail {
 }
 
 impl Step {
-    /// Whether it rejects a delivery on arrival, under an unknown key. No status or later verdict depends on that.
+    /// Whether it rejects a delivery on arrival, under an unknown key. No status or later verdict depends on such a
+    /// step.
     pub fn is_unchecked_rejection(&self) -> bool {
         let Self::Delivered { decision, .. } = self else { return false };
         !decision.signature_checked && decision.verdict() == Verdict::Reject && !decision.places()

@@ -13,7 +13,8 @@
 //! let root = a.start(&"acme".parse()?, Event::new("request")).sign(now)?;
 //! let copy = Delivery::new("main/x".parse()?, root.hop().clone())?;
 //!
-//! let (mut trail, mut changes) = (Trail::new(root.hop().trail()), Changes::default());
+//! let mut trail = Trail::new(root.hop().trail());
+//! let mut changes = Changes::default();
 //! assert_eq!(trail.admit(trust.check(root)?, now, &trust, &mut changes).decision.reason, None);
 //! assert_eq!(trail.admit(trust.check(copy)?, now, &trust, &mut changes).decision.reason, Some(Reason::Replay));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
@@ -27,9 +28,9 @@ mod membership;
 mod outcome;
 mod parts;
 mod quarantine;
+mod sealed;
 mod status;
 mod step;
-mod stow;
 mod table;
 mod trail;
 mod view;

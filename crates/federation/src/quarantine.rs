@@ -12,9 +12,11 @@ use crate::entry::{Arrival, Entry};
 #[derive(Clone, Debug)]
 pub(crate) enum Held {
     Vetted(Vetted),
-    /// From the log. A stored verdict is no proof, so the signature is checked again before it can move.
+    /// Loaded from the log. A stored verdict proves nothing, so the signature is checked again before the next
+    /// decision.
     Restored(Delivery),
-    /// Under an unknown key, in a [lean](crate::Trail::lean) trail. Its entry has all that rows 3 to 9 ask.
+    /// Under an unknown key, in a [lean](crate::Trail::lean) trail, without its bytes. Its entry is enough for rows 3
+    /// to 9.
     Unloaded,
 }
 
@@ -44,9 +46,9 @@ impl Held {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Quarantine {
     pub(crate) held: BTreeMap<Arrival, Held>,
-    /// Who waits for this content to be placed. May list deliveries that have since left.
+    /// The deliveries that wait for this content to be placed. Some may have left quarantine since.
     awaiting_hop: HashMap<Hash, SmallVec<[Arrival; 2]>>,
-    /// Who waits for a change in the slots that follow this hop.
+    /// The deliveries that wait for a change in the slots that follow this hop.
     awaiting_slots: HashMap<Hash, BTreeSet<Arrival>>,
     /// For each slot, the contents that are held for it at row 12 or 14, and by how many deliveries.
     claims: HashMap<(Hash, Branch), HashMap<Hash, usize>>,
@@ -84,7 +86,7 @@ impl Quarantine {
         let claims = self.claims.entry((prev, entry.branch.clone())).or_default();
         let copies = claims.entry(entry.hash).or_default();
         *copies += 1;
-        // With two contents, every delivery has a rival here, so a third changes nothing for anyone.
+        // Once two contents claim the slot, every delivery sees a claim by other content, so a third wakes nobody.
         if *copies == 1 && claims.len() <= 2 {
             self.slots_changed(&prev);
         }
@@ -102,7 +104,9 @@ impl Quarantine {
         let Some(claims) = self.claims.get_mut(&(prev, entry.branch.clone())) else { return };
         match claims.get_mut(&entry.hash) {
             Some(copies) if *copies > 1 => *copies -= 1,
-            _ => drop(claims.remove(&entry.hash)),
+            _ => {
+                claims.remove(&entry.hash);
+            }
         }
     }
 }

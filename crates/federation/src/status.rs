@@ -1,4 +1,4 @@
-//! Statuses, and the doubts behind them: what is on record that could change a branch's story. Mere noise raises none.
+//! Statuses, and the doubts behind them. A doubt is something on record that could change which hops a branch has.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,7 +12,7 @@ use crate::entry::{Arrival, Entry};
 #[derive(Clone, Copy)]
 pub(crate) enum Doubt {
     Held,
-    /// It was first seen at or after this time, since when its key is revoked.
+    /// Its key is revoked since this time, and the hop was first seen at or after it.
     Revoked(Timestamp),
     Swappable,
 }
@@ -95,7 +95,8 @@ impl Trail {
             .is_none_or(|opened| !closed.contains(&opened))
     }
 
-    /// Unbound contents that, like another with the same predecessor, came under a known key on several candidates.
+    /// The unbound hops that may have changed places: two or more with one predecessor, each delivered under a known
+    /// key on several of its candidate branches.
     fn swappable(&self) -> HashSet<Hash> {
         let mut seen_on: BTreeMap<Hash, BTreeMap<Hash, BTreeSet<&Branch>>> = BTreeMap::new();
         for entry in self.entries.iter().filter(|entry| entry.bound_to.is_none() && entry.ever_checked) {

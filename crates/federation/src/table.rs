@@ -1,7 +1,7 @@
-//! The decision table. It exists only here: ingest, promotion and the verifier all come through it. Only
-//! [`decide`] can accept.
+//! The decision table, with the rows numbered as in `docs/format.md`. Ingest, promotion and the auditor all use this
+//! one implementation. Only [`decide`] can accept.
 //!
-//! Rows 1 and 2 lie behind its argument: a [`Vetted`] delivery is well-formed, and its signature hasn't failed.
+//! Rows 1 and 2 are applied earlier: a [`Vetted`] delivery is well-formed, and its signature isn't known to be invalid.
 
 use hopseal_core::{AgentId, Branch, Decision, Hash, Reason, Standing, Vetted};
 
@@ -9,7 +9,7 @@ use crate::Trail;
 use crate::entitlement::Slot;
 use crate::entry::Entry;
 
-/// What rows 3 to 8 ask of a delivery.
+/// The facts about a delivery that rows 3 to 8 need.
 struct Position<'a> {
     branch: &'a Branch,
     hash: Hash,
@@ -37,7 +37,7 @@ pub(crate) fn decide(trail: &Trail, vetted: &Vetted) -> Decision {
     }
 }
 
-/// Decides a delivery whose key is unknown, without its bytes. Row 9 is as far as it can get.
+/// Decides a delivery whose key is unknown, without its bytes. Row 9 always applies, if no earlier row does.
 pub(crate) fn decide_unloaded(trail: &Trail, entry: &Entry) -> Decision {
     let position = Position {
         branch: &entry.branch,
@@ -52,24 +52,26 @@ pub(crate) fn decide_unloaded(trail: &Trail, entry: &Entry) -> Decision {
     Decision { reason: Some(reason), signature_checked: false }
 }
 
-/// Gives `None` for a root that passes: it follows nothing, and its author is entitled to `main`.
+/// The error is the reason given by the first row that applies. A root that passes gives `None`: it has no predecessor,
+/// and its author is entitled to `main`.
 fn rows_3_to_8<'t>(trail: &'t Trail, hop: &Position<'_>) -> Result<Option<Following<'t>>, Reason> {
-    // Rows 3 and 4: the content is placed already.
+    // Rows 3 and 4: the content is placed already. On the same branch, with a known key or the same bytes, it is a
+    // duplicate or the same fork again (row 3). Otherwise reject it as a replay (row 4).
     if let Some(original) = trail.placed_entry(&hop.hash) {
         let is_same = hop.is_key_known || original.fingerprint == hop.fingerprint;
         let as_before = original.decision.reason.unwrap_or(Reason::Duplicate);
         return Err(if original.branch == *hop.branch && is_same { as_before } else { Reason::Replay });
     }
-    // Row 5: it was signed for another branch. A root is bound to `main`.
+    // Row 5: reject a hop that was signed for another branch. A root is bound to `main`.
     if hop.bound_to.is_some_and(|bound| bound != hop.branch) {
         return Err(Reason::WrongBranch);
     }
-    // Row 6: its predecessor isn't placed.
+    // Row 6: hold it until its predecessor is placed.
     let Some(prev) = hop.prev else { return Ok(None) };
     let (home, slots) = trail.slots_after(&prev).ok_or(Reason::MissingPredecessor)?;
-    // Row 7: this branch can't follow the predecessor.
+    // Row 7: reject it if this branch can't follow the predecessor.
     let own = &slots[Slot::position(slots, home, hop.branch).ok_or(Reason::BrokenLink)?];
-    // Row 8: its author isn't entitled to this branch.
+    // Row 8: reject it if its author isn't entitled to this branch.
     if !own.admits(hop.author) {
         return Err(Reason::NotEntitled);
     }
@@ -91,29 +93,34 @@ fn first_row_that_applies(trail: &Trail, vetted: &Vetted, standing: Standing) ->
         Ok(following) => following,
         Err(reason) => return Some(reason),
     };
-    // Rows 9 to 11.
     match standing {
+        // Row 9: hold it while the trust file has no such key for its author.
         Standing::UnknownKey => return Some(Reason::UnknownSigner),
+        // Row 10: hold it if the key is revoked, or wasn't valid at the hop's time.
         Standing::Revoked | Standing::OutsideValidity => return Some(Reason::KeyNotValid),
+        // Row 11: hold it while its author may not sign in this tenant.
         Standing::OutsideTenant => return Some(Reason::OutsideTenant),
         Standing::Good => {}
     }
-    // Row 12.
+    // Row 12: hold it until every hop that it joins is placed.
     if !hop.joins().iter().all(|joined| trail.members.contains(joined)) {
         return Some(Reason::MissingJoin);
     }
-    // Row 15, for a root.
+    // Row 15: accept a root, which has no slot to compete for.
     let Following { home, slots, own } = following?;
-    // Rows 13 and 15, for a bound hop.
+    // A bound hop is a fork if its slot is filled (row 13), and is accepted otherwise (row 15).
     let (None, Some(prev)) = (hop.bound_to(), hop.prev()) else {
         return own.filled.then_some(Reason::Fork);
     };
-    // Rows 13 to 15, for an unbound one. A filled slot is claimed by different content, or row 3 or 4 had applied.
+    // An unbound hop could also belong on any unfilled sibling branch to which its author is entitled.
     let mut open_siblings =
         slots.iter().filter(|other| !other.filled && other.name != own.name && other.admits(hop.author()));
     if own.filled {
+        // Other content fills the slot, or row 3 or 4 would have applied. Hold the hop if it could belong on a sibling
+        // (row 14). Otherwise it is a fork (row 13).
         return Some(if open_siblings.next().is_some() { Reason::SiblingUnreconciled } else { Reason::Fork });
     }
+    // Row 14: hold it while other content hasn't claimed every such sibling. Row 15: otherwise accept it.
     let unclaimed =
         open_siblings.any(|other| !trail.quarantine.is_claimed_by_another(prev, &other.branch(home), &hop.hash()));
     unclaimed.then_some(Reason::SiblingUnreconciled)

@@ -2,7 +2,8 @@
 
 use foldhash::HashMap;
 use hopseal_core::{
-    AgentId, Branch, Checked, Claims, Decision, Delivery, ForgeryRate, Hash, Reason, Timestamp, TrailId, Trust, Verdict,
+    AgentId, Branch, Checked, Claims, Decision, Delivery, ForgeryRate, Hash, Reason, Timestamp, TrailId, Trust,
+    Verdict, Vetted,
 };
 
 use crate::entitlement::{Entitlements, Slot};
@@ -37,7 +38,15 @@ struct Earlier {
     is_dropped: bool,
 }
 
-/// The room that hash tables and spare capacity add to each thing that a trail remembers.
+/// How a held delivery is checked against a new trust file.
+enum Recheck {
+    /// Its signature has to be verified from its bytes.
+    Needed(Delivery),
+    /// The result follows from an earlier check. `None` means that the signature is invalid.
+    Done(Option<Vetted>),
+}
+
+/// The memory that hash tables and spare capacity add to each item that a trail stores.
 const BOOKKEEPING: usize = 128;
 
 impl Trail {
@@ -107,7 +116,7 @@ impl Trail {
         debug_assert_eq!(checked.delivery().hop().trail(), self.id);
         let (vetted, delivery) = checked.into_parts();
         let decision = table::decide(self, &vetted);
-        // The same text as the hop's, but shared with the trust file.
+        // Use the trust file's copy of the id if there is one, so that entries share one allocation.
         let author = vetted.author().map_or(delivery.hop().author(), |author| author.id());
         let entry = Entry::new(self.steps, &delivery, author, decision, first_seen);
         if let Some(number) = self.repeated(&entry) {
@@ -234,7 +243,7 @@ impl Trail {
         }
     }
 
-    /// The number of the earlier delivery that `entry` adds nothing to.
+    /// The number of an earlier delivery, if `entry` only repeats it.
     fn repeated(&self, entry: &Entry) -> Option<u64> {
         if let Some(Reason::Duplicate | Reason::Fork) = entry.decision.reason
             && let Some(original) = self.placed_entry(&entry.hash)
@@ -245,7 +254,7 @@ impl Trail {
         (earlier.verdict == entry.decision.verdict() && !earlier.is_dropped).then_some(earlier.number)
     }
 
-    /// Goes over the woken deliveries in order of arrival, pass after pass, until nothing more moves.
+    /// Decides the woken deliveries again in order of arrival, in repeated passes, until no decision changes.
     fn settle(&mut self, trust: &Trust, changes: &mut Changes) {
         let mut cursor = 0;
         loop {
@@ -268,19 +277,32 @@ impl Trail {
         }
     }
 
-    /// Row 2 for every held delivery that lacks a signature check under `trust`, in one batch.
+    /// Checks, in one batch, the signature of every held delivery that wasn't checked under `trust`. Row 2 rejects
+    /// those that are invalid. With `wakes`, the others are woken to be decided again.
     fn check_again(&mut self, trust: &Trust, wakes: bool, changes: &mut Changes) {
-        let stale = self.quarantine.held.iter().filter_map(|(arrival, held)| match held {
-            Held::Restored(delivery) => Some((*arrival, Ok(delivery.clone()))),
-            Held::Unloaded => None,
-            Held::Vetted(vetted) if vetted.is_current(trust) => None,
-            Held::Vetted(vetted) => Some((*arrival, vetted.delivery().ok_or_else(|| vetted.under(trust)))),
+        let mut stale = Vec::new();
+        for (arrival, held) in &self.quarantine.held {
+            let recheck = match held {
+                Held::Restored(delivery) => Recheck::Needed(delivery.clone()),
+                Held::Unloaded => continue,
+                Held::Vetted(vetted) if vetted.is_current(trust) => continue,
+                Held::Vetted(vetted) => match vetted.delivery() {
+                    Some(delivery) => Recheck::Needed(delivery),
+                    None => Recheck::Done(vetted.under(trust)),
+                },
+            };
+            stale.push((*arrival, recheck));
+        }
+        let to_check = stale.iter().filter_map(|(_, recheck)| match recheck {
+            Recheck::Needed(delivery) => Some(delivery.clone()),
+            Recheck::Done(_) => None,
         });
-        let stale: Vec<_> = stale.collect();
-        let with_bytes = stale.iter().filter_map(|(_, how)| how.as_ref().ok().cloned());
-        let mut checked = trust.check_all(with_bytes, ForgeryRate::default()).into_iter();
-        for (arrival, how) in stale {
-            let vetted = how.map_or_else(|known| known, |_| Some(checked.next()?.ok()?.into_parts().0));
+        let mut checked = trust.check_all(to_check, ForgeryRate::default()).into_iter();
+        for (arrival, recheck) in stale {
+            let vetted = match recheck {
+                Recheck::Needed(_) => checked.next().and_then(Result::ok).map(|checked| checked.into_parts().0),
+                Recheck::Done(vetted) => vetted,
+            };
             let Some((vetted, held)) = vetted.zip(self.quarantine.held.get_mut(&arrival)) else {
                 self.report_redecision(
                     arrival,
@@ -291,7 +313,9 @@ impl Trail {
             };
             let before = std::mem::replace(held, Held::Vetted(vetted));
             self.footprint = self.footprint + held.footprint() - before.footprint();
-            self.quarantine.woken.extend(wakes.then_some(arrival));
+            if wakes {
+                self.quarantine.woken.insert(arrival);
+            }
         }
     }
 
@@ -356,7 +380,8 @@ impl Trail {
     fn take_off_list(&mut self, arrival: Arrival, how: Dismissal) -> Step {
         let entry = &mut self.entries[arrival];
         entry.dismissed = Some(how);
-        let (of, counts) = (entry.number, entry.ever_checked);
+        let of = entry.number;
+        let counts = entry.ever_checked;
         if !counts {
             self.release(arrival);
         }
@@ -372,7 +397,7 @@ impl Trail {
 
     fn place(&mut self, arrival: Arrival, hop: &Claims) {
         let entry = &self.entries[arrival];
-        // A second copy of a fork's arm is told `fork` again, and placed only once.
+        // A second copy of a fork's arm gets the reason `fork` again, but is placed only once.
         if self.members.contains(&entry.hash) {
             return;
         }
@@ -380,7 +405,8 @@ impl Trail {
             let Some(Placed { arrival: before, slots, .. }) = self.members.get_mut(&prev) else { return };
             let Some(at) = Slot::position(slots, &self.entries[*before].branch, &entry.branch) else { return };
             let slot = &mut slots[at];
-            if !std::mem::replace(&mut slot.filled, true) {
+            if !slot.filled {
+                slot.filled = true;
                 self.quarantine.slots_changed(&prev);
             }
             slot.successors(hop)

@@ -117,8 +117,12 @@ impl Trail {
                 Some(_) => raise(arrival, BranchStatus::Empty, false),
             }
         }
-        self.members.iter().for_each(|placed| raise(placed.arrival, BranchStatus::Confirmed, placed.closes));
-        doubts.iter().for_each(|(arrival, _)| raise(*arrival, BranchStatus::ProvenanceUnconfirmed, false));
+        for placed in self.members.iter() {
+            raise(placed.arrival, BranchStatus::Confirmed, placed.closes);
+        }
+        for (arrival, _) in &doubts {
+            raise(*arrival, BranchStatus::ProvenanceUnconfirmed, false);
+        }
 
         let mut totals = Totals { branches: self.entitlements.opened(), ..self.count_deliveries() };
         let mut not_empty = self.entitlements.reopened();

@@ -45,13 +45,13 @@ impl Appender {
         Self { store, epochs, frontiers, lagging, recent, lag_records: 0, lag_bytes: 0 }
     }
 
-    /// Fences off these logs' other writers. Their heads are to be read after this.
+    /// Claims these logs, so that their other writers' writes fail. Read their heads only after this.
     pub async fn take(&mut self, logs: &[LogId]) -> Result<(), LogError> {
         self.give_up(logs).await?;
         self.claim(logs).await.map(drop)
     }
 
-    /// Leaves these logs to another writer, with their indexes stored.
+    /// Stores these logs' indexes, and leaves the logs to another writer.
     pub async fn give_up(&mut self, logs: &[LogId]) -> Result<(), LogError> {
         if logs.iter().any(|log| self.lagging.contains_key(log)) {
             self.flush().await?;
@@ -70,19 +70,24 @@ impl Appender {
         sign: impl Fn(usize, u64, Hash) -> String,
     ) -> Result<(), LogError> {
         let epochs = self.claim(batches.iter().map(|batch| &batch.log.id)).await?;
-        let (mut appends, mut checkpoints) = (Vec::new(), Vec::new());
+        let mut appends = Vec::new();
+        let mut checkpoints = Vec::new();
         for (at, (Batch { log, leaves, .. }, epoch)) in batches.iter_mut().zip(epochs).enumerate() {
             let mut frontier = match self.frontiers.remove(&log.id) {
                 Some(frontier) => frontier,
                 None => signed_frontier(log).await?,
             };
-            let (expected_len, mut nodes) = (frontier.size(), Vec::new());
+            let expected_len = frontier.size();
+            let mut nodes = Vec::new();
             for leaf in &leaves.hashes {
                 frontier.push(*leaf, |subtree, hash| {
-                    nodes.extend((subtree.height >= STORED_HEIGHT).then(|| (node_id(subtree), hash.0)));
+                    if subtree.height >= STORED_HEIGHT {
+                        nodes.push((node_id(subtree), hash.0));
+                    }
                 });
             }
-            let (blocks, checkpoint) = (leaves.take_blocks(expected_len)?, sign(at, frontier.size(), frontier.root()));
+            let blocks = leaves.take_blocks(expected_len)?;
+            let checkpoint = sign(at, frontier.size(), frontier.root());
             appends.push(Append {
                 log: log.id.clone(),
                 epoch,
@@ -97,7 +102,7 @@ impl Appender {
         self.store.append(appends).await?;
 
         for (Batch { log, leaves, index }, (len, checkpoint)) in batches.into_iter().zip(checkpoints) {
-            // The index first: whoever sees the new size may rely on it.
+            // Update the index before the size, since a reader that sees the new size relies on the index covering it.
             self.index(&log, index, len, leaves.bytes);
             let mut durable = log.durable.write();
             (durable.len, durable.checkpoint) = (len, checkpoint);
@@ -105,7 +110,7 @@ impl Appender {
         Ok(())
     }
 
-    /// Tells the index of the records up to `upto`, which have `bytes` bytes.
+    /// Adds the records up to `upto`, which take `bytes` bytes, to the index.
     pub fn index(&mut self, log: &Arc<Log>, mut changes: IndexChanges, upto: u64, bytes: usize) {
         self.recent.drop_repeats(&log.id, &mut changes);
         let lagging = &mut log.durable.write().lagging;
@@ -160,7 +165,8 @@ impl Appender {
     pub async fn remove(&mut self, repack: &dyn Repack, log: &Log, indexes: &[u64]) -> Result<(), LogError> {
         let mut blocks = Vec::new();
         for packed in log.blocks_with(indexes).await? {
-            let (mut pruned, first) = (Leaves::expecting(0), packed.block.first);
+            let mut pruned = Leaves::expecting(0);
+            let first = packed.block.first;
             let before = packed.with_slots(|slots| {
                 for (index, slot) in packed.range().zip(&slots) {
                     pruned.push_slot(indexes.binary_search(&index).map_or(*slot, |_| Slot::Removed(slot.hash())));
@@ -195,7 +201,7 @@ fn hashes(slots: &[Slot<'_>]) -> Vec<Hash> {
     slots.iter().map(Slot::hash).collect()
 }
 
-/// Refuses to build on a tree that isn't the one last signed: the next checkpoint would bless the change.
+/// Refuses to extend a tree that differs from the last signed one, since the next checkpoint would sign the change.
 async fn signed_frontier(log: &Log) -> Result<Frontier, LogError> {
     let (size, signed) = log.head();
     let frontier = log.frontier(size).await?;

@@ -17,7 +17,7 @@ const MAX_RECORDS: usize = 64;
 const MAX_UNPACKED_BYTES: usize = MAX_RECORDS * (hopseal_evidence::Record::MAX_BYTES + 8);
 
 thread_local! {
-    /// Making one costs as much as unpacking a block.
+    /// Reused, since making one costs as much as unpacking a block.
     static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
     static COMPRESSOR: RefCell<Option<Compressor<'static>>> = const { RefCell::new(None) };
 }
@@ -129,7 +129,7 @@ pub struct Leaves {
 }
 
 impl Leaves {
-    /// Room for about `count`. Knowing it makes the blocks of even size, and a short one compresses badly.
+    /// Makes room for about `count` leaves. The count lets blocks be of even size; a short last block compresses badly.
     pub fn expecting(count: usize) -> Self {
         let per_block = if count == 0 { MAX_RECORDS } else { count.div_ceil(count.div_ceil(MAX_RECORDS)) };
         Self {
@@ -180,7 +180,9 @@ impl Leaves {
 impl<L: AsRef<[u8]>> FromIterator<L> for Leaves {
     fn from_iter<I: IntoIterator<Item = L>>(leaves: I) -> Self {
         let mut all = Self::expecting(0);
-        leaves.into_iter().for_each(|leaf| all.push(leaf.as_ref()));
+        for leaf in leaves {
+            all.push(leaf.as_ref());
+        }
         all
     }
 }

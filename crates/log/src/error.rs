@@ -2,7 +2,7 @@
 
 use hopseal_store::{LogId, StoreError};
 
-/// A failure of the store, or a log that doesn't hold together.
+/// A failure of the store, or a log that is inconsistent.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum LogError {

@@ -48,11 +48,14 @@ impl Log {
         })
         .await?;
         current.map(&mut emit);
-        lagging.into_iter().for_each(|(key, list)| each(&key, list));
+        for (key, list) in lagging {
+            each(&key, list);
+        }
         Ok(())
     }
 
-    /// Ascending records with this term: at least one of each group that has it, and very rarely one that doesn't.
+    /// The records with this term, ascending. It includes at least one record of each group that has the term and, very
+    /// rarely, a false positive.
     pub async fn search(&self, term: u64) -> Result<Vec<u64>, LogError> {
         let mut found: Vec<_> = {
             let lagging = &self.durable.read().lagging;
@@ -105,7 +108,8 @@ impl Log {
 
     async fn scan(&self, ranges: Vec<Range<Vec<u8>>>, limit: usize) -> Result<Vec<Vec<Entry>>, LogError> {
         let entries = self.store.index_scan(&self.id, ranges, limit).await?;
-        // Its writer may have emptied the stored index since we looked, and what is missing would pass for absent.
+        // Its writer may have cleared the stored index during the scan, and entries would then be missing with no
+        // error.
         if self.is_followed()
             && self.store.head(&self.id).await?.is_none_or(|head| head.indexed < self.indexed_in_memory().start)
         {
@@ -135,10 +139,12 @@ fn copy_prefixed<'a, V: Clone + 'a>(
         .collect()
 }
 
-/// Our prefixes start with a letter, so there is always a byte to raise.
+/// The keys that start with `prefix`. Our prefixes start with a letter, so there is always a byte to increment.
 fn starting_with(prefix: &[u8]) -> Range<Vec<u8>> {
     let mut end = prefix.to_vec();
     while end.pop_if(|last| *last == u8::MAX).is_some() {}
-    end.last_mut().into_iter().for_each(|last| *last += 1);
+    if let Some(last) = end.last_mut() {
+        *last += 1;
+    }
     prefix.to_vec()..end
 }

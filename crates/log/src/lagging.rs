@@ -1,7 +1,7 @@
 //! The part of an index that is still in memory, and its stored form.
 //!
-//! A random key per record would cost more than checking its signature. So changes gather here and are written
-//! sorted, many at once; a crash loses only what can be read again from the log's tail.
+//! Writing a random key for each record would cost more than checking its signature. So changes are buffered here, and
+//! written sorted, many at once. A crash loses only what can be rebuilt from the log's tail.
 
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
@@ -28,7 +28,8 @@ pub(crate) struct Buckets {
 pub enum IndexChange {
     /// Lists the record under this key. No such key may be the start of another.
     List(IndexKey),
-    /// Makes the record findable by a well-mixed hash. Of a group's records with one term, only some are kept.
+    /// Makes the record findable by a term, which is a uniform hash. If several records of a group have the same term,
+    /// only some are kept.
     Term {
         /// What is searched for.
         term: u64,
@@ -37,7 +38,7 @@ pub enum IndexChange {
     },
     /// Sets or removes a value.
     Set(IndexKey, Option<Vec<u8>>),
-    /// Sets a value whose key is not in use. If that is soon removed, the store never hears of it.
+    /// Sets a value whose key is not in use. If it is removed before the next flush, nothing is written to the store.
     Insert(IndexKey, Vec<u8>),
 }
 
@@ -78,8 +79,8 @@ pub(crate) struct Value {
     may_be_stored: bool,
 }
 
-/// A lossy memory of which groups are already findable by which terms. Most terms repeat within their group, and
-/// dropping those here is cheaper than sorting them out later.
+/// A lossy cache of the terms that each group already has. Most terms repeat within their group, and dropping repeats
+/// here is cheaper than sorting them out later.
 pub(crate) struct RecentTerms {
     marks: Vec<u64>,
     salt: RandomState,

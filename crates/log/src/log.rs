@@ -48,12 +48,12 @@ impl Log {
         self.is_followed
     }
 
-    /// Tells a followed log's index of the records up to `upto`.
+    /// Adds the records up to `upto` to a followed log's index.
     pub fn learn(&self, changes: IndexChanges, upto: u64) {
         self.durable.write().lagging.absorb(changes, upto);
     }
 
-    /// Moves a followed log to a later head, whose records its index has learnt.
+    /// Moves a followed log to a later head. Its index must already cover that head's records.
     pub fn advance(&self, head: &Head) {
         let mut durable = self.durable.write();
         (durable.len, durable.checkpoint) = (head.len, String::from_utf8_lossy(&head.checkpoint).into_owned());
@@ -85,7 +85,7 @@ impl Log {
         self.durable.read().lagging.records.clone()
     }
 
-    /// The records that the index has yet to learn of, after a crash or when it was cleared.
+    /// The records that the index doesn't cover yet, after a crash or when it was cleared.
     pub fn unindexed(&self) -> Range<u64> {
         let durable = self.durable.read();
         durable.lagging.records.end..durable.len
@@ -108,7 +108,7 @@ impl Log {
     }
 
     /// The blocks that hold the first of these ascending indexes, until they unpack to `bytes`.
-    /// Padding compresses so well that only this size is a bound.
+    /// The limit is on the unpacked size, since padded records compress too well for the stored size to bound memory.
     ///
     /// Also returns how many of the indexes they hold: at least one, unless there is none.
     pub async fn page(&self, indexes: &[u64], bytes: usize) -> Result<(Vec<Packed>, usize), LogError> {
@@ -126,11 +126,11 @@ impl Log {
             let near = indexes.windows(2).take_while(|pair| pair[1] - pair[0] <= NEAR).count();
             // Ordinary blocks unpack to about twice their size.
             for packed in self.blocks(first..indexes[near] + 1, READ_BYTES.min(limit / 2)).await? {
-                let held = indexes.partition_point(|index| *index < packed.block.end());
-                if held == 0 {
+                let covered = indexes.partition_point(|index| *index < packed.block.end());
+                if covered == 0 {
                     continue;
                 }
-                *indexes = &indexes[held..];
+                *indexes = &indexes[covered..];
                 bytes += packed.unpacked_bytes();
                 found.push(packed);
                 if bytes >= limit {

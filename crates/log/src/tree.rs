@@ -62,6 +62,10 @@ impl Log {
     pub async fn frontier(&self, size: u64) -> Result<Frontier, LogError> {
         let edge = self.subtree_hashes(&merkle::subtrees(0..size).collect::<Vec<_>>()).await?;
         let mut frontier = Frontier::default();
-        if frontier.skip_to(size, &edge) { Ok(frontier) } else { Err(self.damaged("its tree has no edge".to_owned())) }
+        if frontier.skip_to(size, &edge) {
+            Ok(frontier)
+        } else {
+            Err(self.damaged("the right edge of its Merkle tree can't be rebuilt".to_owned()))
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Which checks a delivery passed, read off its reason: the first that fails decides, so those before it held.
+//! Which checks a delivery passed, derived from its reason: the first failed check decides, so all earlier ones passed.
 
 use hopseal_core::{Decision, Reason, Verdict};
 

@@ -13,7 +13,7 @@ const STRAND: usize = 16;
 const AT_EACH_END: usize = 2;
 const BEFORE_FOCUS: usize = 2;
 const AFTER_FOCUS: usize = 12;
-/// For each strand, how many are drawn for their trouble, and how many more for their links to other lanes.
+/// For each strand, how many troubled deliveries are drawn, and how many more that link to other lanes.
 const NOTABLE: usize = 8;
 
 /// Which part of a large trail is unfolded. A small one is always drawn whole.
@@ -55,14 +55,15 @@ impl Folding {
     }
 }
 
-/// An item, with what it takes to understand it.
+/// An item, with its predecessor and, for a replay, its original.
 fn with_context(story: &Story<'_>, at: usize) -> impl Iterator<Item = usize> {
     let item = &story.items[at];
     [Some(at), story.original(item), story.predecessor(item)].into_iter().flatten()
 }
 
 fn choose_lanes(story: &Story<'_>, pinned: &[usize], start: Option<usize>) -> Vec<usize> {
-    let (branches, lane_of) = (&story.view.branches, |at: usize| story.items[at].lane);
+    let branches = &story.view.branches;
+    let lane_of = |at: usize| story.items[at].lane;
     let asked_for = start.into_iter().flat_map(|start| start..branches.len());
     let troubled = (0..story.items.len()).filter(|at| story.items[*at].is_troubled());
     let doubted = (0..branches.len()).filter(|lane| branches[*lane].status > BranchStatus::Confirmed);
@@ -80,8 +81,9 @@ fn choose_lanes(story: &Story<'_>, pinned: &[usize], start: Option<usize>) -> Ve
 
 fn choose_items(story: &Story<'_>, lanes: &[usize], pinned: &[usize], centre: Option<usize>) -> Vec<bool> {
     let items = &story.items;
-    let (mut strands, mut troubled, mut linked) =
-        (HashMap::<(usize, Strand), Vec<usize>>::default(), HashSet::default(), HashSet::default());
+    let mut strands = HashMap::<(usize, Strand), Vec<usize>>::default();
+    let mut troubled = HashSet::default();
+    let mut linked = HashSet::default();
     for (at, item) in items.iter().enumerate().filter(|(_, item)| lanes.contains(&item.lane)) {
         strands.entry((item.lane, item.strand)).or_default().push(at);
         if item.is_troubled() {
@@ -106,7 +108,9 @@ fn choose_items(story: &Story<'_>, lanes: &[usize], pinned: &[usize], centre: Op
             is_drawn[*at] = is_near(place) || pinned.contains(at);
         }
         for notable in [&troubled, &linked] {
-            strand.iter().filter(|at| notable.contains(*at)).take(NOTABLE).for_each(|at| is_drawn[*at] = true);
+            for at in strand.iter().filter(|at| notable.contains(*at)).take(NOTABLE) {
+                is_drawn[*at] = true;
+            }
         }
         // A fold of one would take the same room as the card.
         for three in strand.windows(3) {

@@ -151,7 +151,7 @@ impl<'a> Drawing<'a> {
             original: story.original(item).and_then(|at| link(&story.items[at])),
         });
 
-        // A held delivery's doubt is its own explanation.
+        // Don't list a doubt that only repeats the explanation of a held delivery.
         let explained: HashSet<_> = troubled.iter().map(|item| &item.view.explanation).collect();
         let mut of_branches = Vec::new();
         for branch in &story.view.branches {
@@ -185,7 +185,8 @@ impl<'a> Drawing<'a> {
     }
 
     pub(crate) fn describe(&self, at: usize, link: &dyn Fn(usize) -> Option<String>) -> Details<'a> {
-        let (story, item) = (self.story, &self.story.items[at]);
+        let story = self.story;
+        let item = &self.story.items[at];
         let named = item.hop.prev().map(|prev| ("Follows", prev));
         let named = named.into_iter().chain(item.hop.joins().iter().map(|joined| ("Joins", *joined)));
         let original = story.original(item).map(|original| ("Replay of", item.view.hash, link(original)));
@@ -234,7 +235,8 @@ impl<'a> Concerns<'a> {
 impl Details<'_> {
     /// How far the signer's clock is from the instance's, if that is worth a remark.
     fn skew(&self) -> Option<String> {
-        let (claimed, seen) = (self.item.hop.claimed_time(), self.item.view.first_seen);
+        let claimed = self.item.hop.claimed_time();
+        let seen = self.item.view.first_seen;
         let side = if claimed > seen { "after" } else { "before" };
         Some(format!("{} {side} it was first seen", apart(claimed, seen)?))
     }

@@ -1,6 +1,6 @@
 //! The one layout: a lane for each branch, side by side, and each card in a row below all that it builds on.
 //!
-//! A lane has a spine, and beside it a second column for what contests a place on the spine.
+//! A lane has a main column, its spine, and a second column for deliveries that compete for a place on the spine.
 
 use foldhash::{HashMap, HashSet};
 use hopseal_core::{BranchStatus, Hash, Reason};
@@ -163,15 +163,22 @@ impl<'a> Placer<'a> {
     }
 
     fn link(mut self) -> Drawing<'a> {
-        let (story, cards) = (self.drawing.story, &self.drawing.cards);
-        let (mut edges, mut seen) = (Vec::new(), HashSet::default());
+        let story = self.drawing.story;
+        let cards = &self.drawing.cards;
+        let mut edges = Vec::new();
+        let mut seen = HashSet::default();
         for (item, &to) in story.items.iter().zip(&self.card_of) {
             let follows = if item.strand == Strand::Unplaced { Link::Tried } else { Link::Follows };
             let joins = item.joins().iter().map(|hash| (*hash, Link::Joins));
             for (hash, link) in item.hop.prev().map(|prev| (prev, follows)).into_iter().chain(joins) {
                 // A fold stands at its first delivery's row, so what its later ones build on may lie below it.
                 let from = self.card_with(&hash).filter(|from| cards[*from].row < cards[to].row);
-                edges.extend(from.map(|from| Edge { link, from, to }).filter(|edge| seen.insert(*edge)));
+                if let Some(from) = from {
+                    let edge = Edge { link, from, to };
+                    if seen.insert(edge) {
+                        edges.push(edge);
+                    }
+                }
             }
             if let (Content::Delivery(_), Some(original)) = (&cards[to].content, story.original(item)) {
                 edges.push(Edge { link: Link::Replays, from: to, to: self.card_of[original] });

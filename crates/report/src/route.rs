@@ -27,11 +27,11 @@ pub(crate) struct Geometry {
     pub(crate) paths: Vec<String>,
 }
 
-/// The way of one edge, before rows have their heights.
+/// The route of one edge, before the rows' heights are known.
 enum Way {
     /// From side to side, within a row.
     Across { from: i64, to: i64 },
-    /// Down from `start`, and then for each turn along the gap below that row to that x.
+    /// Down from `start`. Each turn is a row and an x: the line follows the gap below that row to that x.
     Along { start: i64, turns: Vec<(usize, i64)> },
 }
 
@@ -60,7 +60,8 @@ impl Geometry {
             match way {
                 Way::Across { from: start, to: end } => format!("M{start} {}H{end}", from + CARD_HEIGHT / 2),
                 Way::Along { start, turns } => {
-                    let (mut points, mut x) = (vec![(*start, from + CARD_HEIGHT)], *start);
+                    let mut points = vec![(*start, from + CARD_HEIGHT)];
+                    let mut x = *start;
                     for (row, next) in turns {
                         let y = tops[*row] + CARD_HEIGHT + ROW_GAP / 2 + TRACK * tracks[&(*row, bundle(edge))];
                         points.extend([(x, y), (*next, y)]);
@@ -92,7 +93,9 @@ fn columns(drawing: &Drawing<'_>) -> (Vec<(i64, i64)>, Vec<i64>) {
     let lane_pairs = replays.map(|edge| (drawing.cards[edge.from].lane, drawing.cards[edge.to].lane));
     let leftward: BTreeSet<_> = lane_pairs.filter(|(own, original)| original < own).map(|(own, _)| own).collect();
 
-    let (mut lanes, mut lefts, mut x) = (Vec::new(), Vec::new(), 0);
+    let mut lanes = Vec::new();
+    let mut lefts = Vec::new();
+    let mut x = 0;
     for (at, lane) in drawing.lanes.iter().enumerate() {
         let second = if lane.free[1] > 0 { CARD_WIDTH + COLUMN_GAP } else { 0 };
         let mut pair = [x + LANE_PADDING, x + LANE_PADDING + second];
@@ -126,7 +129,9 @@ impl Grid<'_> {
             Link::Joins => (32 * toward, -48 * toward, 12),
             Link::Replays => (68 * toward, -68 * toward, 16),
         };
-        let (start, end, gutter) = (from_x + CARD_WIDTH / 2 + out, to_x + CARD_WIDTH / 2 + into, to_x - gutter);
+        let start = from_x + CARD_WIDTH / 2 + out;
+        let end = to_x + CARD_WIDTH / 2 + into;
+        let gutter = to_x - gutter;
         let gutter = gutter.max(3);
 
         let turns = if edge.link == Link::Replays {

@@ -30,7 +30,7 @@ pub(crate) struct Item<'a> {
 /// The parts of a lane, each of which folds by itself.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Strand {
-    /// The first story of its branch.
+    /// The branch's main sequence of hops.
     Spine,
     /// A fork's other arm, and what follows that.
     Arm,
@@ -90,7 +90,7 @@ impl<'a> Story<'a> {
         self.by_hash = self.items.iter().enumerate().rev().map(|(at, item)| (item.view.hash, at)).collect();
     }
 
-    /// The longest way to each content. A hash covers what its hop builds on, so there is no cycle.
+    /// Each hop's depth: the longest path to it. A hash covers what its hop builds on, so there is no cycle.
     fn depths(&self) -> HashMap<Hash, usize> {
         let mut depths = HashMap::<Hash, usize>::default();
         let mut stack: Vec<_> = self.items.iter().rev().collect();
@@ -99,7 +99,8 @@ impl<'a> Story<'a> {
                 stack.pop();
                 continue;
             }
-            let (waiting, mut depth) = (stack.len(), 0);
+            let waiting = stack.len();
+            let mut depth = 0;
             for basis in item.hop.prev().iter().chain(item.hop.joins()) {
                 match (depths.get(basis), self.hashed(basis)) {
                     (Some(above), _) => depth = depth.max(above + 1),

@@ -8,11 +8,11 @@ use crate::text::fit;
 use crate::{Badge, Links};
 
 const STYLE: &str = concat!(include_str!("../style/colours.css"), include_str!("../style/graph.css"));
-/// What a file of its own has around the graph.
+/// The margin around the graph in a standalone file.
 const MARGIN: i64 = 16;
 const TITLE: i64 = 32;
 const LEGEND: i64 = 32;
-/// The room for a key's line and for each letter of its meaning.
+/// The widths in the legend: of a sample line, and of each letter of its label.
 const KEY_LINE: i64 = 68;
 const KEY_LETTER: i64 = 6;
 const LEAST_FILE_WIDTH: i64 = 560;
@@ -23,7 +23,7 @@ const LINE_COLUMNS: usize = 24;
 #[derive(Template)]
 #[template(path = "graph.svg")]
 pub(crate) struct Graph {
-    /// The style sheet, title and status of a file of its own.
+    /// The style sheet, title and status of a standalone file.
     file: Option<(&'static str, String, Badge)>,
     description: String,
     /// The box around everything: left, top, width and height.
@@ -77,7 +77,8 @@ impl Shape {
 impl Drawing<'_> {
     /// A whole SVG file, which follows the reader's choice of light or dark.
     pub fn svg(&self) -> String {
-        let (view, mut graph) = (self.story.view, self.graph(Links::None));
+        let view = self.story.view;
+        let mut graph = self.graph(Links::None);
         let title = format!("Trail {} of {}", view.id.root.short(), fit(view.id.tenant.as_str(), LINE_COLUMNS));
         let [_, _, width, height] = graph.frame;
         graph.frame = [-MARGIN, -MARGIN - TITLE, width.max(LEAST_FILE_WIDTH) + 2 * MARGIN, height + TITLE + 2 * MARGIN];
@@ -104,7 +105,8 @@ impl Drawing<'_> {
         });
         let mut used = vec![Link::Follows, Link::Joins, Link::Tried, Link::Replays];
         used.retain(|link| self.edges.iter().any(|edge| edge.link == *link));
-        let (mut legend, mut legend_width) = (Vec::new(), 0);
+        let mut legend = Vec::new();
+        let mut legend_width = 0;
         for (class, meaning) in used.iter().map(|link| link.class_and_meaning()) {
             legend.push((legend_width, class, meaning));
             legend_width += KEY_LINE + KEY_LETTER * meaning.len() as i64;

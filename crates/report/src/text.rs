@@ -1,4 +1,4 @@
-//! Others' words stay words, whatever they are written into.
+//! Escapes and shortens untrusted text, so that it can't act as markup or as control characters.
 
 use std::fmt::{self, Display, Write};
 
@@ -6,7 +6,7 @@ use askama::filters::{self, Escaper as _};
 use hopseal_core::{AgentId, Timestamp};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-/// Spells out what would move the cursor, start a line, reorder one or hide in it, and what XML can't hold.
+/// Escapes characters that would move the cursor, break or reorder a line, or be invisible, and those invalid in XML.
 pub fn plain(text: impl Display) -> String {
     let text = text.to_string();
     if !text.contains(is_active) {
@@ -83,14 +83,21 @@ pub fn apart(one: Timestamp, other: Timestamp) -> Option<String> {
     Some(count(((seconds + unit / 2) / unit) as usize, one, many))
 }
 
-/// At most `columns` wide. Ids differ at either end, so it is the middle that goes.
+/// Shortens `text` to at most `columns`. It cuts the middle, since ids usually differ at one end.
 pub(crate) fn fit(text: &str, columns: usize) -> String {
     let text = plain(text);
     if text.width() <= columns {
         return text;
     }
     let within = |mut room: usize| {
-        move |c: &char| room.checked_sub(c.width().unwrap_or(0).max(1)).map(|left| room = left).is_some()
+        move |c: &char| {
+            let width = c.width().unwrap_or(0).max(1);
+            let fits = width <= room;
+            if fits {
+                room -= width;
+            }
+            fits
+        }
     };
     let tail: Vec<_> = text.chars().rev().take_while(within(columns / 2)).collect();
     text.chars().take_while(within(columns - columns / 2 - 1)).chain(['…']).chain(tail.into_iter().rev()).collect()

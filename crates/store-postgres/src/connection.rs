@@ -11,7 +11,7 @@ use crate::schema::{About, REQUIRE_STANDBY, Role};
 use crate::server::Server;
 use crate::url::Url;
 
-/// The client keeps the time limit: a server that times out while it waits for a standby reports the commit as done.
+/// The client enforces the timeout: a server that times out while it waits for a standby reports the commit as done.
 /// `transaction_timeout` is looked up, since only PostgreSQL 17 and later have it.
 /// Every statement is meant to go by primary key, also with a plan that was made while the tables were empty.
 const SESSION: &str = "SET search_path = pg_catalog, pg_temp; SET default_transaction_isolation = 'read committed';
@@ -47,7 +47,7 @@ impl Endpoint {
         for (tried, server) in self.servers.iter().enumerate() {
             match server.open_session(SESSION).await {
                 Ok(client) => return Ok(Connection { client, server: server.clone(), writes_check_standby: false }),
-                // A wrong password says more than another host's being down.
+                // Keep the more useful error: a wrong password matters more than another host being down.
                 Err(_) if tried > 0 && !matches!(failure, Failure::Unavailable(_)) => {}
                 Err(latest) => failure = latest,
             }
@@ -62,7 +62,7 @@ impl Endpoint {
 }
 
 pub(crate) struct Connection {
-    /// Use it only within `server.watch`, or a frozen server holds up the caller.
+    /// Use it only within `server.watch`, or a frozen server blocks the caller.
     pub client: ClientWrapper,
     pub server: Arc<Server>,
     /// As in [`About`].

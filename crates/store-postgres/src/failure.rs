@@ -1,4 +1,4 @@
-//! Sorts what can go wrong into what a retry may cure, what an operator must, and what the caller got wrong.
+//! Classifies failures: transient ones, those that an operator must fix, and the caller's mistakes.
 
 use std::error::Error;
 use std::{io, iter};
@@ -6,7 +6,7 @@ use std::{io, iter};
 use hopseal_store::StoreError;
 use tokio_postgres::error::DbError;
 
-/// A failure, before the database's name is put to it.
+/// A failure, without the database's name yet.
 #[derive(Debug)]
 pub(crate) enum Failure {
     Unavailable(String),
@@ -32,7 +32,7 @@ pub(crate) enum Reason {
     Misfit,
 }
 
-/// PgBouncer gives all its own errors the code 08P01, also those that a retry cures. These words mark the others.
+/// PgBouncer gives all its own errors the code 08P01, transient ones too. These words mark the permanent ones.
 const POOLER_REFUSALS: [&str; 8] = [
     "authentication failed",
     "login rejected",

@@ -1,4 +1,4 @@
-//! Trades an administrator's URL for one that can only ingest, so that the stronger one needn't be kept.
+//! Uses an administrator's URL to create a login that can only ingest, so that the administrator's needn't be stored.
 
 use deadpool::managed::Manager;
 use postgres_protocol::escape::{escape_identifier, escape_literal};

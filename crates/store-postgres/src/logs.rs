@@ -65,9 +65,15 @@ impl Store for PostgresStore {
 
     async fn append(&self, appends: Vec<Append>) -> Result<(), StoreError> {
         rules::check_appends(&appends)?;
-        let (mut claims, mut checkpoints) = (Claims::default(), Vec::new());
-        let (mut block_owners, mut counts, mut blocks) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut node_owners, mut heights, mut indexes, mut hashes) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let mut claims = Claims::default();
+        let mut checkpoints = Vec::new();
+        let mut block_owners = Vec::new();
+        let mut counts = Vec::new();
+        let mut blocks = Vec::new();
+        let mut node_owners = Vec::new();
+        let mut heights = Vec::new();
+        let mut indexes = Vec::new();
+        let mut hashes = Vec::new();
         for (append, owner) in appends.into_iter().zip(1i32..) {
             claims.0.push((append.log, append.epoch, append.expected_len));
             checkpoints.push(append.checkpoint);
@@ -92,10 +98,13 @@ impl Store for PostgresStore {
         let asked = parameters![name(log), bigint(range.start), bigint(range.end), bigint(max_bytes)];
         let mut rows = self.query(&self.reads, READ, asked).await?.into_iter();
         let Some(first) = rows.next() else { return Ok(Vec::new()) };
-        let (mut next, end) = (range.start, self.number(&first, 0)?);
-        let (mut blocks, mut bytes) = (Vec::new(), 0);
+        let mut next = range.start;
+        let end = self.number(&first, 0)?;
+        let mut blocks = Vec::new();
+        let mut bytes = 0;
         for row in rows {
-            let (after, count) = (self.number(&row, 1)?.saturating_add(1), self.number(&row, 2)?);
+            let after = self.number(&row, 1)?.saturating_add(1);
+            let count = self.number(&row, 2)?;
             let first = after.checked_sub(count).filter(|first| *first <= next);
             let (Some(first), Ok(count)) = (first, count.try_into()) else { break };
             let block = Block { first, count, bytes: self.column(&row, 3)? };
@@ -109,7 +118,10 @@ impl Store for PostgresStore {
     }
 
     async fn nodes(&self, log: &LogId, ids: &[NodeId]) -> Result<Vec<Option<[u8; 32]>>, StoreError> {
-        let (mut heights, mut firsts, mut lasts, mut starts) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let mut heights = Vec::new();
+        let mut firsts = Vec::new();
+        let mut lasts = Vec::new();
+        let mut starts = Vec::new();
         let mut hashes = Vec::with_capacity(ids.len());
         for run in ids.chunk_by(NodeId::is_just_before) {
             heights.push(i16::from(run[0].height));
@@ -129,8 +141,11 @@ impl Store for PostgresStore {
     async fn index_write(&self, writes: Vec<IndexWrite>) -> Result<(), StoreError> {
         rules::check_index_writes(&writes)?;
         let mut claims = Claims::default();
-        let (mut put_owners, mut put_keys, mut put_values) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut removed_owners, mut removed_keys) = (Vec::new(), Vec::new());
+        let mut put_owners = Vec::new();
+        let mut put_keys = Vec::new();
+        let mut put_values = Vec::new();
+        let mut removed_owners = Vec::new();
+        let mut removed_keys = Vec::new();
         for (write, owner) in writes.into_iter().zip(1i32..) {
             claims.0.push((write.log, write.epoch, write.upto));
             for (key, value) in write.changes {
@@ -166,7 +181,8 @@ impl Store for PostgresStore {
     }
 
     async fn index_clear(&self, log: &LogId, epoch: Epoch) -> Result<(), StoreError> {
-        let (sql, claim) = ("CALL hopseal.index_clear($1, $2)", parameters![name(log), bigint(epoch.0)]);
+        let sql = "CALL hopseal.index_clear($1, $2)";
+        let claim = parameters![name(log), bigint(epoch.0)];
         let outcome = self.query_within(CALL_LIMIT * 60, &self.writes, sql, claim).await;
         outcome.map(drop).map_err(|failure| self.refusal(failure, log, 0))
     }
@@ -193,7 +209,7 @@ impl PostgresStore {
         })
     }
 
-    /// Puts into words the failure of a write to `log` that stated this many records.
+    /// Turns the failure of a write to `log`, which stated this many records, into an error.
     pub(crate) fn refusal(&self, failure: Failure, log: &LogId, stated: u64) -> StoreError {
         match failure {
             Failure::Refused { reason: Reason::Unclaimed, .. } => rules::unclaimed(log),
@@ -229,7 +245,7 @@ pub(crate) fn name(log: &LogId) -> Vec<u8> {
     log.as_str().into()
 }
 
-/// No log is so long that the cap matters.
+/// Saturates at `i64::MAX`, which no log's length reaches.
 pub(crate) fn bigint(number: impl TryInto<i64>) -> i64 {
     number.try_into().unwrap_or(i64::MAX)
 }

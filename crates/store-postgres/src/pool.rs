@@ -1,4 +1,4 @@
-//! Lends connections out, and drops those that failed.
+//! A connection pool that drops the connections that failed.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use crate::failure::Failure;
 use crate::schema::Role;
 use crate::server::within;
 
-/// How long a call may take on a server that still answers others, with its wait for a connection.
+/// The timeout of a call, including its wait for a connection, on a server that still answers others.
 pub(crate) const CALL_LIMIT: Duration = Duration::from_secs(60);
 
 /// Makes connections to one store, in one role.
@@ -85,7 +85,7 @@ impl Pool {
                 self.outage.notify_waiters();
             }
             if let Some(connection) = lent {
-                // The server may be gone or no longer the primary, which goes for the idle connections too.
+                // The server may be gone or no longer the primary, so the idle connections are suspect too.
                 drop(Object::take(connection));
                 self.connections.retain(|_, _| false);
             }

@@ -1,7 +1,7 @@
 //! Tells whether a connection has its session to itself, or takes turns with others behind a pooler.
 //!
-//! A pooler in transaction mode doesn't announce itself, and hands whatever a client set on to the next one. So the
-//! check only asks which server process answers, and comes before the first `SET` or prepared statement.
+//! A pooler in transaction mode doesn't announce itself, and passes one client's session settings on to the next. So
+//! the check only asks which server process answers, and runs before the first `SET` or prepared statement.
 
 use std::time::Duration;
 

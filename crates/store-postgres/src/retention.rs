@@ -14,7 +14,7 @@ use crate::schema::Role;
 use crate::url::Url;
 
 /// How long `reclaim` waits for transactions that can still see the removed rows.
-const PATIENCE: Duration = Duration::from_secs(10);
+const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(10);
 const REWRITE_LIMIT: Duration = Duration::from_secs(6 * 60 * 60);
 
 /// Whether a session in this database, or a standby, has a snapshot from before the transaction `$1`.
@@ -29,7 +29,8 @@ const STILL_VISIBLE: &str = "
 impl Repack for PostgresStore {
     async fn check_right(&self) -> Result<(), StoreError> {
         // With no table to rewrite, this meets every check that a removal would, and changes nothing.
-        let (sql, lane) = ("CALL hopseal.rewrite(NULL, NULL)", self.retention().await?);
+        let sql = "CALL hopseal.rewrite(NULL, NULL)";
+        let lane = self.retention().await?;
         let outcome = self.query_within(CALL_LIMIT, &lane, sql, Vec::new()).await;
         outcome.map(drop).map_err(|failure| self.error(through_retention_url(failure)))
     }
@@ -38,7 +39,8 @@ impl Repack for PostgresStore {
         let shapes: Vec<_> = blocks.iter().map(|block| Block { bytes: Vec::new(), ..*block }).collect();
         let (firsts, counts, bytes): (Vec<_>, Vec<_>, Vec<_>) =
             blocks.into_iter().map(|block| (bigint(block.first), i64::from(block.count), block.bytes)).collect();
-        let (sql, lane) = ("CALL hopseal.repack($1, $2, $3, $4, $5)", self.retention().await?);
+        let sql = "CALL hopseal.repack($1, $2, $3, $4, $5)";
+        let lane = self.retention().await?;
         let parameters = parameters![name(log), bigint(epoch.0), firsts, counts, bytes];
         self.query_within(CALL_LIMIT, &lane, sql, parameters).await.map(drop).map_err(|failure| match failure {
             Failure::Refused { reason: Reason::Misfit, position, .. } if position < shapes.len() => {
@@ -62,8 +64,8 @@ impl Repack for PostgresStore {
             while self.answer(&ask(CALL_LIMIT, STILL_VISIBLE, parameters![removed_before.clone()]).await?)?
                 || !self.answer(&ask(REWRITE_LIMIT, "CALL hopseal.rewrite($1, NULL)", parameters![table]).await?)?
             {
-                if started.elapsed() > PATIENCE {
-                    // Failing would stop the log's writer for as long as someone's backup runs.
+                if started.elapsed() > SNAPSHOT_TIMEOUT {
+                    // Only warn. An error would stop the log's writer for as long as someone's backup runs.
                     tracing::warn!(
                         database = self.place(),
                         "a long transaction, such as a backup, keeps removed records in the database's files; they \

@@ -34,8 +34,8 @@ pub(crate) struct About {
     pub copying: bool,
     pub ingest_role: String,
     pub retention_role: String,
-    /// Whether each write runs [`REQUIRE_STANDBY`] itself. The first stores of this version were made without that
-    /// check, and the ingest role can't add it, so there the client runs it before each write.
+    /// Whether each write runs [`REQUIRE_STANDBY`] itself. If a store lacks that check, the ingest role can't add it,
+    /// so the client runs it before each write.
     pub writes_check_standby: bool,
 }
 
@@ -46,7 +46,7 @@ impl About {
         if client.query_typed(tables, &[]).await?.is_empty() {
             return Ok(None);
         }
-        // Alone, since a later version may have other columns.
+        // Read the version by itself, since a later version may have other columns.
         let version: i32 = client.query_one("SELECT version FROM hopseal.about", &[]).await?.try_get(0)?;
         if version != VERSION {
             return Err(Failure::Misconfigured(format!(

@@ -1,7 +1,7 @@
 //! One host of a URL: logging in to it, and noticing when it stops answering.
 //!
-//! TCP doesn't notice a frozen server, whose kernel still acknowledges packets. A time limit can't tell one from a long
-//! statement. So a call that waits is given up once the server answers nothing at all, not even a new connection.
+//! TCP doesn't notice a frozen server, whose kernel still acknowledges packets. A timeout can't tell one from a long
+//! statement. So a waiting call fails once the server answers nothing at all, not even a new connection.
 
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
@@ -28,7 +28,7 @@ pub(crate) struct Server {
     config: Config,
     tls: Tls,
     last_answer: watch::Sender<Instant>,
-    /// Held by the one call that pings for all.
+    /// Locked by the one call that pings on behalf of all.
     pinging: Mutex<()>,
     /// Alive while a connection is open that dates from the last check of the pool mode. A pooler that restarts in
     /// another mode closes them all, so the next login checks again.
@@ -48,7 +48,7 @@ impl Server {
             client.batch_execute(setup).await?;
             Ok(client)
         };
-        // The driver's own limit doesn't cover a server that accepts the connection and then says nothing.
+        // The driver's own timeout doesn't cover a server that accepts the connection and then says nothing.
         let outcome = within(self.login_limit(), opening).await;
         outcome.inspect(|_| self.note_answer())
     }

@@ -27,7 +27,7 @@ pub struct PostgresStore {
     pub(crate) connector: Connector,
     pub(crate) reads: Lane,
     pub(crate) writes: Lane,
-    /// Apart, so that a server's heartbeat never waits for an append or a long read.
+    /// A separate lane, so that a server's heartbeat never waits for an append or a long read.
     pub(crate) state: Lane,
     pub(crate) retention_url: Arc<Mutex<Option<String>>>,
 }
@@ -103,7 +103,7 @@ impl PostgresStore {
         Ok(Self { retention_url: self.retention_url.clone(), ..store.map_err(|failure| self.error(failure))? })
     }
 
-    /// Tells this store from every other. Its replicas and restored dumps have the same.
+    /// The store's unique id. Its replicas and restored dumps have the same.
     pub fn id(&self) -> &str {
         &self.connector.id
     }
@@ -150,7 +150,9 @@ impl PostgresStore {
             Ok(Lane::Pinned(connection.into()))
         }));
         let lane = pinning.await.map_err(|failure| self.error(failure))?;
-        let (reads, writes, retention_url) = (lane.clone(), lane.clone(), Arc::default());
+        let reads = lane.clone();
+        let writes = lane.clone();
+        let retention_url = Arc::default();
         Ok(Self { reads, writes, state: lane, retention_url, ..self.clone() })
     }
 

@@ -14,7 +14,7 @@ use crate::tls::Tls;
 
 const SCHEME: &str = "postgres://";
 
-/// Before the URL's own parameters, which override them. A silent server is given up after about 15 seconds.
+/// Defaults, which the URL's own parameters override. A connection to a silent server times out after about 15 seconds.
 const DEFAULTS: &str = "application_name=hopseal&connect_timeout=5&keepalives_idle=5&keepalives_interval=2\
                         &keepalives_retries=5";
 const UNACKNOWLEDGED: Duration = Duration::from_secs(15);
@@ -50,7 +50,8 @@ impl Url {
         let (address, query) = rest.split_once('?').unwrap_or((rest, ""));
         let hosts = address.split_once('/').map_or(address, |(hosts, _)| hosts);
         let kept = query.split('&').filter(|pair| !pair.starts_with("user=") && !pair.starts_with("password="));
-        let (database, query) = (encode(database.as_bytes()), kept.collect::<Vec<_>>().join("&"));
+        let database = encode(database.as_bytes());
+        let query = kept.collect::<Vec<_>>().join("&");
         Self::split(&format!("{SCHEME}{user}:{password}@{hosts}/{database}?{query}"))
     }
 
@@ -69,7 +70,9 @@ impl Url {
         let (hosts, database) = address.split_once('/').unwrap_or((address, ""));
         let mut hosts = Hosts::new(hosts);
 
-        let (mut tls, mut for_driver, mut kept) = (Tls::default(), vec![DEFAULTS.to_owned()], Vec::new());
+        let mut tls = Tls::default();
+        let mut for_driver = vec![DEFAULTS.to_owned()];
+        let mut kept = Vec::new();
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             let (key, value) = pair.split_once('=').ok_or("a parameter has no value")?;
             let value = percent_decode_str(value).decode_utf8_lossy();
@@ -120,7 +123,7 @@ impl Url {
 
 /// The driver's spelling of the parameter `pair`, or `None` if it changes nothing here.
 ///
-/// The driver refuses what it doesn't know, so a demand that can't be met, such as `sslcrl`, is never passed over.
+/// The driver refuses unknown parameters, so a requirement that can't be met, such as `sslcrl`, is never ignored.
 fn in_drivers_terms(key: &str, value: &str, pair: &str) -> Result<Option<String>, &'static str> {
     Ok(match (key, value) {
         ("target_session_attrs", "primary") => Some("target_session_attrs=read-write".into()),

@@ -23,7 +23,9 @@ impl Worker {
                 let _ = started.send(Ok(runtime.handle().clone()));
                 let _ = runtime.block_on(stopped);
             }
-            Err(error) => drop(started.send(Err(error))),
+            Err(error) => {
+                let _ = started.send(Err(error));
+            }
         };
         let failed = |cause: io::Error| Failure::Unavailable(format!("its thread can't start: {cause}"));
         thread::Builder::new().name("hopseal-postgres".into()).spawn(run).map_err(failed)?;

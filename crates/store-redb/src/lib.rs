@@ -61,7 +61,7 @@ impl RedbKv {
 
     fn compact(&self) -> Result<(), Error> {
         self.database.write().as_mut().ok_or(Error::DatabaseClosed)?.compact(CompactionMode::Maximum)?;
-        // Compaction's commits aren't ready for a quick repair. Closing makes one that is, and that fits the file.
+        // Compaction's commits don't save the state for a quick repair. Closing saves it, and trims the file.
         self.reopen(|_| Ok(()))
     }
 

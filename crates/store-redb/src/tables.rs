@@ -12,7 +12,7 @@ use redb::{
 };
 
 const ENTRIES: TableDefinition<&[u8], &[u8]> = TableDefinition::new("entries");
-/// A piece's key is its offset in an imagined run of full leaves, so it tells how much room the last leaf has.
+/// A piece's key is its offset as if all leaves were full and consecutive, so it shows how much room the last leaf has.
 const PIECES: TableDefinition<u64, &[u8]> = TableDefinition::new("pieces");
 
 pub(crate) const PAGE: u64 = 4096;
@@ -70,7 +70,8 @@ impl Reading {
             Stored::decode(key.value(), entry.value())?;
             in_order(key.value() < keys.start)?;
         }
-        let (mut joined, mut previous) = (Vec::new(), None::<AccessGuard<'_, &[u8]>>);
+        let mut joined = Vec::new();
+        let mut previous = None::<AccessGuard<'_, &[u8]>>;
         while let Some((key, entry)) = cursor.next()? {
             let stored = Stored::decode(key.value(), entry.value())?;
             in_order(previous.map_or(key.value() >= keys.start, |previous| key.value() > previous.value()))?;

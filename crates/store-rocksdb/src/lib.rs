@@ -99,7 +99,8 @@ fn compact(db: &DB) -> Result<bool, Error> {
     // The C interface drops a compaction's status, so its failure shows only in this count.
     let errors = || db.property_int_value("rocksdb.background-errors");
     db.flush()?;
-    let (mut options, before) = (CompactOptions::default(), errors()?);
+    let mut options = CompactOptions::default();
+    let before = errors()?;
     options.set_bottommost_level_compaction(BottommostLevelCompaction::ForceOptimized);
     collect_blobs("true")?;
     db.compact_range_opt(None::<&[u8]>, None::<&[u8]>, &options);
@@ -142,7 +143,7 @@ impl Kv for RocksDbKv {
 
 impl Drop for RocksDbKv {
     fn drop(&mut self) {
-        // Only spares the next opener from replaying the log.
+        // Optional: a flush saves the next opener from replaying the write-ahead log.
         if *self.is_writable.get_mut() {
             let _ = self.db.get_mut().flush();
         }

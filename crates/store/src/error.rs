@@ -81,7 +81,7 @@ impl StoreError {
         Self::Io { place: place.to_string(), cause: cause.to_string() }
     }
 
-    /// Whether a retry may succeed without the store being opened anew.
+    /// Whether a retry may succeed without reopening the store.
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Disk { .. } | Self::Unavailable { .. })
     }
@@ -95,7 +95,7 @@ impl StoreError {
         }
     }
 
-    /// Sorts a failure on a file that should be there: if it is absent, short or unreadable as data, that is damage.
+    /// Classifies a failure on a file that should exist: if it is absent, short or invalid, that is damage.
     pub fn from_io(place: impl Display, error: &io::Error) -> Self {
         match error.kind() {
             ErrorKind::NotFound | ErrorKind::InvalidData | ErrorKind::UnexpectedEof => Self::damaged(place, error),

@@ -97,7 +97,9 @@ impl Disk {
         contents.opener += 1;
         contents.batches.truncate(contents.synced);
         contents.written = MemoryKv::default();
-        contents.batches.iter().for_each(|batch| contents.written.apply(batch.clone()));
+        for batch in &contents.batches {
+            contents.written.apply(batch.clone());
+        }
     }
 }
 

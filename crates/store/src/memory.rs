@@ -26,8 +26,12 @@ impl MemoryKv {
         let mut map = self.0.write();
         for change in batch {
             match change {
-                Change::Put(key, value) => drop(map.insert(key, value)),
-                Change::Remove(key) => drop(map.remove(&key)),
+                Change::Put(key, value) => {
+                    map.insert(key, value);
+                }
+                Change::Remove(key) => {
+                    map.remove(&key);
+                }
                 Change::Clear(keys) => map.extract_if(keys, |_, _| true).for_each(drop),
             }
         }

@@ -56,7 +56,7 @@ pub fn index_ahead(log: &LogId, upto: u64, len: u64) -> StoreError {
     StoreError::Invalid(format!("the index of log {log} can't cover {upto} of {len} records"))
 }
 
-/// The refusal of a repacked block that doesn't have the place of a stored one.
+/// The refusal of a repacked block whose range of records isn't that of a stored block.
 pub fn misfit(log: &LogId, block: &Block) -> StoreError {
     StoreError::Invalid(format!("log {log} has no block of {} records from {}", block.count, block.first))
 }

@@ -13,7 +13,7 @@ use crate::{Append, Block, Entry, Epoch, Head, IndexWrite, Keyring, LogId, NodeI
 /// Reads may run beside writes. A log that was never claimed reads as empty.
 #[async_trait]
 pub trait Store: Send + Sync {
-    /// Whether other processes may use it at the same time. An instance then shares the logs out with them.
+    /// Whether other processes may use it at the same time. Instances then divide the logs among themselves.
     fn is_shared(&self) -> bool {
         false
     }
@@ -54,7 +54,7 @@ pub trait Store: Send + Sync {
 /// The right to rewrite blocks, which only retention needs.
 #[async_trait]
 pub trait Repack: Send + Sync {
-    /// Fails if this process lacks the right, so that no removal is announced that can't be carried out.
+    /// Fails if this process lacks the right to repack. Call it before recording a removal.
     async fn check_right(&self) -> Result<(), StoreError> {
         Ok(())
     }

@@ -31,7 +31,7 @@ impl fmt::Display for LogId {
     }
 }
 
-/// A writer's right to a log. A later claim makes it useless.
+/// A fencing token: a writer's right to a log, which a later claim revokes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Epoch(pub u64);
 

@@ -56,7 +56,7 @@ impl Signature {
         self.header["kid"].as_str()
     }
 
-    /// The position of the payload that was signed. The error is `None` if the key is unknown.
+    /// The index of the payload that was signed. The error is `None` if the key is unknown.
     pub(super) fn check(
         &self,
         payloads: &[String],
@@ -79,11 +79,11 @@ impl Signature {
         for key in keys.named(kid) {
             result = result.or_else(|_| {
                 let key = key.usable(algorithm, now)?;
-                let holds = |payload: &String| {
+                let is_signed = |payload: &String| {
                     let input = signing_input(protected, payload);
                     jsonwebtoken::crypto::verify(signature, input.as_bytes(), key, algorithm).unwrap_or(false)
                 };
-                payloads.iter().position(holds).ok_or(Some("the card was changed, or another key signed it"))
+                payloads.iter().position(is_signed).ok_or(Some("the card was changed, or another key signed it"))
             });
         }
         result

@@ -22,7 +22,7 @@ pub(super) struct Key {
 }
 
 impl KeySet {
-    /// Reads a JWKS, or one JWK. `nbf`, `exp` and `revoked`, in seconds, bar a key as they do in a trust file.
+    /// Reads a JWKS, or one JWK. `nbf`, `exp` and `revoked`, in seconds, limit a key's validity as in a trust file.
     pub fn from_json(bytes: &[u8]) -> Result<Self, CardError> {
         let unusable = |cause: &str| CardError::Keys(cause.to_owned());
         if bytes.len() > MAX_BYTES {
@@ -60,7 +60,7 @@ impl Key {
     /// The key, if it may check a signature of this algorithm now.
     pub(super) fn usable(&self, algorithm: Algorithm, now: Timestamp) -> Result<&DecodingKey, &'static str> {
         let member = |name| self.jwk.get(name).filter(|value| !value.is_null());
-        // A bound that isn't a number bars the key.
+        // A bound that isn't a number makes the key unusable.
         let bound = |name, otherwise| member(name).map(|value| value.as_f64().unwrap_or(otherwise));
         let now = now.seconds() as f64;
         let allows_verify =
@@ -89,7 +89,7 @@ pub struct JkuOrigins(Vec<String>);
 impl JkuOrigins {
     /// Lists an origin such as `https://keys.example`. Whoever can publish there can sign any card.
     ///
-    /// Over plain HTTP that would be anyone on the way, so RFC 7515 asks for TLS. Loopback needs none.
+    /// Over plain HTTP, anyone on the network path could, so RFC 7515 asks for TLS. Loopback needs none.
     pub fn allow(&mut self, origin: &str) -> Result<(), CardError> {
         let address = Address::parse(origin)
             .filter(|address| address.path().is_empty() && address.user_info().is_none() && address.is_protected());

@@ -1,6 +1,6 @@
 //! Signed Agent Cards: detached JWS over one of several canonical forms.
 //!
-//! A good signature rarely covers the whole card as served, so act only on [`Verification::card`].
+//! A valid signature rarely covers the whole card as served, so act only on [`Verification::card`].
 
 mod jws;
 mod keys;
@@ -68,7 +68,7 @@ pub enum CardError {
 pub enum Verdict {
     /// At least one signature holds.
     Valid,
-    /// A signature is wrong or its key is barred, and none holds.
+    /// No signature is valid, and at least one is wrong or made with a key that may not be used.
     Invalid,
     /// It has no signature.
     Unsigned,
@@ -97,8 +97,8 @@ pub struct Verification {
     pub kid: Option<String>,
     /// The form that was signed.
     pub profile: Option<Profile>,
-    /// JSON pointers to what was served and not signed. One to a list may mean only some of its items, and
-    /// the empty one that there is too much to list.
+    /// JSON pointers to what was served but not signed. A pointer to a list may mean only some of its items. The empty
+    /// pointer means that there was too much to list.
     pub uncovered: Vec<String>,
     /// The signed content, and nothing else. Present only if the card is valid.
     pub card: Option<Value>,
@@ -111,7 +111,8 @@ pub fn verify(served: &[u8], keys: &KeySet, now: Timestamp) -> Verification {
         Err(error @ CardError::Ambiguous { .. }) => return Verification::failed(Verdict::Ambiguous, error, None),
         Err(error) => return Verification::failed(Verdict::Invalid, error, None),
     };
-    let (mut profiles, mut payloads) = (Vec::new(), Vec::new());
+    let mut profiles = Vec::new();
+    let mut payloads = Vec::new();
     for profile in Profile::ALL.into_iter().filter(|_| !signed.signatures.is_empty()) {
         let payload = profile.payload(&signed.content);
         if !payloads.contains(&payload) {
@@ -127,7 +128,8 @@ pub fn verify(served: &[u8], keys: &KeySet, now: Timestamp) -> Verification {
         // The payload comes from the card, which is within the limit.
         let card = strict::parse(payloads[nth].as_bytes(), usize::MAX).unwrap_or_default();
         let uncovered = uncovered(&signed.content, &card);
-        let (kid, profile) = (signature.kid().map(str::to_owned), Some(profiles[nth]));
+        let kid = signature.kid().map(str::to_owned);
+        let profile = Some(profiles[nth]);
         return Verification { verdict: Verdict::Valid, explanation: None, kid, profile, uncovered, card: Some(card) };
     }
     match (results.iter().find_map(|(result, signature)| Some((result.err()??, signature))), signed.signatures.first())
@@ -144,7 +146,8 @@ pub fn verify(served: &[u8], keys: &KeySet, now: Timestamp) -> Verification {
 
 impl Verification {
     fn failed(verdict: Verdict, explanation: impl ToString, kid: Option<&str>) -> Self {
-        let (explanation, kid) = (Some(explanation.to_string()), kid.map(str::to_owned));
+        let explanation = Some(explanation.to_string());
+        let kid = kid.map(str::to_owned);
         Self { verdict, explanation, kid, profile: None, uncovered: Vec::new(), card: None }
     }
 

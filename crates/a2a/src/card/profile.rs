@@ -1,4 +1,4 @@
-//! The forms in which cards are really signed. No official SDK follows the specification's.
+//! The canonical forms in which SDKs sign cards. No official SDK uses the form in the specification.
 
 use std::fmt::{self, Write};
 use std::str::FromStr;
@@ -87,7 +87,9 @@ impl Serialize for Profile {
 }
 
 fn without(mut card: Value, unwanted: impl Fn(&str, &Value) -> bool) -> Value {
-    card.as_object_mut().into_iter().for_each(|members| members.retain(|name, value| !unwanted(name, value)));
+    if let Some(members) = card.as_object_mut() {
+        members.retain(|name, value| !unwanted(name, value));
+    }
     card
 }
 
@@ -124,7 +126,7 @@ fn python_string(text: &str) -> String {
     })
 }
 
-/// Rust's `Debug` switches to an exponent at the same sizes as Python's `repr`, but writes it bare.
+/// Rust's `Debug` switches to an exponent at the same sizes as Python's `repr`, but doesn't sign or pad it.
 fn python_float(number: f64) -> String {
     let text = format!("{number:?}");
     match text.split_once('e').and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?))) {

@@ -44,8 +44,8 @@ impl CardSigner {
                     (EncodingKey::from_ed_der(pair.to_pkcs8v1().ok()?.as_ref()), Algorithm::EdDSA)
                 }
                 "P-256" => {
-                    let (curve, point) =
-                        (&ECDSA_P256_SHA256_FIXED_SIGNING, [&[4][..], &bytes("x")?, &bytes("y")?].concat());
+                    let curve = &ECDSA_P256_SHA256_FIXED_SIGNING;
+                    let point = [&[4][..], &bytes("x")?, &bytes("y")?].concat();
                     let pair = EcdsaKeyPair::from_private_key_and_public_key(curve, &bytes("d")?, &point).ok()?;
                     (EncodingKey::from_ec_der(pair.to_pkcs8v1().ok()?.as_ref()), Algorithm::ES256)
                 }
@@ -83,7 +83,9 @@ impl CardSigner {
             return Err(CardError::Malformed("it has neither `supportedInterfaces` nor `url`".to_owned()));
         }
         let mut header = json!({ "alg": self.algorithm, "kid": self.kid, "typ": "JOSE" });
-        self.jku.iter().for_each(|jku| header["jku"] = json!(jku));
+        if let Some(jku) = &self.jku {
+            header["jku"] = json!(jku);
+        }
         let protected = URL_SAFE_NO_PAD.encode_to_string(header.to_string());
         for profile in profiles {
             let input = signing_input(&protected, &profile.payload(&content));
@@ -92,7 +94,7 @@ impl CardSigner {
                 .push(json!({ "protected": protected, "signature": signature.map_err(|_| CardError::SigningKey)? }));
         }
         content["signatures"] = signatures.into();
-        // With a line break after it, as it is printed.
+        // The size limit is checked on the text as it is printed, with a final line break.
         let text = format!("{content}\n");
         if Signed::parse(text.as_bytes()).is_err() { Err(CardError::Full) } else { Ok(content) }
     }

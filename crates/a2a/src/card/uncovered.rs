@@ -1,10 +1,11 @@
-//! What a card was served with, and its signature leaves out.
+//! Lists the parts of a served card that its signature doesn't cover.
 
 use serde_json::Value;
 
 use super::MAX_BYTES;
 
-/// JSON pointers to where `served` differs from `signed`; only `""`, the whole card, if they would outgrow a card.
+/// JSON pointers to where `served` differs from `signed`. If they would exceed a card's size limit, the result is only
+/// `""`, which means the whole card.
 pub(super) fn uncovered(served: &Value, signed: &Value) -> Vec<String> {
     let mut search = Search { pointer: String::new(), found: Vec::new(), room: MAX_BYTES };
     search.compare(served, Some(signed)).map_or_else(|| vec![String::new()], |()| search.found)
@@ -13,7 +14,7 @@ pub(super) fn uncovered(served: &Value, signed: &Value) -> Vec<String> {
 struct Search {
     pointer: String,
     found: Vec<String>,
-    /// Each pointer repeats the keys above it, which may be long.
+    /// The bytes left for pointers. Each pointer repeats the keys above it, which may be long.
     room: usize,
 }
 

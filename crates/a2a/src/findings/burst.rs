@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use hopseal_core::Timestamp;
 
-/// So many events within so long are a burst. Written as `20/1m` or `5/30s`.
+/// The number of events within a time that counts as a burst. Written as `20/1m` or `5/30s`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(try_from = "String", into = "String")]
@@ -71,7 +71,7 @@ impl Default for Thresholds {
 /// When something happened, and a hash of the capture that shows it.
 pub(super) type Occurrence = (Timestamp, u64);
 
-/// The runs of `events` in which each is among `rate.count` that came within `rate.within`.
+/// The bursts in `events`: runs in which every event is one of `rate.count` that came within `rate.within`.
 pub(super) fn bursts(events: &mut Vec<Occurrence>, rate: Rate) -> Vec<std::ops::Range<usize>> {
     // The stable sort is quick on what an earlier call left sorted.
     events.sort();

@@ -100,7 +100,8 @@ impl Finding {
                 (Kind::UnknownState, format!("reported the state {}", or_none(value.as_deref())))
             }
             Detail::Finding { anomaly: Anomaly::TenantMismatch, value } => {
-                let (owner, asker) = (or_none(value.as_deref()), or_none(record.event.caller.a2a_tenant.as_deref()));
+                let owner = or_none(value.as_deref());
+                let asker = or_none(record.event.caller.a2a_tenant.as_deref());
                 (Kind::TenantMismatch, format!("a task of A2A tenant {owner} was shown under {asker}"))
             }
             Detail::Card { outcome: outcome @ (Verdict::Invalid | Verdict::Ambiguous), .. } => {

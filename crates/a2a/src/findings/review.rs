@@ -32,12 +32,12 @@ pub struct Review {
     unsigned_cards: Vec<Finding>,
 }
 
-/// Just enough of a task to tell that it is in order.
+/// Just enough about a task to tell that it needs no replay.
 struct Course {
     last_open: (Timestamp, u32),
     /// A hash of the trail that it was first seen in, or `None` once it has been in another.
     only_trail: Option<NonZeroU64>,
-    /// The same of its branch. The order in which branches arrive says nothing.
+    /// As `only_trail`, for its branch. Branches arrive in any order, so that order says nothing about the task.
     only_branch: Option<NonZeroU64>,
     ended: bool,
 }
@@ -65,10 +65,8 @@ impl Review {
                 if is_made_here && !self.tasks.contains_key(&key) {
                     self.count(Kind::CreationBurst, record);
                 }
-                let (trail, at) = (
-                    NonZeroU64::new(self.hasher.hash_one(&record.trail)),
-                    (record.at(), event.seq.unwrap_or_default()),
-                );
+                let trail = NonZeroU64::new(self.hasher.hash_one(&record.trail));
+                let at = (record.at(), event.seq.unwrap_or_default());
                 let branch = NonZeroU64::new(self.hasher.hash_one(&record.branch));
                 let new = Course { last_open: at, only_trail: trail, only_branch: branch, ended: false };
                 let course = self.tasks.entry(key).or_insert(new);
@@ -118,7 +116,8 @@ impl Review {
         found.extend(unsigned_cards.iter().filter(follows_signed).cloned());
 
         let mut report = |kind, principal: Option<String>, agent, burst: &[Occurrence]| {
-            let (at, last) = (burst[0].0, burst[burst.len() - 1].0);
+            let at = burst[0].0;
+            let last = burst[burst.len() - 1].0;
             let what = match kind {
                 Kind::CreationBurst => "tasks made",
                 Kind::CancellationBurst => "cancellations",
@@ -150,7 +149,9 @@ impl Review {
             if found.is_empty() && kind == Kind::AuthenticationFailureBurst {
                 pooled.entry(agent.clone()).or_default().extend(events.iter().copied());
             }
-            found.into_iter().for_each(|burst| report(kind, principal.clone(), agent.clone(), &events[burst]));
+            for burst in found {
+                report(kind, principal.clone(), agent.clone(), &events[burst]);
+            }
         }
         for (agent, mut events) in pooled {
             for burst in bursts(&mut events, thresholds.authentication_failures) {

@@ -13,7 +13,7 @@ use crate::wire::{Replies, Reply};
 
 /// The text that is decoded in one step.
 const STEP_BYTES: usize = 4 << 10;
-/// Decoded events wait up to this size, or up to an eighth of the stream's if that is more.
+/// The size limit of the queue of decoded events. It is an eighth of the stream's size if that is more.
 const MIN_QUEUE_BYTES: usize = 16 << 10;
 
 #[derive(Default)]
@@ -43,7 +43,7 @@ pub(super) enum Timing {
     Between {
         at: u64,
         last: u64,
-        /// The latest event, which is timed once it is known whether another follows.
+        /// The latest event. It gets its time once it is known whether another follows.
         latest: Option<Reply>,
     },
 }
@@ -99,7 +99,7 @@ impl Arrivals {
     fn push(&mut self, at: u64, reply: Reply) {
         self.has_unreadable |= reply.is_unreadable();
         self.has_truncated |= reply.is_truncated();
-        // The first reply shows that the agent answered. After it, one with nothing to record changes nothing.
+        // The first reply is kept to show that the agent answered. Later ones matter only if they yield a record.
         if self.has_any && reply.records() == 0 {
             return;
         }

@@ -17,7 +17,7 @@ use crate::wire::{Call, Operation, Replies, Reply, Request};
 /// A year. A longer span is nonsense, and must not overflow a time.
 const MAX_MILLIS: f64 = 3.2e10;
 const MAX_HEADERS: usize = 10_000;
-/// What a stream has after this many reads is taken to arrive at its end.
+/// Whatever a stream delivers after this many reads is treated as arriving at its end.
 const MAX_CHUNKS: usize = 1_000_000;
 
 type Headers<'a> = Option<First<Header<'a>, MAX_HEADERS>>;

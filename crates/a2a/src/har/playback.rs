@@ -12,13 +12,13 @@ use super::scan::Slot;
 use super::{Capture, Gap, HarError, MAX_OPEN, Summary, Tally};
 use crate::{AuditEvent, Exchange, Observer, Redactor, Safe};
 
-/// What the open exchanges may hold together. The next entry waits until it fits, or until none is open.
+/// The memory limit of all open exchanges. The next entry waits until it fits, or until none is open.
 const MAX_OPEN_BYTES: usize = 256 << 20;
-/// The most that a request holds for each task that it refers to.
+/// The most memory that a request takes for each task that it refers to.
 const REFERENCE_BYTES: usize = 320;
-/// The most events that are given at once. Whoever signs them as a trail holds them all in memory.
+/// The most events that one call returns, since the caller keeps them all in memory to sign them as a trail.
 const MAX_TRAIL_EVENTS: usize = 16_384;
-/// How many events may wait for their exchanges to end. Past this, an exchange gives them as they come.
+/// How many events may wait for their exchanges to end. Past this, events are returned as they come.
 const MAX_WAITING_EVENTS: usize = 200_000;
 
 /// A capture being played.
@@ -118,7 +118,7 @@ impl<'r, R: Read + Seek> Playback<'r, R> {
     fn take_due(&mut self) -> Option<((u64, u32), Box<Open>)> {
         let (&(at, _), _) = self.open.first_key_value()?;
         if let Some(next) = self.slots.as_slice().first()
-            // Where the clock goes back another capture begins, and the exchanges of the last one end first.
+            // If the clock goes back, another capture begins here. The previous capture's exchanges end first.
             && (self.last_start..at).contains(&next.started)
             && self.open.len() < MAX_OPEN
         {
@@ -133,7 +133,7 @@ impl<'r, R: Read + Seek> Playback<'r, R> {
         Some((key, open))
     }
 
-    /// Reads an entry. Gives its events only if they can't wait for its end.
+    /// Reads an entry. Returns its events only if there are too many to keep until the exchange ends.
     fn start(&mut self, slot: Slot) -> io::Result<Vec<AuditEvent>> {
         self.file.seek_relative(slot.offset.wrapping_sub(self.offset).cast_signed())?;
         self.buffer.resize(slot.len as usize, 0);

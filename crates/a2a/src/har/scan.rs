@@ -1,4 +1,4 @@
-//! Finds where a capture's entries are, holding one at a time.
+//! Finds the offsets of a capture's entries, with only one entry in memory at a time.
 
 use std::borrow::Cow;
 use std::io::Read;
@@ -98,18 +98,18 @@ impl<R: Read> Window<R> {
         HarError::Syntax { offset: self.offset(), cause }
     }
 
-    /// Reads more, doubling what is held so that a large value is parsed only a few times. `false` at the end.
+    /// Reads more, doubling the buffer so that a large value is parsed only a few times. `false` at the end.
     fn fill(&mut self) -> Result<bool, HarError> {
         self.bytes.drain(..self.position);
         self.dropped += std::mem::take(&mut self.position) as u64;
-        let held = self.bytes.len();
-        if held >= MAX_ENTRY_BYTES {
+        let buffered = self.bytes.len();
+        if buffered >= MAX_ENTRY_BYTES {
             return Err(HarError::EntryTooLarge { offset: self.dropped, limit_mib: MAX_ENTRY_BYTES >> 20 });
         }
-        let wanted = held.max(BLOCK_BYTES).min(MAX_ENTRY_BYTES - held);
+        let wanted = buffered.max(BLOCK_BYTES).min(MAX_ENTRY_BYTES - buffered);
         self.bytes.reserve_exact(wanted);
         let read = self.file.by_ref().take(wanted as u64).read_to_end(&mut self.bytes)?;
-        self.hash.update(&self.bytes[held..]);
+        self.hash.update(&self.bytes[buffered..]);
         Ok(read > 0)
     }
 
@@ -132,7 +132,8 @@ impl<R: Read> Window<R> {
     fn value<T: DeserializeOwned>(&mut self) -> Result<Option<T>, HarError> {
         loop {
             let mut values = serde_json::Deserializer::from_slice(&self.bytes[self.position..]).into_iter::<T>();
-            let (result, end) = (values.next(), self.position + values.byte_offset());
+            let result = values.next();
+            let end = self.position + values.byte_offset();
             // serde_json calls a number that breaks off invalid, rather than unfinished.
             let may_be_in_number = self.bytes.last().is_some_and(|last| b"-+.eE".contains(last));
             match result {

@@ -20,7 +20,7 @@ pub(super) struct Directory {
 #[derive(Debug)]
 struct Endpoint {
     agent: Safe,
-    /// Whether a tenant may follow directly.
+    /// Whether this is an interface's URL, so that the next path segment may be a tenant.
     is_interface: bool,
 }
 

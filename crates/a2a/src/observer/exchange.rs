@@ -21,13 +21,13 @@ pub struct Exchange {
     /// The task that the request or its first reply names.
     pub(super) task_id: Option<Safe>,
     pub(super) last_shown: Option<TaskState>,
-    /// Whether an event has told of the request yet.
+    /// Whether an event carries the request's details yet.
     pub(super) described: bool,
     pub(super) events: Vec<AuditEvent>,
 }
 
 impl Exchange {
-    /// The events since the last call. A proxy stores them before it passes on what they tell of.
+    /// The events since the last call. A proxy stores them before it forwards the reply that they describe.
     pub fn take_events(&mut self) -> Vec<AuditEvent> {
         std::mem::take(&mut self.events)
     }
@@ -59,7 +59,8 @@ impl Exchange {
     }
 
     pub(super) fn cause(&self) -> Cause {
-        let (caller, scope) = (self.call.caller.clone(), self.call.scope.clone());
+        let caller = self.call.caller.clone();
+        let scope = self.call.scope.clone();
         Cause { caller, scope, exchange: self.started.tick, served: self.served }
     }
 
@@ -74,7 +75,7 @@ impl Exchange {
         }
     }
 
-    /// Adds the request's particulars to one of its caller's events from position `from` on: a change, if there is one.
+    /// Adds the request's details to one of the caller's events from index `from` on, preferring a change of state.
     pub(super) fn describe_once(&mut self, from: usize) {
         if self.described {
             return;

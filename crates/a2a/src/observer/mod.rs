@@ -72,7 +72,9 @@ impl Observer {
     /// Picks a task up from its recorded events, in order, as after a restart.
     pub fn recall<'e>(&mut self, agent: &Safe, task_id: &Safe, events: impl IntoIterator<Item = &'e AuditEvent>) {
         let task = self.task(agent, task_id);
-        events.into_iter().for_each(|event| task.follow(event));
+        for event in events {
+            task.follow(event);
+        }
     }
 
     /// Takes a request. A webhook's events are ready at once, unless its agent is still unknown.
@@ -125,7 +127,8 @@ impl Observer {
             return;
         }
         let first_new = exchange.events.len();
-        let is_first = !std::mem::replace(&mut exchange.answered, true);
+        let is_first = !exchange.answered;
+        exchange.answered = true;
         if is_first && !matches!(reply.said, Said::Fault(_)) {
             exchange.served = true;
             if exchange.call.operation != Operation::Card {
@@ -144,7 +147,9 @@ impl Observer {
                 };
                 let arrived = self.moment(reply.arrived_by.unwrap_or(at));
                 let how = Delivery { channel, asked: exchange.started, arrived, at, follows: None };
-                updates.into_iter().for_each(|update| self.update(exchange, update, how));
+                for update in updates {
+                    self.update(exchange, update, how);
+                }
             }
             Said::Message { task_id, context_id, digest } => {
                 exchange.task_id = exchange.task_id.take().or(task_id);
@@ -230,11 +235,12 @@ impl Observer {
             how.follows = exchange.last_shown;
             exchange.last_shown = update.state().or(how.follows);
         }
-        let (caller, first_new) = (&exchange.call.caller, exchange.events.len());
+        let caller = &exchange.call.caller;
+        let first_new = exchange.events.len();
         let task = self.task(&exchange.agent, &update.task_id);
         task.update(update, how, &mut exchange.events);
         if task.driver.is_none() {
-            // With no known cause, the trace that it was seen in is the only lead.
+            // With no known cause, record the trace that the event was seen in, as the only clue.
             for event in &mut exchange.events[first_new..] {
                 event.caller.traceparent = event.caller.traceparent.take().or_else(|| caller.traceparent.clone());
             }
@@ -253,7 +259,7 @@ impl Observer {
 
     fn create(&mut self, exchange: &mut Exchange, task_id: &Safe) {
         let made_at = (exchange.call.is_rest, hash(&exchange.call.prefix));
-        // An agent never gives out one id twice, so two paths that both do are two agents on one host.
+        // An agent never issues one task id twice. If two paths issue the same id, they are two agents on one host.
         let earlier = self.known_task(exchange).and_then(|task| task.made_at);
         if exchange.call.agent.is_none() && earlier.is_some_and(|other| other.0 == made_at.0 && other.1 != made_at.1) {
             exchange.agent = self.directory.split_off(&exchange.call);
@@ -269,12 +275,14 @@ impl Observer {
         if exchange.call.operation == Operation::Card && fault.code == Some(404) {
             return;
         }
-        let (served, id) = (exchange.served, exchange.started.tick);
+        let served = exchange.served;
+        let id = exchange.started.tick;
         let task_is_over = self.known_task(exchange).and_then(|task| {
             task.settle(id, served);
             task.timeline.current().map(|state| state.is_terminal())
         });
-        let (operation, names_task) = (exchange.call.operation, exchange.call.task_id.is_some());
+        let operation = exchange.call.operation;
+        let names_task = exchange.call.task_id.is_some();
         let (detail, authorization) = fault.explain(&Circumstances { operation, names_task, task_is_over, served });
         self.record(exchange, detail, at).authorization = authorization;
     }

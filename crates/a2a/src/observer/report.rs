@@ -86,7 +86,7 @@ impl<'a> Report<'a> {
         Self { context_id: Some(context_id), ..self }
     }
 
-    /// Names who caused it, and whom the agent allowed to, unless this is a security event.
+    /// Names who caused it. Unless this is a security event, that also says that the agent authorized them.
     pub fn by(self, principal: Principal<'a>) -> Self {
         Self { principal: Some(principal), ..self }
     }
@@ -106,14 +106,16 @@ impl<'a> Report<'a> {
         Self { body: Some(body), ..self }
     }
 
-    /// The task whose past must be known to judge this statement. A task that is just submitted has none.
+    /// The task whose history is needed to judge this statement. A task that was just submitted has none.
     pub fn continues(&self) -> Option<&'a str> {
         self.task_id.filter(|_| !matches!(self.what, What::State(TaskState::Submitted, _)))
     }
 
     /// Makes the keys that its events will need, so that they can be saved ahead of time.
     pub fn make_keys(&self, redactor: &Redactor<'_>) {
-        self.principal.into_iter().for_each(|principal| drop(redactor.named_caller(principal, None)));
+        if let Some(principal) = self.principal {
+            redactor.named_caller(principal, None);
+        }
     }
 }
 
@@ -138,7 +140,9 @@ impl Observer {
             _ => caller.as_ref().map(|_| Authorization::Allowed).or(event.authorization),
         };
         let traceparent = traceparent.or(event.caller.traceparent.take());
-        caller.take().into_iter().for_each(|caller| event.caller = caller);
+        if let Some(caller) = caller.take() {
+            event.caller = caller;
+        }
         event.caller.traceparent = traceparent;
         if let (Detail::Transition(change) | Detail::Defect(change), What::State(_, trigger)) =
             (&mut event.detail, report.what)
@@ -171,7 +175,9 @@ impl Observer {
                 let status = Status { state: Ok(state), time: None, message_digest: digest, metadata_digest: None };
                 let how = Delivery { channel: Channel::Agent, asked: now, arrived: now, at, follows: None };
                 let mut events = Vec::new();
-                task.into_iter().for_each(|task| task.status(status.clone(), how, &mut events));
+                if let Some(task) = task {
+                    task.status(status, how, &mut events);
+                }
                 return events;
             }
             What::Action(name) => Detail::Action { name: redactor.name(name), digest },

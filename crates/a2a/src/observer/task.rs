@@ -11,7 +11,7 @@ use crate::timeline::{Moment, Ruling, Sighting, Timeline};
 use crate::wire::{Artifact, Status, Update};
 use crate::{Anomaly, AuditEvent, Authorization, Caller, Change, Channel, Detail, Safe, TaskState, Trigger};
 
-/// Past this, a repeat is recorded again, which is better than a task that grows for ever.
+/// Bounds a task's memory. Past this many notes, a repeat is recorded again.
 const MAX_NOTED: usize = 4096;
 
 #[derive(Debug, Default)]
@@ -25,7 +25,7 @@ pub(super) struct Task {
     /// A message or a cancellation that has yet to show an effect.
     pub(super) message: Option<Cause>,
     pub(super) cancel: Option<Cause>,
-    /// Stands for the URL at which it was made.
+    /// Identifies the URL at which the task was created.
     pub(super) made_at: Option<(bool, u64)>,
     pub(super) a2a_tenant: Option<Safe>,
     pub(super) last_pushed: Option<TaskState>,
@@ -62,14 +62,20 @@ impl Task {
         Self { agent, id, ..Self::default() }
     }
 
-    /// Artifacts come before a terminal state in one snapshot, as they did in the task, and after any other.
+    /// Applies one snapshot of the task. Its artifacts are recorded before a terminal state, and after any other state.
     pub(super) fn update(&mut self, update: Update, how: Delivery, out: &mut Vec<AuditEvent>) {
         let ends = update.state().is_some_and(TaskState::is_terminal);
         let Update { context_id, mut status, artifacts, .. } = update;
         self.context_id = self.context_id.take().or(context_id);
-        status.take_if(|_| !ends).into_iter().for_each(|status| self.status(status, how, out));
-        artifacts.into_iter().for_each(|artifact| self.artifact(artifact, how, out));
-        status.into_iter().for_each(|status| self.status(status, how, out));
+        if !ends && let Some(status) = status.take() {
+            self.status(status, how, out);
+        }
+        for artifact in artifacts {
+            self.artifact(artifact, how, out);
+        }
+        if let Some(status) = status {
+            self.status(status, how, out);
+        }
     }
 
     /// Whether `what` is recorded for the first time.
@@ -115,7 +121,9 @@ impl Task {
                 let served = event.authorization == Some(Authorization::Allowed);
                 self.driver = Some(Cause { caller: Arc::new(event.caller.clone()), scope: None, exchange: 0, served });
             }
-            Detail::Artifact { artifact_id, digest, .. } => drop(self.note((artifact_id, digest))),
+            Detail::Artifact { artifact_id, digest, .. } => {
+                self.note((artifact_id, digest));
+            }
             _ => {}
         }
     }
@@ -204,7 +212,7 @@ impl Task {
         let trigger = match to {
             TaskState::AuthRequired => Some(Trigger::AuthChallenge),
             _ if message.is_some() && was_waiting && goes_on => Some(Trigger::Message),
-            // A task first met in a poll has a past that wasn't seen.
+            // A task that is first seen in a poll has an earlier history that wasn't observed.
             _ => (from.is_some() || message.is_some()).then_some(Trigger::Agent),
         };
         (trigger, self.driver.clone())

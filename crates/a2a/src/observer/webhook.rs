@@ -1,4 +1,5 @@
-//! Finds the agent behind a webhook, which names only a task and may come before the reply that does.
+//! Finds which agent sent a webhook. A webhook names only a task, and may arrive before the reply that ties that task
+//! to an agent.
 
 use std::collections::BTreeMap;
 

@@ -89,7 +89,7 @@ impl<'a> TenantKeys<'a> {
         Some(pseudonym(&self.keys.get(&self.principal_key_name(principal)?)?))
     }
 
-    /// What opens the digest of `body`. `None` if the digest key is erased or was never made.
+    /// The [`Opening`] that proves the digest of `body`. `None` if the digest key is erased or was never made.
     pub fn opening(&self, body: &[u8]) -> Option<Opening> {
         self.opening_of_hash(&Sha256::digest(body).into())
     }

@@ -78,7 +78,7 @@ impl<'a> Redactor<'a> {
         self.digest_key.digest_of_hash(&content.sha256())
     }
 
-    /// Tells this digest key from any other, and gives nothing of it away.
+    /// An id for the digest key, which reveals nothing about the key.
     pub fn key_id(&self) -> Safe {
         self.digest_key.id()
     }
@@ -102,7 +102,7 @@ impl<'a> Redactor<'a> {
         self.keep_if(plain, name)
     }
 
-    /// As [`name`](Self::name), but a file's name or path is always digested: it so often tells whose file it is.
+    /// As [`name`](Self::name), but a file's name or path is always digested, since it often names the file's owner.
     pub(crate) fn artifact_name(&self, name: &str) -> Safe {
         if name.contains(['.', '/']) { self.digest(name.as_bytes()) } else { self.name(name) }
     }

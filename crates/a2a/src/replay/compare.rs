@@ -62,7 +62,8 @@ impl TaskHistory {
         let mut found = Vec::new();
         let mut compare = |about: &str, recorded: Option<&str>, reported: Option<&str>| {
             if recorded != reported {
-                let (recorded, reported) = (recorded.map(str::to_owned), reported.map(str::to_owned));
+                let recorded = recorded.map(str::to_owned);
+                let reported = reported.map(str::to_owned);
                 found.push(Difference { about: about.to_owned(), recorded, reported });
             }
         };
@@ -74,7 +75,8 @@ impl TaskHistory {
         if let Some(status) = &reported.status {
             let state = status.state.as_ref().map_or_else(|unknown| &**unknown, |state| state.name());
             compare("state", last.map(|change| change.to.name()), Some(state));
-            // Progress moves the time of any other state. SDKs differ in how many digits they keep.
+            // Only a terminal state's time is compared, since progress updates move the others. SDKs differ in
+            // precision.
             let ended = last.filter(|change| change.to.is_terminal() && change.to.name() == state);
             if let (Some(recorded), Some((micros, text))) =
                 (ended.and_then(|change| change.agent_time.as_ref()), &status.time)
@@ -95,7 +97,9 @@ impl TaskHistory {
         if !has_artifacts_on_record || listed.peek().is_none() {
             return found;
         }
-        listed.for_each(|(id, digest)| _ = artifacts.entry(id).or_default().reported.get_or_insert(digest));
+        for (id, digest) in listed {
+            artifacts.entry(id).or_default().reported.get_or_insert(digest);
+        }
         for (id, Versions { pieces, reported }) in artifacts {
             // The digest of a whole can't be worked out from those of its pieces.
             let may_match = |&(digest, append): &(&str, bool)| append || !compares_content || Some(digest) == reported;

@@ -63,7 +63,8 @@ pub(super) fn of(task: &TaskHistory, all: &[TaskHistory]) -> Vec<Link> {
     });
     let (earlier, later): (Vec<_>, Vec<_>) =
         in_context.map(|other| place(other)).partition(|other| *other < place(task));
-    let (previous, next) = (earlier.into_iter().max(), later.into_iter().min());
+    let previous = earlier.into_iter().max();
+    let next = later.into_iter().min();
     let traces = task.trace_ids();
 
     let link = |other: &&TaskHistory| {

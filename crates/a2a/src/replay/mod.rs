@@ -43,7 +43,8 @@ pub struct Recorded {
 impl Recorded {
     /// The event of an accepted delivery, on a branch of this status, first seen at `stored_at`.
     pub fn of(delivery: &Delivery, provenance: BranchStatus, stored_at: Timestamp) -> Self {
-        let (hop, raw) = (delivery.hop(), delivery.hop().event());
+        let hop = delivery.hop();
+        let raw = delivery.hop().event();
         Self {
             tenant: hop.tenant().to_string(),
             signer: hop.author().to_string(),
@@ -140,8 +141,10 @@ pub fn tasks(records: impl IntoIterator<Item = Recorded>) -> Vec<TaskHistory> {
         }
         for signer in signers {
             let timeline = fold(records.iter().filter(|record| record.signer == *signer || !record.states_something()));
-            let (tenant, agent, task_id, attested_by) =
-                (tenant.clone(), agent.clone(), task_id.clone(), signer.clone());
+            let tenant = tenant.clone();
+            let agent = agent.clone();
+            let task_id = task_id.clone();
+            let attested_by = signer.clone();
             histories.push(TaskHistory {
                 tenant,
                 agent,
@@ -188,7 +191,8 @@ fn fold<'r>(records: impl Iterator<Item = &'r Recorded>) -> Vec<Recorded> {
         let mut record = record.clone();
         if let Detail::Transition(change) = &record.event.detail {
             let current = states.current();
-            // An observer that knew the current state has ruled already. One that didn't may have been shown an old one.
+            // An observer that knew the current state has already filtered out stale ones. Any other may have recorded
+            // one.
             let channel = change.channel.filter(|_| change.from != current).unwrap_or(Channel::Agent);
             let admits_defect = change.from.is_some_and(|from| from.is_terminal() && from != change.to);
             let mut change = change.clone();

@@ -106,7 +106,9 @@ mod tests {
         let stand_in = format!(r#"[{{"text":"sha256:{}"}}]"#, const_hex::encode(Sha256::digest(&long)));
         for size in [1, 2, 3, 7, 4096, 1 << 20] {
             let mut abridger = Abridger::default();
-            message(&long).as_bytes().chunks(size).for_each(|chunk| abridger.push(chunk));
+            for chunk in message(&long).as_bytes().chunks(size) {
+                abridger.push(chunk);
+            }
             assert!(abridger.text() == message(&stand_in).as_bytes(), "in chunks of {size}");
         }
     }

@@ -1,11 +1,11 @@
-//! JSON read one level at a time, so that a member of the wrong type costs only that member.
+//! JSON that is read one level at a time, so that a member of the wrong type doesn't make the rest unreadable.
 
 use std::borrow::Cow;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-/// An item may take two bytes to send, and takes tens to hold.
+/// Bounds memory: an item may be two bytes on the wire, and takes tens of bytes once parsed.
 const MAX_ITEMS: usize = 1 << 18;
 
 pub(crate) fn without_bom(bytes: &[u8]) -> &[u8] {
@@ -47,9 +47,10 @@ impl<'a> Raw<'a> {
     }
 }
 
-/// What `each` takes from between the commas of a list or an object, unless there is too much.
+/// Parses each item of a list or an object with `each`. `None` if there are too many items.
 fn items<'a, T>(text: &'a str, [open, close]: [char; 2], each: impl Fn(&mut &'a str) -> Option<T>) -> Option<Vec<T>> {
-    let (mut rest, mut items) = (text.trim_ascii().strip_prefix(open)?.strip_suffix(close)?, Vec::new());
+    let mut rest = text.trim_ascii().strip_prefix(open)?.strip_suffix(close)?;
+    let mut items = Vec::new();
     while !rest.trim_ascii_start().is_empty() {
         if items.len() == MAX_ITEMS {
             return None;
@@ -78,7 +79,7 @@ impl<'a> Object<'a> {
         let member = |rest: &mut &'a str| {
             let key = Raw::take(rest).filter(|key| key.0.starts_with('"'))?;
             *rest = rest.trim_ascii_start().strip_prefix(':')?;
-            // A key with an unpaired surrogate is none that we look for.
+            // A key with an unpaired surrogate can't be one that we look for, so it is read as empty.
             Some((key.text().unwrap_or_default(), Raw::take(rest)?))
         };
         items(text, ['{', '}'], member).map(Self)

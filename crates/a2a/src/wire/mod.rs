@@ -1,5 +1,5 @@
-//! Reads A2A's HTTP bodies into redacted values. Nothing here keeps state between exchanges, so a proxy can do this
-//! part on any thread and hold its [`Observer`](crate::Observer) only for the rest.
+//! Reads A2A's HTTP bodies into redacted values. Nothing here keeps state between exchanges, so a proxy can do this on
+//! any thread, without locking its [`Observer`](crate::Observer).
 
 mod abridge;
 mod canonical;

@@ -70,7 +70,7 @@ pub(crate) struct Update {
     pub(crate) context_id: Option<Safe>,
     pub(crate) status: Option<Status>,
     pub(crate) artifacts: Vec<Artifact>,
-    /// Whether it has a mark of A2A, beyond an id and a status.
+    /// Whether it has a member that is specific to A2A, beyond an id and a status.
     marked: bool,
 }
 
@@ -97,7 +97,7 @@ pub(crate) struct Fault {
     /// A JSON-RPC code, which is negative, or an HTTP status.
     pub(crate) code: Option<i32>,
     pub(crate) digest: Option<Safe>,
-    /// v0.3 has no code for a task that is over, and says so only in words.
+    /// Whether the error's text says that the task is finished. v0.3 has no error code for that.
     pub(crate) says_terminal: bool,
 }
 
@@ -171,7 +171,9 @@ impl Replies {
     pub fn push(&mut self, mut bytes: &[u8], redactor: &Redactor<'_>) -> Vec<Reply> {
         let Some(stream) = &mut self.stream else {
             self.whole.take_if(|whole| whole.len() + bytes.len() > MAX_BODY_BYTES);
-            self.whole.iter_mut().for_each(|whole| whole.extend_from_slice(bytes));
+            if let Some(whole) = &mut self.whole {
+                whole.extend_from_slice(bytes);
+            }
             return Vec::new();
         };
         let replies = std::iter::from_fn(|| stream.next(&mut bytes)).filter_map(|event| match event {
@@ -294,7 +296,8 @@ fn read_fault(error: &Object<'_>, status: Option<u16>, bytes: &[u8], redactor: &
         let reason = info.text("reason")?;
         REASONS.iter().zip(1..).find(|(known, _)| **known == reason).map(|(_, nth)| -32000 - nth)
     });
-    let (status, own) = (status.map(i32::from), error.parsed::<i32>("code"));
+    let status = status.map(i32::from);
+    let own = error.parsed::<i32>("code");
     let text = error.text("message");
     let digested = text.as_deref().map_or(bytes, str::as_bytes);
     Fault {

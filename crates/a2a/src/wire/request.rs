@@ -96,7 +96,7 @@ pub struct Call {
     pub(crate) references: Vec<Safe>,
     pub(crate) request_digest: Option<Safe>,
     pub(crate) input_digest: Option<Safe>,
-    /// Stands for the webhook that this request sets, or is sent to.
+    /// Identifies the webhook that this request sets, or is sent to.
     pub(crate) hook: Option<Safe>,
     /// What a webhook says.
     pub(crate) pushed: Option<Said>,
@@ -112,7 +112,7 @@ impl Call {
         let body = parsed.unwrap_or_default();
         let path = address.plain_path();
         let route = rest_route(request.method, &path);
-        // A REST server passes over a `method` in the body, which therefore mustn't disguise the request.
+        // A REST server ignores a `method` in the body, so such a member must not change how the request is recorded.
         let is_rest = route.as_ref().is_some_and(|route| match route.operation.is_message() {
             true => message_in(&body).is_some(),
             false => route.task_id.is_some(),

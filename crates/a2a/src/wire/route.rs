@@ -106,7 +106,7 @@ impl Address {
         self.uri.path().trim_end_matches('/')
     }
 
-    /// The path with no escape that it can do without, since servers route on what an escape stands for.
+    /// The path with needless percent-escapes decoded, since servers route on the decoded path.
     pub(super) fn plain_path(&self) -> Cow<'_, str> {
         const KEPT: &AsciiSet = &CONTROLS.add(b'%').add(b'/');
         if !self.path().contains('%') {
@@ -116,7 +116,7 @@ impl Address {
         Vec::from_iter(segments).join("/").into()
     }
 
-    /// Whether nobody on the way can change an answer from there.
+    /// Whether a response from this address is safe from tampering in transit.
     pub(crate) fn is_protected(&self) -> bool {
         let host = self.uri.host().unwrap_or_default().trim_matches(['[', ']']);
         self.origin.starts_with("https:")
@@ -171,7 +171,9 @@ pub(super) fn rest_route<'a>(method: &str, path: &'a str) -> Option<Route<'a>> {
     const TASKS: &str = "/tasks/";
     let (prefix, rest) = lower.rsplit_once(TASKS)?;
     let mut segments = rest.split('/');
-    let (first, second, third) = (segments.next()?, segments.next(), segments.next());
+    let first = segments.next()?;
+    let second = segments.next();
+    let third = segments.next();
     let with_verb = first.rsplit_once(':').filter(|(_, verb)| matches!(*verb, "cancel" | "subscribe"));
     let (id, action) = with_verb.map_or((first, second), |(id, verb)| (id, Some(verb)));
     let is_config = matches!(action, Some("pushnotificationconfigs" | "push-configs"));
@@ -185,6 +187,7 @@ pub(super) fn rest_route<'a>(method: &str, path: &'a str) -> Option<Route<'a>> {
         ("DELETE", _, Some(_)) if is_config => DeletePushConfig,
         _ => return None,
     };
-    let (prefix, id) = (&path[..prefix.len()], &path[prefix.len() + TASKS.len()..][..id.len()]);
+    let id = &path[prefix.len() + TASKS.len()..][..id.len()];
+    let prefix = &path[..prefix.len()];
     Some(Route { operation, prefix, task_id: Some(decode(id)), distinctive: with_verb.is_some() || is_config })
 }

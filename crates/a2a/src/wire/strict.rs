@@ -18,8 +18,8 @@ pub(crate) enum StrictError {
 /// Refuses a repeated key, and more than `max_values` values: one takes as little as 2 bytes to send, and up to 700 in
 /// a tree.
 ///
-/// `Value`'s own reader keeps the last of two keys, and takes an object with a key private to `serde_json` for other
-/// JSON.
+/// `Value`'s own parser isn't used: it keeps the last of two equal keys, and reads an object with one of `serde_json`'s
+/// private keys as different JSON.
 pub(crate) fn parse(bytes: &[u8], max_values: usize) -> Result<Value, StrictError> {
     let values = Cell::new(0);
     let mut input = serde_json::Deserializer::from_slice(bytes);

@@ -8,23 +8,23 @@ use foldhash::{HashMap, HashSet};
 use super::{Checked, Forged, conclude};
 use crate::{Delivery, ForgeryRate, Hash, Trust};
 
-/// How many hops each of the two generations remembers: as many as a table of 4 MiB holds.
+/// How many hops each of the two generations remembers: as many as fit in a table of 4 MiB.
 const GENERATION: usize = 110_000;
 /// Until a repeat comes, one hop in this many is remembered, which costs next to nothing.
 const SAMPLE: u8 = 32;
 
-/// Checks signatures under one trust file, and remembers the latest that held. Threads may share one.
+/// Checks signatures under one trust file, and remembers the latest valid ones. Threads may share one.
 #[derive(Debug)]
 pub struct Checker {
     trust: Arc<Trust>,
     /// Fingerprints, each of which covers every byte of its hop. The newer generation is first.
     passed: Mutex<[HashSet<Hash>; 2]>,
-    /// For how many more hops all are remembered, and not only a sample.
+    /// How many more hops are all remembered, after a repeat was seen. At zero, only a sample is.
     alert_for: AtomicUsize,
 }
 
 impl Checker {
-    /// One that has seen nothing yet.
+    /// A checker with an empty cache.
     pub fn new(trust: Arc<Trust>) -> Self {
         Self { trust, passed: Mutex::default(), alert_for: AtomicUsize::new(0) }
     }
@@ -41,8 +41,10 @@ impl Checker {
         rate: ForgeryRate,
     ) -> Vec<Result<Checked, Forged>> {
         let is_alert = self.alert_for.load(Relaxed) > 0;
-        // Where among the new ones each tracked hop is, and each repeat with the new one whose fate it shares.
-        let (mut tracked, mut repeats) = (HashMap::default(), Vec::new());
+        // `tracked` maps a fingerprint to its index among the hops to check. `repeats` has the hops that need no check,
+        // each with the index of an identical hop in this call, if it takes that one's result.
+        let mut tracked = HashMap::default();
+        let mut repeats = Vec::new();
         let new = deliveries.into_iter().enumerate().filter_map(|(position, delivery)| {
             let fingerprint = delivery.hop().fingerprint();
             if is_alert || fingerprint.0[0] % SAMPLE == 0 {
@@ -63,12 +65,13 @@ impl Checker {
         }
         self.alert_for.store(GENERATION, Relaxed);
 
-        let holds = Vec::from_iter(results.iter().map(Result::is_ok));
-        let (mut all, mut results) = (Vec::with_capacity(results.len() + repeats.len()), results.into_iter());
+        let is_valid = Vec::from_iter(results.iter().map(Result::is_ok));
+        let mut all = Vec::with_capacity(results.len() + repeats.len());
+        let mut results = results.into_iter();
         for (position, delivery, twin) in repeats {
             all.extend(results.by_ref().take(position - all.len()));
             let author = self.trust.agent(delivery.hop().author());
-            all.push(conclude(delivery, author, twin.is_none_or(|twin| holds[twin])));
+            all.push(conclude(delivery, author, twin.is_none_or(|twin| is_valid[twin])));
         }
         all.extend(results);
         all
@@ -98,7 +101,8 @@ mod tests {
     #[test]
     fn repeats_of_genuine_forged_and_unknown_hops_fare_as_they_do_alone() {
         let signer = |id: &str| Signer::new(id.parse().unwrap(), SigningKey::from_seed(&[7; 32], "k".parse().unwrap()));
-        let (signers, rng) = ([signer("member"), signer("stranger")], &mut StdRng::seed_from_u64(1));
+        let signers = [signer("member"), signer("stranger")];
+        let rng = &mut StdRng::seed_from_u64(1);
         let trust = Arc::new(Trust::from_iter([signers[0].member(Tenants::All).unwrap()]));
         let mut pool = Vec::new();
         for n in 0..100 {

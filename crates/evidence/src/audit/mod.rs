@@ -33,7 +33,7 @@ pub struct Subject {
     pub trust: Trust,
     /// The auditor's own trust file, for a separate report on provenance.
     pub own_trust: Option<Trust>,
-    /// Whether only retention may have left records out.
+    /// Whether this is the whole log, so that only retention may have left records out.
     pub is_whole: bool,
 }
 
@@ -53,7 +53,7 @@ pub enum Content {
         leaf: Hash,
         /// The record, or why its leaf can't be read.
         record: Result<Record, String>,
-        /// Whether its trail is said to have no later record. A false claim is found out.
+        /// Whether the source says that this is its trail's last record. The audit detects a false claim.
         last: bool,
     },
     /// Records that are left out, up to `end`, as the hashes of their [`subtrees`](crate::merkle::subtrees).
@@ -70,7 +70,8 @@ pub struct Auditor {
     tree: TreeCheck,
     replay: Replay,
     second_opinion: Option<SecondOpinion>,
-    /// The trust after everything fed so far, with which signatures are checked ahead of their turn.
+    /// The trust after all items fed so far. Signatures are checked with it in batches, before their records are
+    /// judged.
     ahead: Trust,
     waiting: Vec<(Item, Option<Checked>)>,
     report: Report,
@@ -94,7 +95,9 @@ impl Auditor {
 
     /// Takes the next items. Some thousands at a time keep every core busy.
     pub fn feed(&mut self, items: Vec<Item>) {
-        items.iter().filter_map(Item::record).for_each(|record| apply_trust(&mut self.ahead, record));
+        for record in items.iter().filter_map(Item::record) {
+            apply_trust(&mut self.ahead, record);
+        }
         let ahead = std::mem::take(&mut self.ahead);
         let (checked, ()) = rayon::join(|| check_signatures(&items, &ahead), || self.judge_waiting());
         if let Some(second_opinion) = &mut self.second_opinion {
@@ -104,7 +107,7 @@ impl Auditor {
         self.waiting = items.into_iter().zip(checked).collect();
     }
 
-    /// Ends the log. `whole` is how findings about all of it name their place.
+    /// Ends the log. `whole` is the place that is given in findings about the log as a whole.
     pub fn finish(mut self, whole: &str) -> Report {
         self.judge_waiting();
         let (problems, provenance) = self.replay.finish();
@@ -155,8 +158,12 @@ impl Item {
 
 fn apply_trust(trust: &mut Trust, record: &Record) {
     match &record.body {
-        Body::Trust { agent: Some(agent), .. } => drop(trust.insert(agent.clone())),
-        Body::Trust { id, agent: None, .. } => drop(trust.remove(id)),
+        Body::Trust { agent: Some(agent), .. } => {
+            trust.insert(agent.clone());
+        }
+        Body::Trust { id, agent: None, .. } => {
+            trust.remove(id);
+        }
         _ => {}
     }
 }

@@ -27,7 +27,7 @@ pub(super) struct Replay {
 
 struct Open {
     trail: Trail,
-    /// Steps that the table has made, and the log has yet to show.
+    /// Steps that the decision table has produced, and that the next records must match.
     due: VecDeque<Step>,
     trust_changes: u64,
     /// The deliveries that are held under an unknown key, by their numbers. The trail doesn't keep their bytes.
@@ -37,7 +37,7 @@ struct Open {
 #[derive(Clone, Copy, PartialEq)]
 enum End {
     Complete,
-    /// Already reported. What follows a wrong record would only repeat the finding.
+    /// The trail has a finding already. Its later records are skipped, since they would only repeat it.
     Wrong,
 }
 
@@ -69,11 +69,15 @@ impl Replay {
                 if self.ended.get(trail) == Some(&End::Wrong) {
                     return Ok(());
                 }
-                let judged = self.judge_step(&record, trail, number, step, checked);
-                judged.and_then(|()| if last { self.end(trail) } else { Ok(()) }).inspect_err(|_| {
+                let mut judged = self.judge_step(&record, trail, number, step, checked);
+                if judged.is_ok() && last {
+                    judged = self.end(trail);
+                }
+                if judged.is_err() {
                     self.open.remove(trail);
                     self.ended.insert(trail.clone(), End::Wrong);
-                })
+                }
+                judged
             }
             Body::Trust { id, revision, agent } => {
                 let due = self.revisions.insert(id.clone(), revision.saturating_add(1));
@@ -88,7 +92,9 @@ impl Replay {
                 Ok(())
             }
             Body::Removal { trail, sealed, .. } => {
-                self.sealed.extend(sealed.then_some(trail));
+                if sealed {
+                    self.sealed.insert(trail);
+                }
                 Ok(())
             }
             _ => Ok(()),
@@ -122,7 +128,8 @@ impl Replay {
         {
             self.revisions.entry(delivery.hop().author().clone()).or_default();
         }
-        if open.due.is_empty() && std::mem::replace(&mut open.trust_changes, trust_changes) != trust_changes {
+        if open.due.is_empty() && open.trust_changes != trust_changes {
+            open.trust_changes = trust_changes;
             open.reconsider(&self.trust, &mut self.scratch)?;
         }
         if open.due.is_empty() {
@@ -141,15 +148,19 @@ impl Replay {
             && open.trail.lacks(number)
         {
             match self.scratch.put(record) {
-                Ok(stashed) => drop(open.stashed.insert(number, stashed)),
-                // With no temporary file, it stays in memory.
-                Err(_) => drop(open.trail.supply(number, delivery)),
+                Ok(stashed) => {
+                    open.stashed.insert(number, stashed);
+                }
+                // The temporary file failed, so keep the delivery in memory.
+                Err(_) => {
+                    open.trail.supply(number, delivery);
+                }
             }
         }
         Ok(())
     }
 
-    /// With no record to come, a trail must already stand as the final trust would leave it.
+    /// Closes a trail after its last record. Deciding it again under the final trust must change nothing.
     fn end(&mut self, id: &TrailId) -> Result<(), String> {
         let Some(mut open) = self.open.remove(id) else { return Ok(()) };
         self.ended.insert(id.clone(), End::Complete);
@@ -196,7 +207,7 @@ impl Open {
         Ok(())
     }
 
-    /// Does to the trail what the log says was done, whatever it says came of that.
+    /// Applies the step's input to the trail, ignoring the outcome that the log records for it.
     fn repeat(&mut self, step: &Step, checked: Option<Checked>, trust: &Trust) -> Result<(), String> {
         let mut changes = Changes::default();
         match step {
@@ -224,7 +235,8 @@ fn describe(step: &Step) -> String {
     let checked = |checked: bool| if checked { "" } else { ", unchecked" };
     match step {
         Step::Delivered { delivery, decision, .. } => {
-            let (hop, checked) = (delivery.hop(), checked(decision.signature_checked));
+            let hop = delivery.hop();
+            let checked = checked(decision.signature_checked);
             format!("{decision}{checked} for {}'s hop {} on {}", hop.author(), hop.hash().short(), delivery.branch())
         }
         Step::Redecided { of, decision } => {

@@ -85,7 +85,9 @@ impl Report {
         self.records += other.records;
         self.removed += other.removed;
         self.more_findings += other.more_findings;
-        other.findings.into_iter().for_each(|finding| self.add(finding));
+        for finding in other.findings {
+            self.add(finding);
+        }
         self.provenance.merge(other.provenance);
         if let Some(own) = other.own_provenance {
             self.own_provenance.get_or_insert_default().merge(own);

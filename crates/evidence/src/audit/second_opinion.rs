@@ -1,4 +1,4 @@
-//! The same deliveries under the auditor's own trust file. It speaks of provenance, and never finds tampering.
+//! Decides the same deliveries under the auditor's own trust file. This reports provenance only, never tampering.
 
 use foldhash::HashMap;
 use hopseal_core::{TrailId, Trust};
@@ -42,7 +42,9 @@ impl SecondOpinion {
     }
 
     pub(super) fn finish(mut self) -> Provenance {
-        self.open.into_values().for_each(|trail| self.provenance.count(trail, &self.trust));
+        for trail in self.open.into_values() {
+            self.provenance.count(trail, &self.trust);
+        }
         self.provenance
     }
 }

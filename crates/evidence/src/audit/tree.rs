@@ -54,7 +54,8 @@ impl TreeCheck {
     }
 
     pub(super) fn finish(mut self) -> Vec<String> {
-        let (size, signed) = (self.frontier.size(), self.checkpoint.size);
+        let size = self.frontier.size();
+        let signed = self.checkpoint.size;
         if size != signed {
             self.problems.push(format!("it has {size} records where its checkpoint signs for {signed}"));
         } else if self.frontier.root() != self.checkpoint.root {

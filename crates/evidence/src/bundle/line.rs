@@ -105,7 +105,7 @@ struct DecisionJson {
     signature_checked: bool,
 }
 
-/// An agent's entry with nothing else in it. A trust file may have other members, but here nothing would vouch for them.
+/// An agent's entry with no unknown members. A trust file may have them, but in a bundle they would be unsigned.
 #[derive(Serialize, Deserialize)]
 #[serde(try_from = "Box<RawValue>")]
 pub(super) struct AgentJson(pub(super) Arc<Agent>);
@@ -124,13 +124,13 @@ impl TryFrom<Box<RawValue>> for AgentJson {
     }
 }
 
-/// What the digest takes from a record's line.
+/// The hash that a record's line adds to the bundle's digest.
 pub(super) fn meaning_of_record(index: u64, leaf: Hash, last: bool) -> Hash {
     Hash::of(&[&[0, last.into()], &index.to_be_bytes(), &leaf.0])
 }
 
 impl Line {
-    /// What the digest takes from any other line: the line as we would write it, before it gets its `sum`.
+    /// The hash that any other line adds to the digest: that of the line as we would write it, without its `sum`.
     pub(super) fn meaning(&self) -> Hash {
         Hash::of(&[&self.to_json()])
     }
@@ -184,7 +184,8 @@ impl RecordJson {
                 if delivery.hop().hash() != hash || delivery.hop().trail() != id(trail) {
                     return Err("its hop doesn't have the hash, trail or tenant that is given for it".to_owned());
                 }
-                let (decision, first_seen) = (decision.try_into()?, first_seen.unwrap_or(self.observed));
+                let decision = decision.try_into()?;
+                let first_seen = first_seen.unwrap_or(self.observed);
                 step(trail, number, Step::Delivered { delivery, decision, first_seen }, String::new())
             }
             BodyJson::Redecision { trail, number, of, decision } => {

@@ -71,7 +71,7 @@ pub enum BundleError {
     /// A checkpoint that was given isn't one.
     #[error(transparent)]
     Checkpoint(#[from] NoteError),
-    /// A saved checkpoint can't be held against this bundle, which is no sign of tampering.
+    /// A saved checkpoint can't be compared with this bundle. That is no sign of tampering.
     #[error("a saved checkpoint can't be compared with this bundle: {0}")]
     Incomparable(String),
     /// The start of an id that was given fits several trails.
@@ -93,7 +93,7 @@ pub enum BundleError {
     Misplaced(u64),
 }
 
-/// A running digest of what the lines mean, so that their spacing and key order are free.
+/// A running digest of the lines' content, which doesn't depend on their spacing or the order of their keys.
 #[derive(Clone, Copy)]
 struct Digest {
     lines: u64,
@@ -103,7 +103,7 @@ struct Digest {
 impl Digest {
     const START: Self = Self { lines: 0, sum: Hash([0; 32]) };
 
-    /// Adds a line, and returns the part of the digest that the line shows, which lets a finding name it.
+    /// Adds a line, and returns its `sum`: a part of the digest so far, by which a finding can name the first bad line.
     fn add(&mut self, meaning: Hash) -> String {
         *self = Self { lines: self.lines + 1, sum: Hash::of(&[&self.sum.0, &meaning.0]) };
         self.sum.short()

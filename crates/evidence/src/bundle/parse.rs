@@ -47,7 +47,9 @@ pub(super) fn parse(raw: &RawLine, tenant: &Tenant) -> Result<(Parsed, Hash, Opt
         (None, None, Some(gap), None) => Parsed::Gap(gap),
         (None, None, None, Some(manifest)) => Parsed::Manifest(manifest),
         (None, Some(json), None, None) => {
-            let (index, last, record) = (json.index, json.last, json.into_record(tenant)?);
+            let index = json.index;
+            let last = json.last;
+            let record = json.into_record(tenant)?;
             let leaf = merkle::leaf_hash(&record.to_leaf().map_err(|error| error.to_string())?);
             meaning = meaning_of_record(index, leaf, last);
             Parsed::Record { index, leaf, record, last }

@@ -16,7 +16,7 @@ use crate::{Checkpoint, VerifierKey, note, successors, witness};
 const WINDOW_BYTES: usize = 16 << 20;
 const WINDOW_LINES: usize = 16_384;
 
-/// What the auditor brings to a bundle.
+/// The keys, checkpoints and trust against which a bundle is checked.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct BundleCheck {
@@ -57,7 +57,7 @@ pub(super) fn verify_keeping(
         Err(problem) => return Ok(at_line(number, problem).into()),
     };
     reader.number = number;
-    reader.hold_against(&check.saved)?;
+    reader.compare_with(&check.saved)?;
     while let window = next_window(&mut lines)?
         && !window.is_empty()
     {
@@ -108,7 +108,8 @@ struct Reader {
 impl Reader {
     fn start(first: &RawLine, check: &BundleCheck) -> Result<Self, String> {
         let mut line = parse_json(first)?;
-        let (sum, mut digest) = (line.sum.take(), Digest::START);
+        let sum = line.sum.take();
+        let mut digest = Digest::START;
         let is_unchanged = sum == Some(digest.add(line.meaning()));
         let Line {
             hopseal_bundle: Some(VERSION),
@@ -137,12 +138,11 @@ impl Reader {
             own_trust: check.own_trust.clone(),
             is_whole: header.scope == Scope::Tenant,
         };
-        let (header, subject) = (*header, Some(subject));
         Ok(Self {
-            header,
+            header: *header,
             checkpoint,
             keys,
-            subject,
+            subject: Some(subject),
             auditor: None,
             digest,
             number: 0,
@@ -153,11 +153,13 @@ impl Reader {
         })
     }
 
-    fn hold_against(&mut self, saved: &[String]) -> Result<(), BundleError> {
+    fn compare_with(&mut self, saved: &[String]) -> Result<(), BundleError> {
         for signed in saved {
             let saved = self.header.open(signed, &self.keys).map_err(BundleError::Incomparable)?;
             self.saved_sizes.push(saved.size);
-            self.subject.iter_mut().for_each(|subject| subject.saved.push(saved.clone()));
+            if let Some(subject) = &mut self.subject {
+                subject.saved.push(saved);
+            }
         }
         Ok(())
     }
@@ -175,10 +177,14 @@ impl Reader {
                 _ => {}
             }
             let content = parsed.and_then(|parsed| self.follow(parsed)).map_err(|problem| at_line(number, problem))?;
-            items.extend(content.map(|content| Item { at: number, content }));
+            if let Some(content) = content {
+                items.push(Item { at: number, content });
+            }
             Ok(())
         });
-        self.auditor.iter_mut().for_each(|auditor| auditor.feed(std::mem::take(&mut items)));
+        if let Some(auditor) = &mut self.auditor {
+            auditor.feed(items);
+        }
         result
     }
 
@@ -232,7 +238,7 @@ impl Reader {
             (Some(finding), Some(auditor)) => auditor.abandon(finding),
             (finding, None) => finding.unwrap_or_else(cut_short).into(),
         };
-        // Until the manifest holds, the header is anyone's word.
+        // Report the header only if the manifest verified, since nothing else authenticates it.
         report.bundle = self.has_manifest.then_some(self.header);
         report
     }
@@ -241,7 +247,8 @@ impl Reader {
 const CHANGED: &str = "it was changed or moved, or a line before it was removed or repeated";
 
 fn next_window(lines: &mut Lines<impl BufRead>) -> std::io::Result<Vec<(u64, RawLine)>> {
-    let (mut window, mut bytes) = (Vec::new(), 0);
+    let mut window = Vec::new();
+    let mut bytes = 0;
     while bytes < WINDOW_BYTES
         && window.len() < WINDOW_LINES
         && let Some((number, line)) = lines.next().transpose()?

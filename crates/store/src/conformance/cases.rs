@@ -1,4 +1,4 @@
-//! One promise of the traits to each function.
+//! Each function tests one guarantee of the storage traits.
 
 #![allow(clippy::single_range_in_vec_init, reason = "`index_scan` takes a list of ranges")]
 
@@ -85,7 +85,8 @@ pub async fn claims_fence_earlier_writers(mut open: impl Opener) {
 
 pub async fn refused_appends_change_nothing(mut open: impl Opener) {
     let storage = open().await;
-    let (a, b) = (Writer::claim(&storage, "a").await, Writer::claim(&storage, "b").await);
+    let a = Writer::claim(&storage, "a").await;
+    let b = Writer::claim(&storage, "b").await;
     storage.store.append(vec![b.append(0, vec![block(0, 2, 9)])]).await.unwrap();
     let before = storage.store.logs().await.unwrap();
     let beside_a_good_one = |bad| storage.store.append(vec![a.append(0, vec![block(0, 1, 9)]), bad]);
@@ -159,7 +160,8 @@ pub async fn values_of_any_size_survive(mut open: impl Opener) {
 
 pub async fn indexes_are_ordered_and_apart(mut open: impl Opener) {
     let storage = open().await;
-    let (a, ab) = (Writer::claim(&storage, "a").await, Writer::claim(&storage, "ab").await);
+    let a = Writer::claim(&storage, "a").await;
+    let ab = Writer::claim(&storage, "ab").await;
     let keys: [&[u8]; 5] = [b"", b"\0", b"b", b"b\0", b"\xff\xff"];
     storage.store.append(vec![a.append(0, vec![block(0, 3, 9)])]).await.unwrap();
     storage.store.index_write(vec![a.index(3, &keys, b""), ab.index(0, &keys[..2], b"")]).await.unwrap();
@@ -196,7 +198,8 @@ pub async fn one_of_racing_writers_wins(mut open: impl Opener) {
     let storage = open().await;
     let a = Writer::claim(&storage, "a").await;
     let racers = (0..8).map(|racer| {
-        let (storage, append) = (storage.clone(), a.append(0, vec![block(0, 1, racer)]));
+        let storage = storage.clone();
+        let append = a.append(0, vec![block(0, 1, racer)]);
         async move {
             let swapped = storage.state.compare_and_swap(b"key", None, Some(&[racer as u8])).await.unwrap();
             (racer, swapped, storage.store.append(vec![append]).await.is_ok())
@@ -211,9 +214,11 @@ pub async fn one_of_racing_writers_wins(mut open: impl Opener) {
 
 pub async fn readers_see_whole_commits(mut open: impl Opener) {
     let storage = open().await;
-    let (a, b) = (Writer::claim(&storage, "a").await, Writer::claim(&storage, "b").await);
+    let a = Writer::claim(&storage, "a").await;
+    let b = Writer::claim(&storage, "b").await;
     let writing = tokio::spawn({
-        let (storage, a) = (storage.clone(), a.clone());
+        let storage = storage.clone();
+        let a = a.clone();
         async move {
             for len in 0..40 {
                 let appends = [&a, &b].map(|writer| writer.append(len, vec![block(len, 1, 30_000)]));

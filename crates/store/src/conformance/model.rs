@@ -38,7 +38,10 @@ impl Model {
         let log = self.logs.entry(name.clone()).or_default();
         let epoch = Epoch(log.epoch);
         match choice {
-            0..2 => storage.store.claim(&[name]).await.map(|epochs| log.epoch = epochs[0].0),
+            0..2 => {
+                log.epoch = storage.store.claim(&[name]).await?[0].0;
+                Ok(())
+            }
             2 => {
                 (log.index, log.indexed) = (Map::new(), 0);
                 storage.store.index_clear(&name, epoch).await
@@ -52,14 +55,15 @@ impl Model {
                 storage.repack.repack(&name, epoch, replaced.collect()).await
             }
             8..14 => {
-                let (key, new) = (key(rng), rng.random_bool(0.8).then(|| value(rng)));
-                let held = self.state.get(&key).cloned();
-                let expected = if rng.random_bool(0.7) { held.clone() } else { rng.random_bool(0.5).then(Vec::new) };
-                if expected == held {
+                let key = key(rng);
+                let new = rng.random_bool(0.8).then(|| value(rng));
+                let stored = self.state.get(&key).cloned();
+                let expected = if rng.random_bool(0.7) { stored.clone() } else { rng.random_bool(0.5).then(Vec::new) };
+                if expected == stored {
                     set(&mut self.state, key.clone(), new.clone());
                 }
                 let swapped = storage.state.compare_and_swap(&key, expected.as_deref(), new.as_deref()).await?;
-                assert_eq!(swapped, expected == held, "step {seed}");
+                assert_eq!(swapped, expected == stored, "step {seed}");
                 Ok(())
             }
             14..24 => storage.store.index_write(self.for_some_logs(rng, Log::index_write)).await,
@@ -115,7 +119,8 @@ impl Log {
     }
 
     fn append(&mut self, log: LogId, rng: &mut SmallRng) -> Append {
-        let (expected_len, old) = (self.len(), self.blocks.len());
+        let expected_len = self.len();
+        let old = self.blocks.len();
         for _ in 0..rng.random_range(0..4) {
             self.blocks.push(Block { first: self.len(), count: rng.random_range(1..5), bytes: value(rng) });
         }
@@ -125,7 +130,8 @@ impl Log {
             .collect();
         self.nodes.extend(nodes.clone());
         self.checkpoint = value(rng);
-        let (blocks, checkpoint) = (self.blocks[old..].to_vec(), self.checkpoint.clone());
+        let blocks = self.blocks[old..].to_vec();
+        let checkpoint = self.checkpoint.clone();
         Append { log, epoch: Epoch(self.epoch), expected_len, blocks, nodes, checkpoint }
     }
 
@@ -136,7 +142,9 @@ impl Log {
             let many = (0..600u16).map(|key| (key.to_be_bytes().to_vec(), Some(vec![rng.random()])));
             changes.extend(many);
         }
-        changes.clone().into_iter().for_each(|(key, value)| set(&mut self.index, key, value));
+        for (key, value) in changes.clone() {
+            set(&mut self.index, key, value);
+        }
         self.indexed = rng.random_range(self.indexed..=self.len());
         IndexWrite { log, epoch: Epoch(self.epoch), upto: self.indexed, changes: changes.into_iter().collect() }
     }

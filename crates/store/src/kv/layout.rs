@@ -64,7 +64,7 @@ pub(super) fn node_key(log: u32, id: NodeId) -> Vec<u8> {
     prefix(NODES, log).chain([id.height]).chain(number::bytes(id.index)).collect()
 }
 
-/// Filed under its last record, a block is the first that a scan from any of its records meets.
+/// A block's key has its last record's index, so a scan from any of its records finds that block first.
 pub(super) fn block_key(log: u32, last: u64) -> Vec<u8> {
     prefix(BLOCKS, log).chain(number::bytes(last)).collect()
 }

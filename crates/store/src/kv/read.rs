@@ -19,7 +19,10 @@ pub(super) fn with<T: Default>(
     mut job: impl FnMut(&Checked<'_>) -> Result<T, StoreError>,
 ) -> Result<T, StoreError> {
     let mut found = T::default();
-    kv.view(&mut |view| job(&Checked { view, place: kv.place() }).map(|value| found = value))?;
+    kv.view(&mut |view| {
+        found = job(&Checked { view, place: kv.place() })?;
+        Ok(())
+    })?;
     Ok(found)
 }
 
@@ -38,7 +41,10 @@ impl Checked<'_> {
             more = layout::checked(key, stored).and_then(|value| visit(key, value));
             if more == Some(true) { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })?;
-        more.map(drop).ok_or_else(|| StoreError::damaged(self.place, "a stored value isn't what was written"))
+        match more {
+            Some(_) => Ok(()),
+            None => Err(StoreError::damaged(self.place, "a stored value isn't what was written")),
+        }
     }
 
     /// The first `limit` entries in `keys`, without the first `skip` bytes of each key.
@@ -72,8 +78,10 @@ impl Checked<'_> {
     }
 
     pub(super) fn blocks(&self, log: &Log, range: Range<u64>, max_bytes: usize) -> Result<Vec<Block>, StoreError> {
-        let (mut next, end) = (range.start, range.end.min(log.head.len));
-        let (mut blocks, mut bytes) = (Vec::new(), 0);
+        let mut next = range.start;
+        let end = range.end.min(log.head.len);
+        let mut blocks = Vec::new();
+        let mut bytes = 0;
         let mut wanted = next < end;
         if wanted {
             self.scan(
@@ -100,7 +108,9 @@ impl Checked<'_> {
         let mut hashes = Vec::with_capacity(ids.len());
         // One scan serves each run of neighbours.
         for run in ids.chunk_by(NodeId::is_just_before) {
-            let (first, last, start) = (run[0], run[run.len() - 1], hashes.len());
+            let first = run[0];
+            let last = run[run.len() - 1];
+            let start = hashes.len();
             hashes.resize(start + run.len(), None);
             let keys = layout::through(layout::node_key(log.number, first), layout::node_key(log.number, last));
             self.scan(keys, |key, value| {

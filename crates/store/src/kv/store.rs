@@ -21,7 +21,7 @@ use crate::{Append, Block, Entry, Epoch, Head, IndexWrite, LogId, NodeId, Repack
 #[derive(Clone)]
 pub struct KvStore {
     shared: Arc<Shared>,
-    /// The writers' turn, and the failure that stopped them.
+    /// The writers' lock. It contains the cause of the last failed write, until the database has recovered.
     turn: Arc<Mutex<Option<String>>>,
 }
 
@@ -74,7 +74,7 @@ impl KvStore {
         self.blocking(move |shared| read::with(&*shared.kv, job)).await
     }
 
-    /// Runs `job` in the writers' turn. The turn moves to the blocking thread, as the caller may stop waiting.
+    /// Runs `job` under the writers' lock. The guard moves to the blocking thread, since the caller may be cancelled.
     async fn in_turn<T: Send + 'static>(
         &self,
         job: impl FnOnce(&Shared, &mut Option<String>) -> Result<T, StoreError> + Send + 'static,
@@ -208,7 +208,9 @@ impl State for KvStore {
         expected: Option<&[u8]>,
         new: Option<&[u8]>,
     ) -> Result<bool, StoreError> {
-        let (key, expected, new) = (key.to_vec(), expected.map(<[u8]>::to_vec), new.map(<[u8]>::to_vec));
+        let key = key.to_vec();
+        let expected = expected.map(<[u8]>::to_vec);
+        let new = new.map(<[u8]>::to_vec);
         self.commit(move |draft, kv| {
             let matches = read::with(kv, |stored| stored.get(&layout::state_key(&key)))? == expected;
             if matches {

@@ -56,7 +56,7 @@ impl<'a> Draft<'a> {
 
     fn append_one(&mut self, append: Append) -> Result<(), StoreError> {
         let Append { log: name, epoch, expected_len, blocks, nodes, checkpoint } = append;
-        let mut log = self.held(&name, epoch)?;
+        let mut log = self.claimed(&name, epoch)?;
         if log.head.len != expected_len {
             return Err(StoreError::Length { log: name, expected: expected_len, actual: log.head.len });
         }
@@ -79,7 +79,7 @@ impl<'a> Draft<'a> {
 
     fn index_write_one(&mut self, write: IndexWrite) -> Result<(), StoreError> {
         let IndexWrite { log: name, epoch, upto, changes } = write;
-        let mut log = self.held(&name, epoch)?;
+        let mut log = self.claimed(&name, epoch)?;
         if upto > log.head.len {
             return Err(rules::index_ahead(&name, upto, log.head.len));
         }
@@ -92,7 +92,7 @@ impl<'a> Draft<'a> {
     }
 
     pub(super) fn index_clear(&mut self, name: LogId, epoch: Epoch) -> Result<(), StoreError> {
-        let mut log = self.held(&name, epoch)?;
+        let mut log = self.claimed(&name, epoch)?;
         self.batch.push(Change::Clear(layout::under(&layout::index_key(log.number, &[]))));
         log.head.indexed = 0;
         self.changed.insert(name, log);
@@ -106,7 +106,7 @@ impl<'a> Draft<'a> {
         epoch: Epoch,
         blocks: Vec<Block>,
     ) -> Result<(), StoreError> {
-        let log = self.held(name, epoch)?;
+        let log = self.claimed(name, epoch)?;
         for block in blocks {
             let old = stored.blocks(&log, block.first..block.end(), 0)?;
             if old.first().is_none_or(|old| (old.first, old.count) != (block.first, block.count)) {
@@ -131,7 +131,7 @@ impl<'a> Draft<'a> {
     }
 
     /// The log, if `epoch` is its latest claim.
-    fn held(&self, name: &LogId, epoch: Epoch) -> Result<Log, StoreError> {
+    fn claimed(&self, name: &LogId, epoch: Epoch) -> Result<Log, StoreError> {
         match self.logs.get(name) {
             Some(log) if log.epoch == epoch => Ok(log.clone()),
             Some(_) => Err(StoreError::Fenced(name.clone())),

@@ -1,4 +1,5 @@
-//! Lets a [`Vetted`] delivery wait outside memory. Only bytes that this process sealed make one again.
+//! A [`Vetted`] delivery as sealed bytes, to keep outside memory. The seal is a hash keyed with a secret of this
+//! process, so no other bytes can be turned into a `Vetted`.
 
 use std::sync::{Arc, LazyLock};
 
@@ -9,7 +10,8 @@ use crate::{Claims, Hash, Trust};
 static SECRET: LazyLock<[u8; 32]> = LazyLock::new(rand::random);
 
 impl Vetted {
-    /// Bytes for [`Vetted::unstow`]; `None` if it rests on more than one Ed25519 check under its present key.
+    /// Bytes for [`Vetted::unstow`]; `None` unless it has a valid Ed25519 signature that was checked against
+    /// its author's current entry.
     pub fn stow(&self) -> Option<Vec<u8>> {
         let Claims { hash, fingerprint, header, payload } = &*self.claims;
         let bytes = Vec::with_capacity(self.claims.footprint());
@@ -18,20 +20,21 @@ impl Vetted {
         Some(bytes)
     }
 
-    /// What this process stowed; `None` for any other bytes, or if `trust` has another key or standing for it.
+    /// Reads bytes that this process sealed. `None` for any other bytes, or if the key or its standing differs in
+    /// `trust`.
     pub fn unstow(bytes: &[u8], trust: &Trust) -> Option<Self> {
         let (body, seal) = bytes.split_last_chunk()?;
         let (branch, hash, fingerprint, header, payload) = postcard::from_bytes(body).ok()?;
         let claims = Arc::new(Claims { hash, fingerprint, header, payload });
         let author = trust.agent(claims.author()).cloned();
         let standing = super::standing(author.as_deref(), &claims);
-        let vetted = Self { branch, claims, author, standing, basis: Basis::Held(None) };
+        let vetted = Self { branch, claims, author, standing, basis: Basis::Verified(None) };
         (vetted.seal(body)?.0 == *seal).then_some(vetted)
     }
 
     fn seal(&self, body: &[u8]) -> Option<Hash> {
         let key = &self.author.as_ref()?.key(self.claims.kid())?.key;
-        let (Basis::Held(None), Public::Ed25519(key)) = (&self.basis, &key.0) else { return None };
+        let (Basis::Verified(None), Public::Ed25519(key)) = (&self.basis, &key.0) else { return None };
         Some(Hash::of(&[&*SECRET, key.as_ref(), &[self.standing as u8], &body.len().to_le_bytes(), body]))
     }
 }

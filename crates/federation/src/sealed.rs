@@ -1,4 +1,4 @@
-//! A trail as bytes, for a cache to set aside and take back far faster than it could repeat the steps.
+//! A trail as bytes, for a cache to move out of memory. Reading them back is much faster than repeating the steps.
 
 use hopseal_core::{Branch, Decision, Delivery, Hop, Reason, TrailId, Trust, Vetted};
 use serde::{Deserialize, Serialize};
@@ -10,15 +10,15 @@ use crate::membership::Placed;
 use crate::quarantine::Held;
 
 #[derive(Serialize, Deserialize)]
-enum Stowed<'a> {
+enum StoredHeld<'a> {
     #[serde(borrow)]
     Vetted(&'a Bytes),
-    /// Its signature is checked again before it can move.
+    /// Its signature is checked again before its next decision.
     Delivery(Branch, [&'a Bytes; 3]),
     Unloaded,
 }
 
-/// A decision serialises for people, in a way that can't be read back.
+/// A [`Decision`] in a form that can be read back, which its own serialisation for people can't.
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Decision")]
 pub(crate) struct PlainDecision {
@@ -36,7 +36,8 @@ impl Trail {
             id, entries, members, entitlements, quarantine, unplaced, steps, footprint, weight, is_lean, ..
         } = self;
         let footprint = footprint - quarantine.held.values().map(Held::footprint).sum::<usize>();
-        let (placed, unplaced) = (Vec::from_iter(members.iter()), Vec::from_iter(unplaced.values()));
+        let placed = Vec::from_iter(members.iter());
+        let unplaced = Vec::from_iter(unplaced.values());
         let all = (id, (steps, footprint, weight, is_lean, entries, entitlements), placed, unplaced);
         let mut bytes = postcard::to_io(&all, Vec::with_capacity(self.footprint / 2)).ok()?;
         for (arrival, held) in &quarantine.held {
@@ -45,17 +46,19 @@ impl Trail {
                 Held::Restored(delivery) => (None, Some(delivery.clone())),
                 Held::Unloaded => (None, None),
             };
-            let stowed = match &delivery {
-                Some(delivery) => Stowed::Delivery(delivery.branch().clone(), delivery.hop().parts().map(Bytes::new)),
-                None if matches!(held, Held::Unloaded) => Stowed::Unloaded,
-                None => Stowed::Vetted(Bytes::new(sealed.as_ref()?)),
+            let stored = match &delivery {
+                Some(delivery) => {
+                    StoredHeld::Delivery(delivery.branch().clone(), delivery.hop().parts().map(Bytes::new))
+                }
+                None if matches!(held, Held::Unloaded) => StoredHeld::Unloaded,
+                None => StoredHeld::Vetted(Bytes::new(sealed.as_ref()?)),
             };
-            bytes = postcard::to_io(&(arrival, stowed), bytes).ok()?;
+            bytes = postcard::to_io(&(arrival, stored), bytes).ok()?;
         }
         Some(bytes)
     }
 
-    /// The trail that was stowed; `None` if it has to be restored from its steps, as after some changes of `trust`.
+    /// Reads what [`Trail::stow`] wrote; `None` if it has to be restored from its steps, as after some changes of `trust`.
     pub fn unstow(bytes: &[u8], trust: &Trust) -> Option<Self> {
         let ((id, own, placed, unplaced), mut rest): ((TrailId, _, Vec<Placed>, Vec<Arrival>), _) =
             postcard::take_from_bytes(bytes).ok()?;
@@ -70,12 +73,12 @@ impl Trail {
             trail.unplaced.insert((entry.branch.clone(), entry.fingerprint), arrival);
         }
         while !rest.is_empty() {
-            let (arrival, stowed): (Arrival, _);
-            ((arrival, stowed), rest) = postcard::take_from_bytes(rest).ok()?;
-            let held = match stowed {
-                Stowed::Vetted(bytes) => Held::Vetted(Vetted::unstow(bytes, trust)?),
-                Stowed::Unloaded => Held::Unloaded,
-                Stowed::Delivery(branch, parts) => {
+            let (arrival, stored): (Arrival, _);
+            ((arrival, stored), rest) = postcard::take_from_bytes(rest).ok()?;
+            let held = match stored {
+                StoredHeld::Vetted(bytes) => Held::Vetted(Vetted::unstow(bytes, trust)?),
+                StoredHeld::Unloaded => Held::Unloaded,
+                StoredHeld::Delivery(branch, parts) => {
                     Held::Restored(Delivery::new(branch, Hop::from_parts(parts.map(|part| &**part)).ok()?).ok()?)
                 }
             };
