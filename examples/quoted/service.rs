@@ -7,5 +7,8 @@ async fn submit_and_follow(token: String, delivery: Delivery, tenant: Tenant) ->
 
     let mut decisions = client.follow(&tenant, None).await?;
     let next = decisions.next().await?;
+
+    let hold = hopseal_client::api::retention::PlaceHold { tenant, name: "matter-17".into(), trail: None };
+    let retention = client.call(hold).await?;
     Ok(())
 }
