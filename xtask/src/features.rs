@@ -8,7 +8,8 @@ use crate::workspace::{Workspace, has_rocksdb};
 pub(crate) fn check(shell: &Shell) -> Result<()> {
     let is_buildable = |name: &str| has_rocksdb(shell) || !name.ends_with("rocksdb");
     for package in Workspace::read(shell)?.crates().filter(|package| is_buildable(&package.name)) {
-        let (name, features) = (&package.name, package.features.keys().map(String::as_str));
+        let name = &package.name;
+        let features = package.features.keys().map(String::as_str);
         for feature in [""].into_iter().chain(features).filter(|feature| is_buildable(feature)) {
             cmd!(shell, "cargo check --quiet --locked -p {name} --no-default-features --features={feature}").run()?;
         }

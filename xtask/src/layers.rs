@@ -31,9 +31,11 @@ const LAYERS: &[(&[&str], &[&[&str]])] = &[
 const IMPURE: &[&str] = &["tokio", "redb", "sled", "rocksdb", "librocksdb-sys", "tokio-postgres", "sqlx", "rusqlite"];
 
 pub(crate) fn check(shell: &Shell) -> Result<()> {
-    let (workspace, mut faults) = (Workspace::read(shell)?, Vec::new());
+    let workspace = Workspace::read(shell)?;
+    let mut faults = Vec::new();
     for package in workspace.crates() {
-        let (full_name, name) = (&package.name, short(&package.name));
+        let full_name = &package.name;
+        let name = short(&package.name);
         let Some((_, allowed)) = LAYERS.iter().find(|(crates, _)| crates.contains(&name)) else {
             faults.push(format!("{name} has no layer; give it one in {}", file!()));
             continue;

@@ -36,8 +36,11 @@ pub struct Items<T>(BoxStream<'static, Result<T, Error>>);
 /// An answer that is a file. Nothing is read or sent until it is [written](Download::write_to).
 pub struct Download {
     media_type: String,
-    write: Box<dyn FnOnce(Box<dyn Write + Send>) -> BoxFuture<'static, Result<(), Error>> + Send>,
+    file_name: Option<&'static str>,
+    write: WriteFile,
 }
+
+type WriteFile = Box<dyn FnOnce(Box<dyn Write + Send>) -> BoxFuture<'static, Result<(), Error>> + Send>;
 
 impl<T> Page<T> {
     /// A listing that has only this page.
@@ -67,7 +70,17 @@ impl Download {
     where
         F: Future<Output = Result<(), Error>> + Send + 'static,
     {
-        Self { media_type: media_type.to_owned(), write: Box::new(|out| Box::pin(write(out))) }
+        Self { media_type: media_type.to_owned(), file_name: None, write: Box::new(|out| Box::pin(write(out))) }
+    }
+
+    /// Suggests a name under which to save the file.
+    pub fn named(self, file_name: &'static str) -> Self {
+        Self { file_name: Some(file_name), ..self }
+    }
+
+    /// The name that is suggested for the file.
+    pub fn file_name(&self) -> Option<&'static str> {
+        self.file_name
     }
 
     /// The file's media type.

@@ -113,7 +113,7 @@ pub struct Verify {
     /// The auditor's own trust file. It isn't recorded, and gives a second report on provenance.
     pub own_trust: Option<Trust>,
 }
-operation!(Verify -> Report, Post ["/v1/verification"], Input::LARGE_JSON, Scan, Tenant(Read) in tenant);
+operation!(Verify -> Report, Post ["/v1/verification"], Input::LARGE_JSON, Job, Tenant(Read) in tenant);
 
 /// List the trails of a bundle that have gained records or changed their status since it was made.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

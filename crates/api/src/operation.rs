@@ -83,7 +83,7 @@ pub enum Work {
     Change,
     /// Makes one new thing, and is otherwise a [`Work::Change`].
     Create,
-    /// Writes, and may read many records.
+    /// May read many records, and can't be stopped midway.
     Job,
 }
 

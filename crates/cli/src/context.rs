@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use hopseal::{BackendChoice, Config, DataFolder, Instance, Submitter, Trust};
-use hopseal_api::instance::GetInstance;
+use hopseal::{BackendChoice, Config, DataFolder, Instance, Submitter, Tenant, Trust};
+use hopseal_api::instance::{GetInstance, ListTenants};
 use hopseal_api::trust::SetTrust;
 use hopseal_client::Client;
 use hopseal_service::{Caller, MemberClient, Options, Service};
 
 use crate::api::Api;
-use crate::files;
+use crate::{files, out};
 
 const DEFAULT_SUBMITTER: &str = "local";
 
@@ -82,6 +82,17 @@ impl Context {
             Some(client) => Ok(Api::Remote(client)),
             None => self.read_folder(self.folder()?, Options::default()).await,
         }
+    }
+
+    /// As [`Context::reader`]. Says so if `tenant` has no log, since an empty answer would then mislead.
+    pub(crate) async fn reader_of(&self, tenant: Option<&Tenant>) -> Result<Api> {
+        let api = self.reader().await?;
+        if let Some(tenant) = tenant
+            && !api.call(ListTenants {}).await?.items.contains(tenant)
+        {
+            out::notice(format_args!("No log of tenant {tenant} was found; check its spelling."));
+        }
+        Ok(api)
     }
 
     /// Opens a folder in this process, so that no record is added.

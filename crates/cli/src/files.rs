@@ -61,7 +61,8 @@ pub(crate) fn read_bytes(path: &Path) -> Result<Vec<u8>> {
 fn read_all(reader: impl Read, path: &Path) -> Result<Vec<u8>> {
     let too_large = || format!("{} is over the limit of {} MiB", name(path), MAX_TEXT_BYTES >> 20);
     ensure!(size(path)? <= Some(MAX_TEXT_BYTES), too_large());
-    let (mut reader, mut bytes) = (reader.take(MAX_TEXT_BYTES), Vec::new());
+    let mut reader = reader.take(MAX_TEXT_BYTES);
+    let mut bytes = Vec::new();
     reader.read_to_end(&mut bytes).with_context(|| cannot_read(path))?;
     ensure!(reader.into_inner().read(&mut [0]).with_context(|| cannot_read(path))? == 0, too_large());
     Ok(bytes)
@@ -110,7 +111,8 @@ impl NewFile {
         // Through a symbolic link, it is the target that the user means, which may be on another file system.
         let target = if path.is_symlink() { path.canonicalize().ok() } else { None };
         let path = target.as_deref().unwrap_or(path);
-        let draft = NamedTempFile::new_in(folder_of(path)).with_context(|| cannot_write(path))?;
+        let draft = NamedTempFile::with_prefix_in(".hopseal-unfinished-", folder_of(path))
+            .with_context(|| cannot_write(path))?;
         let writer = BufWriter::with_capacity(BUFFER_BYTES, draft.as_file().try_clone()?);
         Ok((Self { path: path.to_owned(), draft }, writer))
     }
@@ -165,15 +167,23 @@ fn irreplaceable(path: &Path) -> Option<&'static str> {
     if path.ancestors().any(DataFolder::exists) {
         return Some("part of a data folder");
     }
+    let Ok(file) = open(&path, &ProgressBar::hidden()) else { return Some("a file that can't be read") };
     let mut start = String::new();
     // Keys and checkpoints are short text, so a file that isn't is neither.
-    let _ = open(&path, &ProgressBar::hidden()).ok()?.take(BUFFER_BYTES as u64).read_to_string(&mut start);
+    let _ = file.take(BUFFER_BYTES as u64).read_to_string(&mut start);
+    let is_pem_key = start.lines().any(|line| line.starts_with("-----BEGIN") && line.contains("PRIVATE KEY"));
     if BundleHeader::claimed_by(open(&path, &ProgressBar::hidden()).ok()?).is_ok_and(|header| header.is_some()) {
         Some("an evidence bundle")
     } else if Checkpoint::claimed_by(&start).is_ok() {
         Some("a checkpoint")
-    } else if SigningKey::from_jwk(&start).is_ok() {
+    } else if is_pem_key || SigningKey::from_jwk(&start).is_ok() {
         Some("a private key")
+    } else if start.trim().parse::<VerifierKey>().is_ok() {
+        Some("a verifier key")
+    } else if start.starts_with(hopseal_service::Tokens::PREFIX) {
+        Some("a token")
+    } else if Trust::from_json(&start).is_ok() {
+        Some("a trust file")
     } else {
         None
     }

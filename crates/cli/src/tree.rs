@@ -80,7 +80,8 @@ fn fold<T>(items: &[T], unfolded: bool, describe: impl Fn(&T) -> String) -> Vec<
     if unfolded || items.len() <= FOLD_ABOVE {
         return lines(items);
     }
-    let (kept, hidden) = (FOLD_ABOVE / 4, items.len() - FOLD_ABOVE / 2);
+    let kept = FOLD_ABOVE / 4;
+    let hidden = items.len() - FOLD_ABOVE / 2;
     [lines(&items[..kept]), vec![format!("… {hidden} more, which --all shows")], lines(&items[kept + hidden..])]
         .concat()
 }

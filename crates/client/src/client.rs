@@ -42,7 +42,8 @@ impl Client {
 
     /// As [`Client::new`], with settings.
     pub fn builder(url: &str, token: &str) -> Builder {
-        let (url, token) = (url.to_owned(), token.trim().to_owned());
+        let url = url.to_owned();
+        let token = token.trim().to_owned();
         Builder {
             url,
             token,

@@ -79,6 +79,10 @@ impl From<Error> for hopseal_api::Error {
             other => other,
         };
         let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-        Self::new(kind, Vec::from_iter(causes.map(ToString::to_string)).join(": "))
+        let mut text = Vec::from_iter(causes.map(ToString::to_string)).join(": ");
+        if text.contains("UnknownIssuer") {
+            text.push_str("; for a private certificate authority, name its file in SSL_CERT_FILE");
+        }
+        Self::new(kind, text)
     }
 }

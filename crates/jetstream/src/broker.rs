@@ -19,8 +19,8 @@ use crate::subject::{Subjects, check_name};
 use crate::{Error, Settings};
 
 /// How long the broker may take over an answer.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
-/// Between attempts.
+pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+/// The pauses between attempts.
 pub(crate) const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(100))
     .with_max_delay(Duration::from_secs(2))
@@ -42,7 +42,8 @@ impl Broker {
     pub(crate) async fn connect(settings: &Settings) -> Result<Self, Error> {
         let (subjects, servers, options) = prepare(settings)?;
         let client = options.connect(servers).await.map_err(|error| {
-            let (url, cause) = (settings.url.clone(), error.to_string());
+            let url = settings.url.clone();
+            let cause = error.to_string();
             match error.kind() {
                 ConnectErrorKind::Dns | ConnectErrorKind::Io | ConnectErrorKind::TimedOut => {
                     Error::Unavailable { url, cause }
@@ -51,7 +52,7 @@ impl Broker {
             }
         })?;
         let mut jetstream = jetstream::with_prefix(client.clone(), &api_prefix(settings));
-        jetstream.set_timeout(PATIENCE);
+        jetstream.set_timeout(CALL_TIMEOUT);
         Ok(Self { client, jetstream, subjects, settings: settings.clone() })
     }
 
@@ -78,7 +79,7 @@ impl Broker {
         subject: String,
         request: &(impl Serialize + Sync),
     ) -> Result<Response<T>, Error> {
-        let answer = self.in_time(self.jetstream.request(subject, request)).await?;
+        let answer = self.with_timeout(self.jetstream.request(subject, request)).await?;
         answer.map_err(|error| match (error.kind(), &self.settings.domain) {
             (RequestErrorKind::NoResponders, Some(domain)) => self.unavailable(format!(
                 "no JetStream answers in domain {domain} (is the name right, and the leaf node connected?)"
@@ -91,8 +92,8 @@ impl Broker {
     }
 
     /// Bounds a call to the client. Without a connection its queue fills, and its own timeouts don't cover that wait.
-    pub(crate) async fn in_time<T>(&self, call: impl Future<Output = T>) -> Result<T, Error> {
-        timeout(PATIENCE, call).await.map_err(|_| self.unavailable("timed out"))
+    pub(crate) async fn with_timeout<T>(&self, call: impl Future<Output = T>) -> Result<T, Error> {
+        timeout(CALL_TIMEOUT, call).await.map_err(|_| self.unavailable("timed out"))
     }
 
     pub(crate) fn api_error(&self, error: &jetstream::Error) -> Error {
@@ -126,8 +127,11 @@ pub(crate) fn prepare(settings: &Settings) -> Result<(Subjects, Vec<ServerAddr>,
     }
     let subjects = Subjects::new(&settings.prefix)?;
     let servers = servers(&settings.url)?;
-    let options =
-        ConnectOptions::new().name("hopseal").ping_interval(PATIENCE).max_reconnects(RECONNECTS).event_callback(log);
+    let options = ConnectOptions::new()
+        .name("hopseal")
+        .ping_interval(CALL_TIMEOUT)
+        .max_reconnects(RECONNECTS)
+        .event_callback(log);
     let options = log_in(protect(options, &servers, settings)?, settings)?;
     Ok((subjects, servers, options))
 }

@@ -12,7 +12,7 @@ pub enum Error {
     /// The broker is away or busy. Trying again may help.
     #[error("the broker at {url} isn't available: {cause}; check that it runs with JetStream, and this user's rights")]
     Unavailable {
-        /// Where it was sought.
+        /// The broker's address.
         url: String,
         /// What went wrong.
         cause: String,

@@ -133,7 +133,7 @@ impl Broker {
     async fn send(&self, window: &mut [Outgoing]) -> Result<(), Error> {
         let mut answers = Vec::with_capacity(window.len());
         for Outgoing { subject, body, .. } in &*window {
-            let queued = self.in_time(self.jetstream.publish(subject.clone(), body.clone().into())).await?;
+            let queued = self.with_timeout(self.jetstream.publish(subject.clone(), body.clone().into())).await?;
             answers.push(queued.map_err(|error| self.failed(&error))?);
         }
         let mut outcome = Ok(());

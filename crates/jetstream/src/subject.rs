@@ -7,7 +7,7 @@ use crate::Error;
 const MAX_PREFIX_BYTES: usize = 255;
 /// A broker hangs up on a control line of over 4,096 bytes, which also holds the prefix and a reply subject.
 const MAX_SPELLED_BYTES: usize = 3072;
-/// No branch starts so.
+/// Marks a subject that stands for a branch too long to spell. No branch starts with it.
 const LONG: &str = "long.";
 
 /// The subjects under one prefix.
@@ -61,7 +61,8 @@ impl Subjects {
 
     /// A delivery's subject and body.
     pub(crate) fn message(&self, delivery: &Delivery) -> (String, String) {
-        let (prefix, branch) = (&self.prefix, delivery.branch());
+        let prefix = &self.prefix;
+        let branch = delivery.branch();
         if branch.as_str().len() <= MAX_SPELLED_BYTES {
             (format!("{prefix}{}", branch.as_str().replace('/', ".")), delivery.hop().to_string())
         } else {

@@ -57,8 +57,12 @@ impl Caller {
 
     /// Whether their token is neither expired nor revoked. A long request asks again as it goes.
     pub fn is_valid_at(&self, now: Timestamp) -> bool {
-        let is_revoked = matches!(&self.proof, Proof::Token { is_revoked, .. } if is_revoked.load(Ordering::Relaxed));
-        !is_revoked && self.expires.is_none_or(|expires| now < expires)
+        !self.is_revoked() && self.expires.is_none_or(|expires| now < expires)
+    }
+
+    /// Whether their token has been revoked since their identity was established.
+    pub fn is_revoked(&self) -> bool {
+        matches!(&self.proof, Proof::Token { is_revoked, .. } if is_revoked.load(Ordering::Relaxed))
     }
 
     /// Fails unless they have this access.

@@ -265,8 +265,10 @@ impl Tokens {
         let tokens = self.clone();
         let store = async move {
             let _alone = tokens.inner.changing.lock().await;
-            let (state, key) = (tokens.inner.instance.state(), [KEYS, &hash.0].concat());
-            let (old, new) = (state.get(&key).await?, serde_json::to_vec(&token).map_err(|_| TokenError::Damaged)?);
+            let state = tokens.inner.instance.state();
+            let key = [KEYS, &hash.0].concat();
+            let old = state.get(&key).await?;
+            let new = serde_json::to_vec(&token).map_err(|_| TokenError::Damaged)?;
             if !state.compare_and_swap(&key, old.as_deref(), Some(&new)).await? {
                 return Err(TokenError::Damaged);
             }

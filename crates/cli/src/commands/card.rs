@@ -87,7 +87,8 @@ fn read_keys(path: Option<&Path>) -> Result<KeySet> {
 }
 
 async fn verify(arguments: &Verify, out: &mut Out) -> Result<Exit> {
-    let (served, mut keys) = (files::read_text(&arguments.card)?, read_keys(arguments.jwks.as_deref())?);
+    let served = files::read_text(&arguments.card)?;
+    let mut keys = read_keys(arguments.jwks.as_deref())?;
     let mut origins = JkuOrigins::default();
     arguments.jku_origin.iter().try_for_each(|origin| origins.allow(origin)).context("--jku-origin")?;
     let check = |keys: &KeySet| card::verify(served.as_bytes(), keys, SystemTime::now().into());

@@ -24,7 +24,7 @@ pub(crate) struct Arguments {
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
     let older_than_millis = arguments.older_than.as_millis().try_into().unwrap_or(u64::MAX);
     let request = GetCoverage { tenant: arguments.tenant, older_than_millis };
-    let coverage = context.reader().await?.call_and_close(request).await?;
+    let coverage = context.reader_of(request.tenant.as_ref()).await?.call_and_close(request).await?;
     if out.json {
         out.object(&coverage)?;
     } else {
@@ -34,7 +34,8 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
 }
 
 fn describe(coverage: &Coverage, out: &mut Out) -> Result<()> {
-    let (requests, calls) = (count(coverage.requests, "request", "requests"), count(coverage.calls, "call", "calls"));
+    let requests = count(coverage.requests, "request", "requests");
+    let calls = count(coverage.calls, "call", "calls");
     out.line(format_args!("{requests}; {calls}, {} joined to the callee's branch", coverage.joined))?;
     let gaps = [
         ("not linked", &coverage.unlinked),
@@ -44,7 +45,8 @@ fn describe(coverage: &Coverage, out: &mut Out) -> Result<()> {
     for (title, tallies) in gaps {
         out.line(format_args!("{title}: {}", tallies.iter().map(|tally| tally.count).sum::<u64>()))?;
         for tally in tallies {
-            let (times, trail) = (count(tally.count, "time", "times"), tally.trail.short());
+            let times = count(tally.count, "time", "times");
+            let trail = tally.trail.short();
             out.line(format_args!("  {}: {}, {times}, last in trail {trail}", tally.agent, tally.what))?;
         }
     }

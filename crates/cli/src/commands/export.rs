@@ -74,13 +74,13 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
         return Ok(Exit::Done);
     }
     let (file, writer) = NewFile::for_output(&path, force)?;
+    let key = api.call(GetKey {}).await?.key;
     let spinner = out::spinner("exporting");
     file.fill(api.call(request).await?).await?;
     file.replace(writer)?;
     let records = count_records(&path, format)?;
     spinner.finish_and_clear();
 
-    let key = api.call(GetKey {}).await?.key;
     let path = path.display();
     if out.json {
         out.object(&serde_json::json!({"file": path.to_string(), "records": records, "key": key}))?;

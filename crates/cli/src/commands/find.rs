@@ -83,7 +83,7 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
         // One more tells whether the list is cut short.
         limit: limit.map(|limit| limit.saturating_add(1)),
     };
-    let api = context.reader().await?;
+    let api = context.reader_of(search.tenant.as_ref()).await?;
     let importer = api.call(GetInstance {}).await?.signer;
     let mut events = api.call(search).await?;
     let mut rows = Vec::new();

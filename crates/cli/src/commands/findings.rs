@@ -45,7 +45,7 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
         limit: Limit::MAX,
         ..ListFindings::default()
     };
-    let api = context.reader().await?;
+    let api = context.reader_of(request.tenant.as_ref()).await?;
     let spinner = out::spinner("reading the log");
     let mut findings = Vec::new();
     loop {

@@ -52,7 +52,7 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
     let Arguments { action, tenant, branch } = arguments;
     let api = match action {
         Some(Action::Discard { .. }) => context.writer(IfMissing::Fail).await?,
-        _ => context.reader().await?,
+        _ => context.reader_of(tenant.as_ref()).await?,
     };
     let all = FindHeld { tenant, branch, hash: None };
     match action {

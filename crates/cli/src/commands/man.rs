@@ -54,8 +54,8 @@ fn page(mut command: Command) -> Result<(String, String)> {
     let about = command.get_long_about().or(command.get_about()).map(ToString::to_string).unwrap_or_default();
     let usage = command.render_usage().to_string().replace("Usage: ", "");
     let description = format!("{}.\n\n{notes}", about.trim_end_matches('.'));
-    let (title, has_subcommands) =
-        (command.get_display_name().unwrap_or("hopseal").to_uppercase(), command.has_subcommands());
+    let title = command.get_display_name().unwrap_or("hopseal").to_uppercase();
+    let has_subcommands = command.has_subcommands();
     let man = Man::new(command.long_about(description.trim_end().to_owned()).override_usage(usage));
 
     let mut text = Vec::new();

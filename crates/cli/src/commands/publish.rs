@@ -35,10 +35,13 @@ pub(crate) async fn run(arguments: Arguments, _: &Context, out: &mut Out) -> Res
     let publisher = Publisher::new(&settings)?;
     publisher.connect().await?;
 
-    let (mut chunks, mut published, mut left_out) = (read::chunks(arguments.files.clone(), &progress), 0, 0);
+    let mut chunks = read::chunks(arguments.files.clone(), &progress);
+    let mut published = 0;
+    let mut left_out = 0;
     while let Some(chunk) = chunks.recv().await {
         let Chunk { file, numbers, lines } = chunk?;
-        let (name, mut deliveries) = (files::name(&arguments.files[file]), Vec::new());
+        let name = files::name(&arguments.files[file]);
+        let mut deliveries = Vec::new();
         for (number, line) in numbers.iter().zip(lines) {
             match line.parse() {
                 Ok(delivery) => deliveries.push(delivery),

@@ -1,6 +1,6 @@
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use hopseal::Tenant;
 use hopseal::evidence::{BundleCheck, verify_bundle};
 use hopseal_api::instance::GetKey;
@@ -120,19 +120,29 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
 
 /// The archive is about to be the only copy, so it is read back from the disk and verified before anything is removed.
 async fn archive_and_remove(api: &Api, tenant: Tenant, path: &Path) -> Result<Expired> {
+    ensure!(!files::is_stdin(path), "an archive must be a file, since it is read back before anything is removed");
+    let name = path.display();
     let expired = api.call(ListExpired { tenant: tenant.clone() }).await?;
-    if !expired.trails.is_empty() {
-        ensure!(!path.exists(), "{} exists, and an archive is never replaced; choose another name", path.display());
-        let trails = expired.trails.iter().map(|one| one.trail.root).collect();
-        let (file, writer) = NewFile::create(path)?;
-        file.fill(api.call(ArchiveTrails { tenant: tenant.clone(), trails }).await?).await?;
-        file.keep(writer)?;
-        let check = BundleCheck::new(api.call(GetKey {}).await?.key);
-        let report = verify_bundle(files::open(path, &ProgressBar::hidden())?, &check)?;
-        ensure!(report.is_ok(), "the archive doesn't verify, so nothing was removed: {}", report.findings[0]);
+    if expired.trails.is_empty() {
+        return Ok(api.call(RemoveExpired { tenant, only: Some(Default::default()) }).await?);
     }
+    ensure!(
+        !path.exists(),
+        "{name} exists, and may be the only copy of removed trails; keep it, and choose another name"
+    );
+    let trails = expired.trails.iter().map(|one| one.trail.root).collect();
+    let (file, writer) = NewFile::create(path)?;
+    file.fill(api.call(ArchiveTrails { tenant: tenant.clone(), trails }).await?).await?;
+    file.keep(writer)?;
+    let check = BundleCheck::new(api.call(GetKey {}).await?.key);
+    let report = verify_bundle(files::open(path, &ProgressBar::hidden())?, &check)?;
+    ensure!(report.is_ok(), "the archive doesn't verify, so nothing was removed: {}", report.findings[0]);
     let archived = expired.trails.iter().map(|one| (one.trail.root, one.records)).collect();
-    Ok(api.call(RemoveExpired { tenant, only: Some(archived) }).await?)
+    api.call(RemoveExpired { tenant, only: Some(archived) }).await.with_context(|| {
+        format!(
+            "{name} is complete, and some of its trails may have been removed; keep it, and run again with another name"
+        )
+    })
 }
 
 fn print_retention(retention: &Retention, out: &mut Out) -> Result<()> {

@@ -47,7 +47,7 @@ enum Format {
 pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) -> Result<Exit> {
     let Arguments { trail, all, part, tenant, format } = arguments;
     ensure!(!out.json || format == Format::Text, "--json and --format can't be combined; choose one");
-    let api = context.reader().await?;
+    let api = context.reader_of(tenant.as_ref()).await?;
     if format != Format::Text {
         let format = if format == Format::Svg { DrawingFormat::Svg } else { DrawingFormat::Mermaid };
         let drawing = api.call(DrawTrail { tenant, trail, format, all, part }).await?;

@@ -299,6 +299,21 @@ fn cluster_a_consumer_can_be_confined_and_run_beside_a_server() {
 
 #[test]
 #[ignore = "needs nats-server"]
+fn cluster_a_token_for_too_few_tenants_takes_nothing_from_the_broker() {
+    let site = Site::new();
+    let server = site.shell.serve("--trust trust.json");
+    site.publish([&diamond(&acme(), "ours")[0]]);
+    let consume = format!("consume --drain --json --server {} --token-file token", server.url);
+    for rights in ["--role submit --tenant other", "--role read --tenant *"] {
+        site.shell.write("token", site.shell.token(rights));
+        assert!(site.expect(4, &consume).stderr.contains("--nats-tenant"));
+    }
+    site.shell.write("token", site.shell.token("--role submit --tenant acme"));
+    assert_eq!(fates(&site.expect(0, &format!("{consume} --nats-tenant acme")).json()), ["accept"]);
+}
+
+#[test]
+#[ignore = "needs nats-server"]
 fn cluster_settings_that_could_lose_hops_are_refused() {
     let site = Site::new();
     site.shell.write_lines("in.jsonl", diamonds(1));

@@ -73,7 +73,15 @@ fn no_output_replaces_evidence_or_a_key_unless_it_is_forced() {
     shell.expect(0, "keygen --kid k --out private.key");
     shell.save("saved.checkpoint", "checkpoint --tenant acme");
     let commands = ["export --tenant acme", &format!("report {trail}"), "peer card --url https://audit.example"];
-    for name in ["bundle.jsonl", "private.key", "saved.checkpoint", "hopseal-data/keyring"] {
+    shell.save("verifier.key", "key");
+    shell.write("token", shell.token("--role read --tenant acme"));
+    shell.write(
+        "tls.pem",
+        "Bag Attributes\r\n-----BEGIN EC PRIVATE KEY-----\r\nAAAA\r\n-----END EC PRIVATE KEY-----\r\n",
+    );
+    shell.write("agents.json", r#"{"agents": []}"#);
+    let keys = ["private.key", "verifier.key", "token", "tls.pem", "agents.json"];
+    for name in ["bundle.jsonl", "saved.checkpoint", "hopseal-data/keyring"].into_iter().chain(keys) {
         let before = std::fs::read(shell.path(name)).unwrap();
         for command in commands {
             assert!(shell.expect(2, &format!("{command} --out {name}")).stderr.contains("--force"));
@@ -82,4 +90,28 @@ fn no_output_replaces_evidence_or_a_key_unless_it_is_forced() {
     }
     shell.expect(0, "export --tenant acme --format csv --out bundle.jsonl --force");
     shell.expect(0, "export --tenant acme --format csv --out bundle.jsonl");
+}
+
+#[test]
+fn a_misspelt_tenant_does_not_look_clean() {
+    let shell = Shell::after("honest-diamond");
+    for command in ["show", "find", "findings", "held list"] {
+        assert!(
+            shell.expect(0, &format!("{command} --tenant acne")).stderr.contains("check its spelling"),
+            "{command}"
+        );
+        assert!(!shell.expect(0, &format!("{command} --tenant acme")).stderr.contains("spelling"), "{command}");
+    }
+}
+
+#[test]
+fn verifying_one_tenant_finds_that_its_log_is_gone() {
+    let shell = Shell::new();
+    shell.write("trust.json", serde_json::to_string(&hopseal_tests::trusting(&["a"])).unwrap());
+    shell.expect(0, "trust apply --trust trust.json");
+    shell.expect(0, "backup earlier");
+    shell.write("hops.jsonl", hopseal_tests::diamond(&hopseal_tests::acme(), "one")[0].to_string());
+    shell.expect(0, "reconcile hops.jsonl");
+    shell.save("saved", "checkpoint --tenant acme");
+    shell.expect(1, "verify --data earlier --tenant acme --checkpoint saved");
 }

@@ -71,7 +71,7 @@ async fn make(broker: &Broker, settings: &ConsumerSettings, stream: &stream::Con
         ack_policy: AckPolicy::Explicit,
         ack_wait: settings.ack_wait,
         max_deliver: -1,
-        // Our pulls bound what is in flight. With a limit here, messages that are put off would block the rest.
+        // Our pulls bound what is in flight. With a limit here, deferred messages would block the rest.
         max_ack_pending: -1,
         // A filter costs the broker a search for each message.
         filter_subject: if has_only_ours { String::new() } else { all },

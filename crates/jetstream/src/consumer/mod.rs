@@ -1,4 +1,4 @@
-//! Deciding what the broker delivers. One loop pulls batches and offers them to the instance, while another waits
+//! Deciding what the broker delivers. One loop pulls batches and submits them to the instance, while another waits
 //! for their decisions and acknowledges them.
 
 mod connection;
@@ -30,12 +30,12 @@ pub use self::settings::ConsumerSettings;
 use self::status::Monitor;
 pub use self::status::Status;
 use self::target::Target;
-use crate::broker::{Broker, PATIENCE, PAUSES};
+use crate::broker::{Broker, CALL_TIMEOUT, PAUSES};
 use crate::subject::check_name;
 use crate::{Error, Settings};
 
 /// How many batches may wait for their decisions. The instance bounds their bytes.
-const OFFERED: usize = 16;
+const QUEUED_BATCHES: usize = 16;
 
 /// Feeds an [`Instance`] from a durable pull consumer, and acknowledges each message once its decision is durable.
 pub struct Consumer {
@@ -49,7 +49,7 @@ pub struct Consumer {
 pub enum Until {
     /// Never. It waits for a broker that is away, refuses the login, or has been given unsafe settings.
     Stopped,
-    /// When the broker has nothing left but what is put off or with another consumer.
+    /// When the broker has nothing left but what is deferred or with another consumer.
     Drained,
 }
 
@@ -62,7 +62,7 @@ pub struct Decided {
     /// The decision.
     pub receipt: Receipt,
     /// It may be genuine, but is past the quota or outside the prefix. It stays with the broker and will come again.
-    pub is_put_off: bool,
+    pub is_deferred: bool,
 }
 
 impl Consumer {
@@ -98,6 +98,8 @@ impl Consumer {
     }
 
     /// As [`Consumer::run`], but a server decides. Every message that is past the quota stays with the broker.
+    ///
+    /// The client's token must cover every tenant that the settings allow.
     pub async fn run_on_server(
         &self,
         server: &Client,
@@ -105,6 +107,7 @@ impl Consumer {
         stop: impl Future<Output = ()>,
         report: impl FnMut(&[Decided]) -> ControlFlow<()>,
     ) -> Result<(), Error> {
+        target::check_token(server, &self.settings.tenants).await?;
         self.run_on(Target::Server(server), until, stop, report).await
     }
 
@@ -116,12 +119,12 @@ impl Consumer {
         report: impl FnMut(&[Decided]) -> ControlFlow<()>,
     ) -> Result<(), Error> {
         let run = Run::new(self, target, until);
-        let (offers, offered) = mpsc::channel(OFFERED);
-        let mut settling = std::pin::pin!(run.settle_all(offered, report));
+        let (sender, receiver) = mpsc::channel(QUEUED_BATCHES);
+        let mut settling = std::pin::pin!(run.settle_all(receiver, report));
         let pulled = tokio::select! {
-            pulled = run.pull_all(offers) => pulled,
+            pulled = run.pull_all(sender) => pulled,
             () = stop => Ok(()),
-            () = run.unwanted() => Ok(()),
+            () = run.report_ended() => Ok(()),
             settled = &mut settling => return settled,
         };
         let finish = async {
@@ -130,7 +133,7 @@ impl Consumer {
             let _ = self.state().await;
             Ok(())
         };
-        pulled.and(timeout(PATIENCE, finish).await.unwrap_or(Ok(())))
+        pulled.and(timeout(CALL_TIMEOUT, finish).await.unwrap_or(Ok(())))
     }
 
     /// How many messages the broker holds for this consumer that aren't acknowledged.

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Until;
 use crate::Error;
-use crate::broker::{PATIENCE, PAUSES};
+use crate::broker::{CALL_TIMEOUT, PAUSES};
 
 /// A run that is meant to end gives up after this long.
 const LONGEST: Duration = Duration::from_secs(60);
@@ -27,7 +27,7 @@ impl Outage {
         if until == Until::Drained && since.elapsed() >= LONGEST {
             return Err(error);
         }
-        sleep(pauses.next().unwrap_or(PATIENCE)).await;
+        sleep(pauses.next().unwrap_or(CALL_TIMEOUT)).await;
         Ok(())
     }
 }

@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Until;
 use crate::Error;
-use crate::broker::{Broker, PATIENCE, api_prefix};
+use crate::broker::{Broker, CALL_TIMEOUT, api_prefix};
 
 /// What the instance checks at once.
 const BATCH: usize = 2048;
@@ -77,8 +77,9 @@ impl Ticket {
 impl<'a> Puller<'a> {
     /// It fails once the broker's count of connections is no longer `connection`.
     pub(super) async fn new(broker: &'a Broker, connection: u64, consumer: &Info, until: Until) -> Result<Self, Error> {
-        let (inbox, config) = (broker.client.new_inbox(), &consumer.config);
-        let subscribed = broker.in_time(broker.client.subscribe(format!("{inbox}.*"))).await?;
+        let inbox = broker.client.new_inbox();
+        let config = &consumer.config;
+        let subscribed = broker.with_timeout(broker.client.subscribe(format!("{inbox}.*"))).await?;
         let answers = subscribed.map_err(|error| broker.unavailable(error))?;
         let within =
             |limit: i64, wanted: usize| usize::try_from(limit).ok().filter(|l| *l > 0).unwrap_or(wanted).min(wanted);
@@ -109,7 +110,8 @@ impl<'a> Puller<'a> {
         if self.broker.has_lost(self.connection) {
             return Err(self.broker.unavailable("the connection was lost"));
         }
-        let (mut batch, mut until) = (Vec::<Received>::new(), None);
+        let mut batch = Vec::<Received>::new();
+        let mut until = None;
         self.pull().await?;
         while let Some(pull) = &mut self.open {
             let mut message = match self.answers.next().now_or_never() {
@@ -118,7 +120,7 @@ impl<'a> Puller<'a> {
                 None => match timeout_at(until.unwrap_or(pull.deadline), self.answers.next()).await {
                     Ok(message) => message,
                     Err(_) if !batch.is_empty() => break,
-                    Err(_) if self.unanswered.get_or_insert_with(Instant::now).elapsed() < PATIENCE => {
+                    Err(_) if self.unanswered.get_or_insert_with(Instant::now).elapsed() < CALL_TIMEOUT => {
                         self.open = None;
                         break;
                     }
@@ -159,7 +161,7 @@ impl<'a> Puller<'a> {
             let request = json!({"batch": self.batch, "max_bytes": self.bytes, "expires": self.expiry.as_nanos()});
             let sent =
                 self.broker.client.publish_with_reply(self.next.clone(), reply.clone(), request.to_string().into());
-            self.broker.in_time(sent).await?.map_err(|error| self.broker.unavailable(error))?;
+            self.broker.with_timeout(sent).await?.map_err(|error| self.broker.unavailable(error))?;
             self.open = Some(Pull { reply, left: self.batch, deadline: Instant::now() + self.expiry + SLACK });
         }
         Ok(())

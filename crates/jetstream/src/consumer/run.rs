@@ -13,11 +13,11 @@ use tokio::time::{Instant, timeout};
 use super::outage::Outage;
 use super::pull::{Puller, Received};
 use super::rescue::Rescue;
-use super::settle::{Offered, Settler};
+use super::settle::{Settler, Submitted};
 use super::target::Target;
 use super::{Consumer, Decided, Until, backlog, durable};
 use crate::Error;
-use crate::broker::{Broker, PATIENCE};
+use crate::broker::{Broker, CALL_TIMEOUT};
 
 /// How often the stream and the consumer are checked again, since either can be edited at any time.
 const CHECK_EVERY: Duration = Duration::from_secs(5);
@@ -30,8 +30,8 @@ pub(super) struct Run<'a> {
     settler: Settler<'a>,
     until: Until,
     /// How many messages this run has left with the broker, if it drains.
-    put_off: AtomicUsize,
-    unwanted: Notify,
+    deferred: AtomicUsize,
+    report_ended: Notify,
 }
 
 /// One connection of one client.
@@ -58,19 +58,19 @@ impl<'a> Run<'a> {
     pub(super) fn new(consumer: &'a Consumer, target: Target<'a>, until: Until) -> Self {
         let tenants = Arc::new(consumer.settings.tenants.clone());
         let settler = Settler { connection: &consumer.connection, target, settings: &consumer.settings, tenants };
-        Self { consumer, settler, until, put_off: 0.into(), unwanted: Notify::new() }
+        Self { consumer, settler, until, deferred: 0.into(), report_ended: Notify::new() }
     }
 
-    /// Ends when `report` has broken.
-    pub(super) async fn unwanted(&self) {
-        self.unwanted.notified().await;
+    /// Returns once `report` has asked to stop.
+    pub(super) async fn report_ended(&self) {
+        self.report_ended.notified().await;
     }
 
-    pub(super) async fn pull_all(&self, offers: mpsc::Sender<Offered>) -> Result<(), Error> {
+    pub(super) async fn pull_all(&self, queue: mpsc::Sender<Submitted>) -> Result<(), Error> {
         let Consumer { connection, monitor, .. } = self.consumer;
         let mut session = Session::new(connection.current());
         let mut outage = Outage::default();
-        while let Err(error) = self.attempt(&mut session, &offers, &mut outage).await {
+        while let Err(error) = self.attempt(&mut session, &queue, &mut outage).await {
             if self.until == Until::Drained && matches!(error, Error::Unsafe { .. } | Error::WrongPrefix { .. }) {
                 return Err(error);
             }
@@ -89,7 +89,7 @@ impl<'a> Run<'a> {
     async fn attempt(
         &self,
         session: &mut Session,
-        offers: &mpsc::Sender<Offered>,
+        queue: &mpsc::Sender<Submitted>,
         outage: &mut Outage,
     ) -> Result<(), Error> {
         let connection = &self.consumer.connection;
@@ -100,7 +100,7 @@ impl<'a> Run<'a> {
             let next = Session::new(broker.clone());
             let mut rescue = Rescue::new(&broker, state.clone());
             while let Some(received) = rescue.next().await? {
-                self.offer(vec![received], offers).await;
+                self.submit(vec![received], queue).await;
             }
             *session = next;
         }
@@ -115,7 +115,7 @@ impl<'a> Run<'a> {
                 self.consumer.monitor.broker_answered();
             }
             if !batch.is_empty() {
-                self.offer(batch, offers).await;
+                self.submit(batch, queue).await;
                 heard = Instant::now();
             } else if self.until == Until::Drained && self.is_drained(heard).await? {
                 return Ok(());
@@ -141,26 +141,26 @@ impl<'a> Run<'a> {
     async fn is_drained(&self, heard: Instant) -> Result<bool, Error> {
         let state = self.consumer.state().await?;
         // What a consumer that died had in hand comes back within `ack_wait`.
-        let is_quiet = heard.elapsed() > state.config.ack_wait + PATIENCE;
-        let is_settled = state.num_ack_pending <= self.put_off.load(Ordering::Relaxed);
+        let is_quiet = heard.elapsed() > state.config.ack_wait + CALL_TIMEOUT;
+        let is_settled = state.num_ack_pending <= self.deferred.load(Ordering::Relaxed);
         Ok(state.num_pending == 0 && (is_settled || is_quiet))
     }
 
-    async fn offer(&self, batch: Vec<Received>, offers: &mpsc::Sender<Offered>) {
-        if let Ok(room) = offers.reserve().await {
-            room.send(self.settler.offer(batch).await);
+    async fn submit(&self, batch: Vec<Received>, queue: &mpsc::Sender<Submitted>) {
+        if let Ok(room) = queue.reserve().await {
+            room.send(self.settler.submit(batch).await);
         }
     }
 
     pub(super) async fn settle_all(
         &self,
-        mut offered: mpsc::Receiver<Offered>,
+        mut queue: mpsc::Receiver<Submitted>,
         mut report: impl FnMut(&[Decided]) -> ControlFlow<()>,
     ) -> Result<(), Error> {
         let monitor = &self.consumer.monitor;
         let mut outage = Outage::default();
-        let mut put_off = HashSet::new();
-        while let Some(batch) = self.next_batch(&mut offered).await {
+        let mut deferred = HashSet::new();
+        while let Some(batch) = self.next_batch(&mut queue).await {
             let decided = match self.settler.settle(batch).await {
                 Ok(decided) => decided,
                 Err(error) if is_transient(&error) => {
@@ -173,22 +173,26 @@ impl<'a> Run<'a> {
             outage = Outage::default();
             monitor.store_answered();
             if self.until == Until::Drained {
-                for Decided { sequence, is_put_off, .. } in &decided {
-                    let _ = if *is_put_off { put_off.insert(*sequence) } else { put_off.remove(sequence) };
+                for Decided { sequence, is_deferred, .. } in &decided {
+                    if *is_deferred {
+                        deferred.insert(*sequence);
+                    } else {
+                        deferred.remove(sequence);
+                    }
                 }
-                self.put_off.store(put_off.len(), Ordering::Relaxed);
+                self.deferred.store(deferred.len(), Ordering::Relaxed);
             }
             if report(&decided).is_break() {
-                self.unwanted.notify_one();
+                self.report_ended.notify_one();
             }
         }
         Ok(())
     }
 
     /// Another server may take the messages that failed here, and then no batch comes to show the recovery.
-    async fn next_batch(&self, offered: &mut mpsc::Receiver<Offered>) -> Option<Offered> {
+    async fn next_batch(&self, queue: &mut mpsc::Receiver<Submitted>) -> Option<Submitted> {
         loop {
-            if let Ok(batch) = timeout(IDLE, offered.recv()).await {
+            if let Ok(batch) = timeout(IDLE, queue.recv()).await {
                 return batch;
             }
             if self.settler.target.is_healthy().await {

@@ -12,12 +12,12 @@ use super::pull::{Received, Ticket};
 use super::target::{Decision, Queued, Target};
 use crate::Error;
 
-/// A message that is put off comes back after this long, and twice as long each time.
+/// A message that is deferred comes back after this long, and twice as long each time.
 const FIRST_DELAY: Duration = Duration::from_secs(2);
 const LONGEST_DELAY: Duration = Duration::from_secs(600);
 
-/// Messages that the instance has been offered.
-pub(super) struct Offered {
+/// Messages that have been submitted, and wait for their decisions.
+pub(super) struct Submitted {
     tickets: Vec<Ticket>,
     /// Why a message isn't even a delivery's line, by its place in the batch.
     causes: Vec<(usize, String)>,
@@ -34,7 +34,7 @@ pub(super) struct Settler<'a> {
 }
 
 impl Settler<'_> {
-    pub(super) async fn offer(&self, batch: Vec<Received>) -> Offered {
+    pub(super) async fn submit(&self, batch: Vec<Received>) -> Submitted {
         let broker = self.connection.current();
         let mut causes = Vec::new();
         let mut strays = Vec::new();
@@ -50,12 +50,12 @@ impl Settler<'_> {
             (ticket, line)
         };
         let (tickets, lines): (_, Vec<_>) = batch.into_iter().enumerate().map(read).unzip();
-        Offered { tickets, causes, strays, pending: self.target.enqueue(lines, &self.tenants).await }
+        Submitted { tickets, causes, strays, pending: self.target.enqueue(lines, &self.tenants).await }
     }
 
     /// Waits for the decisions, and answers the broker for each message.
-    pub(super) async fn settle(&self, offered: Offered) -> Result<Vec<Decided>, Error> {
-        let Offered { tickets, causes, strays, pending } = offered;
+    pub(super) async fn settle(&self, submitted: Submitted) -> Result<Vec<Decided>, Error> {
+        let Submitted { tickets, causes, strays, pending } = submitted;
         let mut decisions = match async { pending?.decisions(self.settings).await }.await {
             Ok(decisions) => decisions,
             Err(error) => {
@@ -72,9 +72,9 @@ impl Settler<'_> {
         let mut answers = Vec::with_capacity(decisions.len());
         for (at, (ticket, Decision { receipt, may_be_genuine })) in tickets.into_iter().zip(decisions).enumerate() {
             // The broker may have rewritten a stray hop's subject, and then it has the only copy.
-            let is_put_off = strays.binary_search(&at).is_ok() || may_be_genuine;
-            let delay = is_put_off.then(|| LONGEST_DELAY.min(FIRST_DELAY * (1 << ticket.attempt.clamp(1, 16)) / 2));
-            decided.push(Decided { sequence: ticket.sequence, receipt, is_put_off });
+            let is_deferred = strays.binary_search(&at).is_ok() || may_be_genuine;
+            let delay = is_deferred.then(|| LONGEST_DELAY.min(FIRST_DELAY * (1 << ticket.attempt.clamp(1, 16)) / 2));
+            decided.push(Decided { sequence: ticket.sequence, receipt, is_deferred });
             answers.push((ticket, delay));
         }
         self.answer(answers).await;
@@ -90,6 +90,6 @@ impl Settler<'_> {
                 let _ = broker.client.publish(ticket.reply, body.unwrap_or_default().into()).await;
             }
         };
-        let _ = broker.in_time(send_all).await;
+        let _ = broker.with_timeout(send_all).await;
     }
 }

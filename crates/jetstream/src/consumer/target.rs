@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use hopseal_api::deliveries::{Receipt, SubmitOptions};
+use hopseal_api::tokens::WhoAmI;
+use hopseal_api::{ErrorKind, Role};
 use hopseal_client::Client;
 use hopseal_core::{Line, Reason, Submitter, Tenants};
 use hopseal_engine::{Input, Instance, Pending};
@@ -27,6 +29,23 @@ pub(super) struct Decision {
     pub(super) receipt: Receipt,
     /// It was turned away for the quota alone, so the broker has the only copy of what may be evidence.
     pub(super) may_be_genuine: bool,
+}
+
+/// A hop that the token can't submit would be rejected and acknowledged, and so be lost to its own tenant.
+pub(super) async fn check_token(server: &Client, wanted: &Tenants) -> Result<(), hopseal_api::Error> {
+    let grant = server.call(WhoAmI {}).await?.grant;
+    let is_covered = match wanted {
+        Tenants::All => *grant.tenants == Tenants::All,
+        Tenants::Only(tenants) => tenants.iter().all(|tenant| grant.tenants.contains(tenant)),
+    };
+    if is_covered && grant.has(Role::Submit) {
+        return Ok(());
+    }
+    let detail = format!(
+        "the consumer takes hops of the tenants {wanted}, and its token can't submit them all; use another token, or \
+         confine the consumer to the token's tenants (--nats-tenant)"
+    );
+    Err(hopseal_api::Error::new(ErrorKind::Forbidden, detail))
 }
 
 impl Target<'_> {

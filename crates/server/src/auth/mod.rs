@@ -51,7 +51,7 @@ impl App {
     }
 }
 
-fn not_valid() -> Problem {
+pub(crate) fn not_valid() -> Problem {
     Problem::unauthorized("the token is unknown, revoked or expired; `hopseal token create` makes a new one")
 }
 

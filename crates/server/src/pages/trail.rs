@@ -95,10 +95,10 @@ pub(super) async fn page(
     .await
 }
 
-pub(super) async fn bundle(app: Shared, viewer: Viewer, InTrail(id): InTrail) -> Answer {
+pub(super) async fn bundle(app: Shared, viewer: Viewer, version: axum::http::Version, InTrail(id): InTrail) -> Answer {
     let disposition = HeaderValue::try_from(format!("attachment; filename=\"{}\"", file_name(&id)));
     let export = Export { trail: Some(id.root.to_string()), ..Export::new(id.tenant) };
-    let mut response = operations::respond(&app, &viewer.caller, || Ok(export)).await?;
+    let mut response = operations::download(&app, &viewer.caller, version, export).await?;
     if let Ok(disposition) = disposition {
         response.headers_mut().insert(header::CONTENT_DISPOSITION, disposition);
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use axum::body::Body;
 use axum::extract::rejection::RawPathParamsRejection;
 use axum::extract::{RawPathParams, Request};
-use axum::http::{StatusCode, header};
+use axum::http::{StatusCode, Version, header};
 use axum::response::IntoResponse;
 use axum::routing::{MethodFilter, on};
 use futures_util::StreamExt;
@@ -20,7 +20,7 @@ use tokio::time::timeout;
 use super::extract::{self, Calling, Shared};
 use super::{Answer, Table, spool};
 use crate::app::{App, on_own_thread};
-use crate::auth::Admission;
+use crate::auth::{Admission, not_valid};
 use crate::pools::Share;
 use crate::problem::Problem;
 
@@ -57,41 +57,48 @@ async fn handle<O: Execute>(
 ) -> Answer {
     let parameters: Vec<_> = parameters?.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
     let query = request.uri().query().unwrap_or_default().to_owned();
+    let version = request.version();
     let (document, share) = receive(&app, O::ROUTE.input, request.into_body()).await?;
+    if caller.is_revoked() {
+        return Err(not_valid());
+    }
     let read = move || wire::decode::<O>(&parameters, &query, document);
-    let response = respond(&app, &caller, read).await;
-    drop(share);
-    response
+    let service = app.service.clone();
+    let calling = Arc::clone(&caller);
+    let job = Box::pin(async move {
+        let _share = share;
+        service.call(&calling, read()?).await?.encode()
+    });
+    run(&app, &caller, O::ROUTE, O::Answer::IS_FILE, version, job).await
 }
 
-/// Runs the operation that `read` gives, and answers with its result.
-pub(crate) async fn respond<O: Execute>(
+/// Runs an operation whose answer is a file, and sends that.
+pub(crate) async fn download<O: Execute<Answer = Download>>(
     app: &Arc<App>,
     caller: &Arc<Caller>,
-    read: impl FnOnce() -> Result<O, Error> + Send + 'static,
+    version: Version,
+    operation: O,
 ) -> Answer {
     let service = app.service.clone();
     let calling = caller.clone();
-    let job = Box::pin(async move { service.call(&calling, read()?).await?.encode() });
-    run(app, caller, O::ROUTE, O::Answer::IS_FILE, job).await
+    let job = Box::pin(async move { service.call(&calling, operation).await?.encode() });
+    run(app, caller, O::ROUTE, true, version, job).await
 }
 
-async fn run(app: &Arc<App>, caller: &Arc<Caller>, route: Route, is_file: bool, job: Job) -> Answer {
+async fn run(app: &Arc<App>, caller: &Arc<Caller>, route: Route, is_file: bool, version: Version, job: Job) -> Answer {
     let file_turn = if is_file { Some(app.pools.bundles.take(1).await?) } else { None };
     let (encoded, query_turn) = match route.work {
         Work::Lookup => (job.await?, None),
-        // A change runs to its end even if the caller goes away.
-        Work::Change | Work::Create => {
-            (tokio::spawn(on_own_thread(|| job)).await.map_err(std::io::Error::from)???, None)
-        }
-        Work::Scan | Work::Job => {
+        Work::Change | Work::Create => (run_to_end(job, None).await?, None),
+        Work::Job => (run_to_end(job, Some(app.pools.queries.take(1).await?)).await?, None),
+        Work::Scan => {
             let turn = app.pools.queries.take(1).await?;
             let (encoded, turn) = on_own_thread(async || (job.await, turn)).await?;
             (encoded?, Some(turn))
         }
     };
     let status = if route.work == Work::Create { StatusCode::CREATED } else { StatusCode::OK };
-    let (download, length, ending) = match encoded {
+    let (download, known_length, on_failure) = match encoded {
         Encoded::Empty => return Ok(StatusCode::NO_CONTENT.into_response()),
         Encoded::Whole(media_type, bytes) if bytes.len() <= spool::PIECE_BYTES => {
             return Ok((status, [(header::CONTENT_TYPE, media_type)], bytes).into_response());
@@ -106,17 +113,24 @@ async fn run(app: &Arc<App>, caller: &Arc<Caller>, route: Route, is_file: bool, 
         Encoded::Lines(download) => (download, None, spool::OnFailure::AddProblemLine),
         Encoded::File(download) => (download, None, spool::OnFailure::BreakOff),
     };
-    let media_type = download.media_type().to_owned();
-    let body =
-        spool::stream(app, caller, download, spool::Turns { query: query_turn, file: file_turn }, ending).await?;
-    let mut response = (status, [(header::CONTENT_TYPE, media_type)], body).into_response();
-    if let Some(length) = length {
-        response.headers_mut().insert(header::CONTENT_LENGTH, length.into());
-    }
-    if is_file {
-        response.headers_mut().insert(header::CONTENT_DISPOSITION, header::HeaderValue::from_static("attachment"));
-    }
-    Ok(response)
+    let content_type = [(header::CONTENT_TYPE, download.media_type().to_owned())];
+    let disposition =
+        download.file_name().map(|name| [(header::CONTENT_DISPOSITION, format!("attachment; filename=\"{name}\""))]);
+    // In HTTP/1.0, which some proxies speak, only the length tells a whole file from one that was broken off.
+    let needs_length = is_file && version == Version::HTTP_10;
+    let plan = spool::Plan { query_turn, file_turn, on_failure, needs_length };
+    let (body, length) = spool::stream(app, caller, download, plan).await?;
+    let length = known_length.or(length).map(|length| [(header::CONTENT_LENGTH, length)]);
+    Ok((status, content_type, disposition, length, body).into_response())
+}
+
+/// Runs a job, and keeps its turn, to its end even if the caller goes away.
+async fn run_to_end(job: Job, turn: Option<Share>) -> Answer<Encoded> {
+    let work = on_own_thread(async || {
+        let _turn = turn;
+        job.await
+    });
+    Ok(tokio::spawn(work).await.map_err(std::io::Error::from)???)
 }
 
 /// A request's body, with the share of memory or disk that it takes.

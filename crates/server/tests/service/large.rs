@@ -1,6 +1,6 @@
 //! A very large trail is summarised in listings and given in parts, and each such answer says so.
 
-use hopseal_api::trails::{GetTrail, ListRecords};
+use hopseal_api::trails::{GetTrail, ListRecords, WriteReport};
 use hopseal_core::Event;
 use hopseal_tests::large::{DESCENT, deep_and_wide, padded};
 use hopseal_tests::{START, acme, agent, diamond};
@@ -27,6 +27,8 @@ async fn a_very_large_trail_is_summarised_and_read_in_parts() {
     assert_eq!((last.number, last.of), (2, 2));
     let beyond = part(3).await.unwrap_err().to_string();
     assert!(beyond.contains("from 1 to 2"), "{beyond}");
+    let whole = WriteReport { tenant: None, trail: id.root.to_string(), all: true, part: None };
+    assert!(client.call(whole).await.unwrap_err().to_string().contains("name a part"));
     let records = ListRecords { tenant: acme(), trail: id.root, after: Some("90".into()), limit: Default::default() };
     assert_eq!(client.call(records).await.unwrap().items.len(), hops.len() - 91);
 

@@ -297,12 +297,7 @@ async fn reads(t: &mut Ways) {
         .await;
         t.check(Read, "t-9", || Search { tenant: tenant(), since: Some(START), ..Search::default() }).await;
         t.check(Read, "defect", || ListFindings { tenant: tenant(), ..ListFindings::default() }).await;
-        t.check(Read, "opening", || MatchBody {
-            tenant: tenant(),
-            task_id: None,
-            body: "paid".into(),
-        })
-        .await;
+        t.check(Read, "opening", || MatchBody { tenant: tenant(), task_id: None, body: "paid".into() }).await;
         t.check(Read, "a-1", || GetCoverage { tenant: tenant(), older_than_millis: 0 }).await;
         t.check(Read, "leaf_hash", || ProveTrail { tenant: tenant(), trail: short.clone(), hop: None }).await;
         t.check(Read, "old", || ProveConsistency { tenant: tenant(), checkpoint: saved.clone() }).await;

@@ -74,7 +74,8 @@ impl Execute for Verify {
         let mut check = FolderCheck::default();
         if self.tenant.is_some() || !call.caller.sees_every_tenant() {
             let tenants = BTreeSet::from_iter(call.tenants_with_logs(self.tenant.as_ref()).await?);
-            if tenants.is_empty() {
+            // A log that a saved checkpoint is of may have been lost, which is a finding.
+            if tenants.is_empty() && self.checkpoints.is_empty() {
                 return Err(Error::not_found("no such tenant has records here, so there is nothing to verify"));
             }
             check.only = Some(tenants);

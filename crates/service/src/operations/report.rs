@@ -23,12 +23,18 @@ impl Execute for WriteReport {
         let instance = &call.instance;
         let id = find_trail(&call, &self.trail, self.tenant.as_ref()).await?;
         let mut history = drawable(instance, id.clone(), self.part.unwrap_or(1)).await?;
+        let takes_it_whole = self.all && self.part.is_none() && history.view.part.is_some();
+        if takes_it_whole && !call.caller.is_owner() {
+            return Err(Error::invalid(
+                "this trail is too large for a server to report whole; name a part, or export the trail and report on the bundle",
+            ));
+        }
         let access = Event::new("export").with("tenant", id.tenant.as_str()).with("trail", id.root.to_string());
         call.service.record_access(&call.caller, access.with("format", "report")).await?;
 
         // A trail whose tenant has no log yet can't have a bundle.
         if instance.log_of(&id).is_none() {
-            if self.all && self.part.is_none() && history.view.part.is_some() {
+            if takes_it_whole {
                 history = instance.trail(&id).await?.ok_or(hopseal_engine::Error::NoSuchTrail(id))?;
             }
             let source = Source { as_of: instance.now(), key: instance.key(), checkpoint: None, origin: ORIGIN.into() };

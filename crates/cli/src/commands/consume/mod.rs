@@ -61,7 +61,7 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
     tally.set_trust(&api, trust).await?;
     let mut printed = Ok(());
     let report = |decided: &[Decided]| {
-        let mut settled = decided.iter().filter(|one| !one.is_put_off);
+        let mut settled = decided.iter().filter(|one| !one.is_deferred);
         let told =
             settled.try_for_each(|one| tally.receipt(Place { file: 0, line: one.sequence }, one.receipt.clone()));
         if let Err(error) = told.and_then(|()| tally.flush()) {
@@ -81,7 +81,11 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
             // Through the folder's socket the stream keeps its name in the log. A token has a name of its own.
             let beside =
                 if context.server_url().is_none() { Client::for_folder(context.data(), &submitter)? } else { None };
-            consumer.run_on_server(beside.as_ref().unwrap_or(server), until, stop, report).await?;
+            match consumer.run_on_server(beside.as_ref().unwrap_or(server), until, stop, report).await {
+                // Its kind gives the exit code.
+                Err(hopseal::jetstream::Error::Server(error)) => return Err(error.into()),
+                outcome => outcome?,
+            }
         }
     }
     printed?;

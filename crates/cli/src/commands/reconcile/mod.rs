@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use hopseal::{Config, Trust};
 use hopseal_api::deliveries::SubmitOptions;
 use indicatif::ProgressBar;
@@ -15,6 +15,8 @@ use crate::{Exit, files};
 
 pub(super) mod read;
 pub(super) mod tally;
+
+const CUT_SHORT: &str = "not all lines were decided, and it is safe to submit them all again";
 
 /// Decide deliveries, and store each decision
 #[derive(clap::Args)]
@@ -80,7 +82,7 @@ pub(super) async fn decide(api: &Api, chunks: Chunks, tally: &mut Tally<'_>, pro
     let report = async {
         while let Some(batch) = submitted.recv().await {
             let (places, receipts): Batch = batch?;
-            let receipts = receipts.await?;
+            let receipts = receipts.await.context(CUT_SHORT)?;
             progress.suspend(|| {
                 places.into_iter().zip(receipts).try_for_each(|(place, receipt)| tally.receipt(place, receipt))?;
                 tally.flush()
@@ -130,7 +132,7 @@ async fn submit(
                 Err(error) => outcome = Err(error),
             }
         }
-        let _ = batches.send(Ok((places, api.submit(lines, options).await?)));
+        let _ = batches.send(Ok((places, api.submit(lines, options).await.context(CUT_SHORT)?)));
         outcome?;
     }
     Ok(())

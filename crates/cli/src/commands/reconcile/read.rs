@@ -47,7 +47,8 @@ pub(crate) fn on_own_thread(read: impl FnOnce(&mpsc::Sender<Result<Chunk>>) -> R
 fn read_files(paths: &[PathBuf], progress: &ProgressBar, chunks: &mpsc::Sender<Result<Chunk>>) -> Result<()> {
     for (file, path) in paths.iter().enumerate() {
         let mut reader = Lines::new(files::open(path, progress)?);
-        let (mut numbers, mut lines) = (Vec::new(), Vec::new());
+        let mut numbers = Vec::new();
+        let mut lines = Vec::new();
         while let Some((number, line)) = reader.next().transpose().with_context(|| files::cannot_read(path))? {
             numbers.push(number);
             lines.push(line);

@@ -36,7 +36,8 @@ pub(super) async fn revoke(
     });
     let request = RevokeKey { agent: agent.clone(), kid: kid.clone(), since, decisions: true };
     let api = open(context).await.context("the revocation isn't recorded")?;
-    let changed = api.call_and_close(request).await?;
+    let changed =
+        api.call_and_close(request).await.context("the revocation may not be recorded; repeat this command")?;
     if let Err(error) = edited {
         out::notice(format_args!("The trust file is unchanged, which can't withdraw the revocation: {error:#}"));
     }

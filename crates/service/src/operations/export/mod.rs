@@ -38,10 +38,10 @@ impl Execute for Export {
         };
         call.service.record_access(&call.caller, access_event(&self, trail.as_ref())).await?;
         Ok(match self.format {
-            ExportFormat::Bundle => bundle(call, self, trail),
+            ExportFormat::Bundle => bundle(call, self, trail).named("bundle.jsonl"),
             ExportFormat::Ocsf => {
                 let histories = histories(&call, self, trail);
-                Download::new(JSON_LINES, |out| write_rows(histories, ocsf::write, out))
+                Download::new(JSON_LINES, |out| write_rows(histories, ocsf::write, out)).named("events.ocsf.jsonl")
             }
             ExportFormat::Csv => {
                 let histories = histories(&call, self, trail);
@@ -49,6 +49,7 @@ impl Execute for Export {
                     csv::write_header(&mut out).map_err(unwritable)?;
                     write_rows(histories, csv::write, out).await
                 })
+                .named("deliveries.csv")
             }
         })
     }

@@ -23,7 +23,9 @@ impl<'a> Row<'a> {
         listed.sort_unstable_by_key(|(_, delivery)| delivery.number);
         listed.into_iter().filter_map(|(branch, delivery)| {
             let (index, record) = history.record(delivery.number)?;
-            let (trail, submitter, hop) = (&history.view.id, &record.submitter, record.delivery()?.hop());
+            let trail = &history.view.id;
+            let submitter = &record.submitter;
+            let hop = record.delivery()?.hop();
             Some(Self { trail, branch, delivery, index: *index, submitter, hop, event: hop.event() })
         })
     }
