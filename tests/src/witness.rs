@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hopseal::evidence::{Body, Checkpoint};
-use hopseal::{DeliveryView, FolderCheck, Hash, History, Instance, Query, Tenant, TrailId};
+use hopseal::{DeliveryView, Hash, History, Instance, Query, Tenant, TrailId, VerifyOptions};
 use serde_json::{Value, json};
 
 use crate::{diamond, on, with_broken_signature};
@@ -30,7 +30,7 @@ impl Witness {
     /// Panics unless the logs verify, extend every saved checkpoint, and hold every decision.
     pub async fn check(&mut self, instance: &Instance, context: &str) {
         self.watch(instance);
-        let mut check = FolderCheck::default();
+        let mut check = VerifyOptions::default();
         check.saved = self.checkpoints.iter().cloned().collect();
         let report = instance.verify(check).await.unwrap();
         assert!(report.is_ok(), "{context}: {:?}", report.findings);

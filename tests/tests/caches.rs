@@ -10,7 +10,7 @@ use std::time::Duration;
 use hopseal::a2a::Reviewer;
 use hopseal::a2a::findings::{Kind, Thresholds};
 use hopseal::{
-    Algorithm, Delivery, Event, FolderCheck, Instance, Receipt, Signer, SigningKey, Storage, Tenants, Trust,
+    Algorithm, Delivery, Event, Instance, Receipt, Signer, SigningKey, Storage, Tenants, Trust, VerifyOptions,
 };
 use hopseal_federation::{Changes, Trail};
 use hopseal_tests::{Clock, DAY, START, acme, agent, queue, trusting};
@@ -69,7 +69,7 @@ async fn an_instance_with_no_cache_answers_as_one_with_room_through_changes_of_t
                 remove_everything(&instance, &clock).await;
             }
         }
-        assert_eq!(instance.verify(FolderCheck::default()).await.unwrap().findings, []);
+        assert_eq!(instance.verify(VerifyOptions::default()).await.unwrap().findings, []);
         told.push(answers);
     }
     assert_eq!(told[0].iter().zip(&told[1]).find(|(without, with)| without != with), None);

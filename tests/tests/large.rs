@@ -262,7 +262,7 @@ async fn a_delivery_held_without_its_bytes_is_released_when_its_key_is_listed() 
 
 #[tokio::test]
 async fn a_strangers_padding_is_read_in_pages_and_shown_after_the_members_hops() {
-    let rig = Rig::new(trusting(&["a"])).await;
+    let mut rig = Rig::new(trusting(&["a"])).await;
     let root = root();
     let unsent = agent("a").follow(&root, Event::new("lost")).sign(START).unwrap();
     let real = agent("a").follow(&root, Event::new("real")).sign(START).unwrap();
@@ -281,8 +281,9 @@ async fn a_strangers_padding_is_read_in_pages_and_shown_after_the_members_hops()
     let page = rig.trail_records(&id, 0, 1000).await.unwrap().unwrap();
     assert!(page.records.len() < 300 && page.next == Some(page.records.len() as u64));
 
+    // A running instance ignores a jump of the clock, so the deliveries expire only at the restart.
     rig.clock.advance(8 * DAY);
-    rig.send(&real).await;
+    rig.restart().await;
     let mut follow = rig.follow(&acme(), Some(0));
     let mut changes = Vec::new();
     while let Some(decided) = follow.ready().await.unwrap() {
@@ -358,4 +359,21 @@ async fn a_listing_of_large_trails_has_short_pages_and_misses_none() {
     }
     assert_eq!(listed, roots);
     assert_eq!(Vec::from_iter(rig.found(Query::default()).await.iter().map(|history| history.view.id.root)), roots);
+}
+
+#[tokio::test]
+async fn a_trail_with_many_large_deliveries_that_were_decided_again_loads_without_rereading() {
+    let (mut rig, read) = counting_rig().await;
+    let root = root();
+    let unsent = agent("a").follow(&root, Event::new("lost")).sign(START).unwrap();
+    rig.send(&root).await;
+    rig.send_all(&padded(&unsent, 200)).await;
+    assert_eq!(rig.set_trust(&queue(), trusting(&["a", "stranger"])).await.unwrap().len(), 200);
+    rig.restart().await;
+
+    read.store(0, Ordering::SeqCst);
+    let parts = rig.trail_parts(&root.hop().trail()).await.unwrap().unwrap();
+    assert!(read.load(Ordering::SeqCst) < 10_000, "{read:?} records were read");
+    assert_eq!(parts.read(1).await.unwrap().view.totals().held, 200);
+    assert_eq!(rig.send(&unsent).await.redecided().len(), 200);
 }

@@ -59,9 +59,18 @@ pub enum Error {
         /// What went wrong.
         cause: String,
     },
-    /// What was asked doesn't apply.
+    /// The request is wrong, such as a proof of a record past the log's end.
     #[error("{0}")]
-    Request(String),
+    Invalid(String),
+    /// The request names a peer or a legal hold that doesn't exist.
+    #[error("{0}")]
+    NotFound(String),
+    /// The request contradicts what is stored, such as a legal hold, or it lost a race with another process.
+    #[error("{0}")]
+    Conflict(String),
+    /// The instance closed before the store could take these changes of trust.
+    #[error("the instance closed with changes of trust unrecorded: {}; make them again", .0.join("; "))]
+    TrustUnrecorded(Vec<String>),
     /// The instance's threads couldn't be started.
     #[error("the instance can't start its threads: {0}; check the process's limits")]
     Threads(std::io::Error),
@@ -71,13 +80,13 @@ impl Error {
     /// What kind of failure it is.
     pub fn kind(&self) -> ErrorKind {
         match self {
-            Self::Request(_) => ErrorKind::Invalid,
-            Self::NoSuchTenant(_) | Self::NoSuchTrail(_) => ErrorKind::NotFound,
-            Self::ForeignCheckpoint(_) => ErrorKind::Conflict,
+            Self::Invalid(_) => ErrorKind::Invalid,
+            Self::NotFound(_) | Self::NoSuchTenant(_) | Self::NoSuchTrail(_) => ErrorKind::NotFound,
+            Self::Conflict(_) | Self::ForeignCheckpoint(_) => ErrorKind::Conflict,
             Self::Peer { .. } => ErrorKind::Unreachable,
             _ if self.is_damage() => ErrorKind::Damaged,
             Self::Closed | Self::Stopped(_) => ErrorKind::Unavailable,
-            _ if self.is_passing() => ErrorKind::Unavailable,
+            _ if self.is_transient() => ErrorKind::Unavailable,
             _ => ErrorKind::Internal,
         }
     }
@@ -98,12 +107,17 @@ impl Error {
     }
 
     /// Whether a retry may succeed, as after a full disk or while logs change hands.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         match self {
             Self::Unavailable(_) | Self::Log(LogError::Reindexing(_)) => true,
             Self::Log(LogError::Store(error)) => error.is_transient(),
             _ => false,
         }
+    }
+
+    /// Whether the request itself is at fault, so that repeating it is of no use.
+    pub(crate) fn is_refusal(&self) -> bool {
+        matches!(self.kind(), ErrorKind::Invalid | ErrorKind::NotFound | ErrorKind::Conflict)
     }
 
     /// What went wrong, without the advice to try again.

@@ -19,7 +19,7 @@ use crate::{Error, Instance, Query, index};
 /// What the auditor of a bundle will hold it against.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
-pub struct Demands {
+pub struct ExportOptions {
     /// Checkpoints that the auditor saved. The bundle is made so that they can be compared.
     pub saved: Vec<String>,
     /// Peers that must have cosigned. The bundle then speaks as of the latest checkpoint that all of them have.
@@ -46,21 +46,21 @@ impl Instance {
         scope: Scope,
         out: W,
     ) -> Result<(W, u64), Error> {
-        self.export_meeting(tenant, scope, Demands::default(), out).await
+        self.export_with(tenant, scope, ExportOptions::default(), out).await
     }
 
     /// As [`Instance::export`], for an auditor with demands.
-    pub async fn export_meeting<W: Write + Send + 'static>(
+    pub async fn export_with<W: Write + Send + 'static>(
         &self,
         tenant: &Tenant,
         scope: Scope,
-        demands: Demands,
+        demands: ExportOptions,
         out: W,
     ) -> Result<(W, u64), Error> {
         let trails = match scope {
             Scope::Tenant | Scope::Period { .. } => None,
             Scope::Trail(root) => Some(vec![TrailId { tenant: tenant.clone(), root }]),
-            _ => return Err(Error::Request("an archive is written by retention".to_owned())),
+            _ => return Err(Error::Invalid("an archive is written by retention".to_owned())),
         };
         self.export_trails(tenant.clone(), scope, trails, demands, out).await
     }
@@ -70,7 +70,7 @@ impl Instance {
         tenant: Tenant,
         scope: Scope,
         mut trails: Option<Vec<TrailId>>,
-        demands: Demands,
+        demands: ExportOptions,
         out: W,
     ) -> Result<(W, u64), Error> {
         let reading = self.shared().maintenance.clone().read_owned().await;

@@ -1,17 +1,21 @@
 //! What is wrong with a running instance, and whether it takes a restart.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use hopseal_log::LogError;
 use hopseal_store::StoreError;
 use parking_lot::{Mutex, RwLock};
+use tokio::sync::watch;
 
 use crate::shared::Shared;
 use crate::{Error, Instance};
 
 /// A commit that takes this long counts as a store that doesn't answer.
 const STALLED_COMMIT: Duration = Duration::from_secs(10);
+/// How often a closing instance checks that its database still answers.
+const CLOSING_POLL: Duration = Duration::from_millis(50);
 
 /// One thing that an instance needs in order to work.
 #[derive(Debug)]
@@ -19,7 +23,7 @@ const STALLED_COMMIT: Duration = Duration::from_secs(10);
 pub struct Check {
     /// `instance`, `store`, `trust` or `forwarding`.
     pub name: &'static str,
-    /// What is wrong, if anything. An error that isn't [passing](Error::is_passing) takes a restart.
+    /// What is wrong, if anything. An error that isn't [passing](Error::is_transient) takes a restart.
     pub result: Result<(), Error>,
     pub(crate) remedy: &'static str,
 }
@@ -35,10 +39,13 @@ pub(crate) struct Health {
     pub(crate) committing_since: Mutex<Option<Instant>>,
     /// Why deliveries can't be passed to another server.
     pub(crate) unreachable: RwLock<Option<String>>,
+    is_closing: watch::Sender<bool>,
+    /// Set once closing has given up on the database, so that every thread comes to the same conclusion.
+    has_given_up: AtomicBool,
 }
 
 impl Instance {
-    /// Fails while deliveries can't be acknowledged. If the error isn't [passing](Error::is_passing), it takes a restart.
+    /// Fails while deliveries can't be acknowledged. If the error isn't [passing](Error::is_transient), it takes a restart.
     pub fn health(&self) -> Result<(), Error> {
         self.checks().into_iter().try_for_each(|check| check.result)
     }
@@ -47,7 +54,7 @@ impl Instance {
     pub fn checks(&self) -> [Check; 4] {
         let shared = self.shared();
         let (instance, store) = match shared.store_answers() {
-            Err(error) if !error.is_passing() => (Err(error), Ok(())),
+            Err(error) if !error.is_transient() => (Err(error), Ok(())),
             store => (Ok(()), store),
         };
         let forwarding = match shared.health.unreachable.read().clone() {
@@ -123,6 +130,43 @@ impl Shared {
     /// As [`Shared::running`], but it also fails for a store that hangs without an error.
     pub(crate) fn store_answers(&self) -> Result<(), Error> {
         self.running()?;
+        self.check_not_stalled()
+    }
+
+    pub(crate) fn begin_closing(&self) {
+        self.health.is_closing.send_replace(true);
+    }
+
+    /// Returns once the instance is closing and its shared database has stopped answering.
+    ///
+    /// The instance's threads then drop their work, or each would wait out a timeout of its own. That is as safe as a
+    /// crash: what they drop hasn't been acknowledged.
+    pub(crate) async fn closing_without_database(&self) {
+        if !self.is_shared() {
+            return std::future::pending().await;
+        }
+        // The sender is in `self`, so this can't fail.
+        let _ = self.health.is_closing.subscribe().wait_for(|is_closing| *is_closing).await;
+        while !self.health.has_given_up.load(Ordering::Relaxed) && !self.is_database_away() {
+            tokio::time::sleep(CLOSING_POLL).await;
+        }
+        if !self.health.has_given_up.swap(true, Ordering::Relaxed) {
+            tracing::warn!(
+                "the database doesn't answer, so this process leaves without a handover; its logs are taken when its \
+                 lease ends"
+            );
+        }
+    }
+
+    fn is_database_away(&self) -> bool {
+        let has_failed = matches!(
+            self.health.failure.read().as_deref(),
+            Some(Error::Log(LogError::Store(StoreError::Unavailable { .. })))
+        );
+        has_failed || self.check_not_stalled().is_err()
+    }
+
+    fn check_not_stalled(&self) -> Result<(), Error> {
         if let Some(lease) = &self.lease {
             lease.check()?;
         }
@@ -146,7 +190,7 @@ impl Shared {
             Error::Log(LogError::Store(_)) if self.is_shared() && !cause.is_damage() => {
                 Error::Unavailable(cause.cause())
             }
-            _ if cause.is_passing() => Error::Unavailable(cause.cause()),
+            _ if cause.is_transient() => Error::Unavailable(cause.cause()),
             _ => Error::Stopped(cause.clone()),
         }
     }

@@ -107,7 +107,7 @@ impl Identity {
 
     /// The instance as a member of its own trust file, with the keys that `recorded` already lists for it.
     pub(crate) fn member(&self, recorded: &Trust) -> Result<Agent, Error> {
-        let invalid = |error: hopseal_core::TrustError| Error::Request(error.to_string());
+        let invalid = |error: hopseal_core::TrustError| Error::Invalid(error.to_string());
         let mut keys: Vec<TrustedKey> = self.hops.member(Tenants::All).map_err(invalid)?.keys().to_vec();
         for (generation, older) in self.keys[..self.keys.len() - 1].iter().enumerate() {
             let known =
@@ -163,7 +163,7 @@ impl Instance {
     /// Replaces the instance's key, signs every log's checkpoint anew, and erases the old secret.
     pub async fn rotate_key(&self, submitter: &Submitter, rotation: Rotation) -> Result<VerifierKey, Error> {
         if self.members().await?.len() > 1 {
-            return Err(Error::Request(
+            return Err(Error::Conflict(
                 "other processes use this database, and would lack the new key; stop them, rotate, and enrol them anew"
                     .to_owned(),
             ));
@@ -176,6 +176,7 @@ impl Instance {
 
 impl Writer {
     async fn rotate_key(&mut self, submitter: Submitter, rotation: Rotation) -> Result<VerifierKey, Error> {
+        self.is_dirty = true;
         let shared = self.shared.clone();
         let keyring = &*shared.storage.keyring;
         let identity = Arc::new(Identity::next(keyring, Some((&shared.identity(), rotation)), self.now)?);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use hopseal_core::{Event, Submitter, Tenant, Timestamp, TrailId};
-use hopseal_evidence::{Body, Record};
+use hopseal_evidence::Record;
 use hopseal_store::{State, Storage};
 use parking_lot::Mutex;
 use tokio::sync::OwnedRwLockReadGuard;
@@ -137,13 +137,16 @@ impl Instance {
 
     /// Finishes what is queued and stores the index, so that the next opening is quick. Dropping the last clone
     /// does the same, but blocks and can't report a failure. The store stays locked until then.
+    ///
+    /// It fails with [`Error::TrustUnrecorded`] if changes of trust were still waiting for the store. It doesn't wait
+    /// for a shared database that has stopped answering.
     pub async fn close(self) -> Result<(), Error> {
         if let Some(owner) = self.owner.clone().filter(|_| !self.is_lent) {
-            blocking(move || owner.shut_down()).await?;
+            blocking(move || owner.shut_down()).await??;
         }
         match self.shared().running() {
             // An instance whose store was away just then has acknowledged nothing that isn't stored.
-            Err(error) if error.is_passing() || matches!(error, Error::Closed) => Ok(()),
+            Err(error) if error.is_transient() || matches!(error, Error::Closed) => Ok(()),
             outcome => outcome,
         }
     }
@@ -166,16 +169,7 @@ impl Instance {
 
     /// Rebuilds every index from the logs. Submissions and queries wait meanwhile.
     pub async fn reindex(&self) -> Result<(), Error> {
-        self.writing_alone(Logs::All, |writer| {
-            Box::pin(async move {
-                let mut appender = writer.shared.appender.lock().await;
-                for book in writer.shared.books().into_iter().filter(|book| book.is_held()) {
-                    book.reindex(&mut appender).await?;
-                }
-                Ok(())
-            })
-        })
-        .await
+        self.writing_alone(Logs::All, |writer| Box::pin(writer.reindex())).await
     }
 
     pub(crate) fn shared(&self) -> &Arc<Shared> {
@@ -205,11 +199,7 @@ impl Instance {
     pub(crate) async fn note(&self, submitter: &Submitter, tenant: &Tenant, event: Event) -> Result<(), Error> {
         let (submitter, tenant) = (submitter.clone(), tenant.clone());
         self.writing(Logs::HomeOf(tenant.clone()), move |writer| {
-            Box::pin(async move {
-                let tail = writer.open_log(&tenant, &mut |_| {}).await?;
-                writer.record(tail, &submitter, Body::Note(event));
-                Ok(())
-            })
+            Box::pin(async move { writer.record_note(&submitter, &tenant, event).await })
         })
         .await
     }
@@ -268,9 +258,10 @@ impl Pending {
 }
 
 impl Owner {
-    fn shut_down(&self) {
+    fn shut_down(&self) -> Result<(), Error> {
         // Held to the end, so that a second caller waits for the first.
         let mut supervisor = self.supervisor.lock();
+        self.running.pipeline.shared.begin_closing();
         if let Some(supervisor) = supervisor.take() {
             supervisor.stop();
         }
@@ -279,26 +270,28 @@ impl Owner {
             membership.leave();
         }
         pipeline.shut_down();
-        pipeline.shared.pending_trust.abandon();
+
         pipeline.shared.pending_notes.abandon();
         // A lasting failure says more than that the instance is closed.
         match pipeline.shared.running() {
             Err(Error::Stopped(_)) => pipeline.shared.committed.notify_waiters(),
             _ => drop(pipeline.shared.halt(Error::Closed)),
         }
+        pipeline.shared.pending_trust.abandon()
     }
 }
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        self.shut_down();
+        // What was lost has been logged.
+        let _ = self.shut_down();
     }
 }
 
 /// An operator's words go into a log that can't be redacted, so they pass the same test as an event's values.
 pub(crate) fn remark(text: &str) -> Result<&str, Error> {
     if text.trim().is_empty() || !Event::admits(text) {
-        return Err(Error::Request(format!(
+        return Err(Error::Invalid(format!(
             "a reason must have 1 to {MAX_REMARK_BYTES} bytes, and hold no credential"
         )));
     }

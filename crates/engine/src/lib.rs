@@ -47,7 +47,7 @@ pub use attention::{Backlog, Concern};
 pub use cluster::{Member, MemberLink, Offer};
 pub use config::Config;
 pub use error::Error;
-pub use export::Demands;
+pub use export::ExportOptions;
 pub use exposure::ExposureSearch;
 pub use follow::{Decided, Follow};
 pub use health::Check;
@@ -66,4 +66,4 @@ pub use peers::{Audience, Caught, Heard, LinkError, LogStatus, Peer, PeerLink, P
 pub use position::ExportPosition;
 pub use query::{Cursor, Query, TrailPage, Trails};
 pub use receipt::{Receipt, Refusal};
-pub use verify::FolderCheck;
+pub use verify::VerifyOptions;

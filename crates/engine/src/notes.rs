@@ -43,7 +43,7 @@ impl Instance {
 
     /// As [`Instance::audit`], for an act that mustn't wait for a full disk or an absent database.
     ///
-    /// The event is then logged, and recorded once the store is back, with the time of the act as `at`.
+    /// The event is then logged, and recorded once the store is back, with the time of the act as `at` unless it has one.
     pub async fn audit_or_defer(&self, submitter: &Submitter, event: Event) -> Result<(), Error> {
         let at = self.shared().clock.observation_time();
         let Err(error) = self.audit(submitter, event.clone()).await else { return Ok(()) };
@@ -53,7 +53,8 @@ impl Instance {
         }
         let shown = serde_json::to_string(&event).unwrap_or_default();
         tracing::warn!(%submitter, event = shown, cause = error.cause(), "an act can't be recorded until the store is back");
-        pending.push_back((submitter.clone(), event.with("at", at.to_string())));
+        let event = if event.get("at").is_some() { event } else { event.with("at", at.to_string()) };
+        pending.push_back((submitter.clone(), event));
         Ok(())
     }
 

@@ -61,26 +61,13 @@ impl Pipeline {
 
     /// Runs `task` on the writer with all earlier work durable, and returns once its own is.
     ///
-    /// A task refuses with [`Error::Request`] before it changes anything. Any other error stops the instance.
+    /// If the task fails after it has changed something, the instance stops, because memory and the store may now
+    /// disagree. If it fails before that, as on a failed read or a bad request, ingest goes on.
     pub(crate) async fn with_writer<T: Send + 'static>(
         &self,
         task: impl for<'w> FnOnce(&'w mut Writer) -> BoxFuture<'w, Result<T, Error>> + Send + 'static,
     ) -> Result<T, Error> {
-        self.with_writer_as_it_is(|writer| {
-            Box::pin(async move {
-                let run = async {
-                    writer.drain().await?;
-                    writer.now = writer.shared.clock.observation_time();
-                    let value = task(writer).await?;
-                    writer.drain().await.map(|()| value)
-                };
-                run.await.map_err(|error| match error {
-                    Error::Request(_) => error,
-                    _ => writer.shared.stop(error),
-                })
-            })
-        })
-        .await
+        self.with_writer_as_it_is(|writer| Box::pin(writer.run_task(task))).await
     }
 
     /// Runs `task` on the writer, even if the instance has stopped.
@@ -156,6 +143,14 @@ pub(crate) fn spawn_async(
     run: impl Future<Output = ()> + Send + 'static,
 ) -> Result<JoinHandle<()>, Error> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::Threads)?;
+    let watched = shared.clone();
+    let run = async move {
+        tokio::select! {
+            biased;
+            () = run => {}
+            () = watched.closing_without_database() => {}
+        }
+    };
     spawn(name, shared, move || runtime.block_on(run))
 }
 

@@ -21,7 +21,7 @@ impl Instance {
         let Head { book, size, checkpoint } = snapshot.head(tenant)?;
         let path = merkle::inclusion_path(index, *size);
         let path =
-            path.ok_or_else(|| Error::Request(format!("the log has no record {index}: its last is {}", size - 1)))?;
+            path.ok_or_else(|| Error::Invalid(format!("the log has no record {index}: its last is {}", size - 1)))?;
         let (_, stored) =
             book.log.read(&[index]).await?.pop().ok_or_else(|| book.damaged(format!("record {index} is missing")))?;
         Ok(InclusionProof {

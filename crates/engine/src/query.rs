@@ -86,7 +86,7 @@ impl Query {
     }
 
     /// Has [`Instance::list`] end a page, however short, once it has read this many records.
-    pub fn reading_about(mut self, records: usize) -> Self {
+    pub fn scan_limit(mut self, records: usize) -> Self {
         self.effort = Some(records);
         self
     }

@@ -10,7 +10,7 @@ use hopseal_evidence::{Body, Record, Scope};
 
 use crate::book::Book;
 use crate::instance::remark;
-use crate::{Demands, Error, Instance, Query, index};
+use crate::{Error, ExportOptions, Instance, Query, index};
 
 const POLICY: &str = "retention";
 const HOLD: &str = "hold";
@@ -85,7 +85,7 @@ impl Instance {
     /// Releases every hold of this name.
     pub async fn release(&self, submitter: &Submitter, tenant: &Tenant, name: &str) -> Result<(), Error> {
         if !self.retention(tenant).await?.holds.iter().any(|hold| hold.name == name) {
-            return Err(Error::Request(format!(
+            return Err(Error::NotFound(format!(
                 "tenant {tenant} has no hold named {name:?}; list the holds to see their names"
             )));
         }
@@ -127,6 +127,6 @@ impl Instance {
         let mut seen = foldhash::HashSet::default();
         let roots = roots.into_iter().filter(|root| seen.insert(*root));
         let trails = roots.map(|root| TrailId { tenant: tenant.clone(), root }).collect();
-        Ok(self.export_trails(tenant.clone(), Scope::Archive, Some(trails), Demands::default(), out).await?.0)
+        Ok(self.export_trails(tenant.clone(), Scope::Archive, Some(trails), ExportOptions::default(), out).await?.0)
     }
 }

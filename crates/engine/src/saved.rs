@@ -66,7 +66,7 @@ impl<T: Serialize> Saved<T> {
 
     /// As [`Saved::swap`], where losing a race is an error.
     pub(crate) async fn set(&mut self, value: impl Into<Option<T>>) -> Result<(), Error> {
-        let lost = || Error::Request("another process changed it meanwhile; try again".to_owned());
+        let lost = || Error::Conflict("another process changed it meanwhile; try again".to_owned());
         self.swap(value.into()).await?.then_some(()).ok_or_else(lost)
     }
 }

@@ -139,6 +139,12 @@ impl Shared {
         *self.identity.write() = identity;
     }
 
+    /// The keys behind digests and pseudonyms. They are read from the keyring on first use.
+    #[cfg(feature = "a2a")]
+    pub(crate) fn vault(&self) -> &crate::a2a::Vault {
+        self.vault.get_or_init(|| crate::a2a::Vault::open(self.storage.keyring.clone()))
+    }
+
     pub(crate) fn is_shared(&self) -> bool {
         self.lease.is_some()
     }

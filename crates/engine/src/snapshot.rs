@@ -33,20 +33,24 @@ impl Instance {
         self.patiently(what, || self.snapshot_if_settled(only)).await
     }
 
-    /// Only the writer knows when nothing that this process does is half done.
+    /// It runs on the writer, because only the writer knows when nothing that this process does is half done.
     async fn snapshot_here(&self, only: Option<&Tenant>) -> Result<Snapshot, Error> {
         let only = only.cloned();
-        self.with_writer(|writer| {
-            let shared = &writer.shared;
-            let books = only.map_or_else(
-                || shared.books(),
-                |tenant| [shared.own()].into_iter().chain(shared.book(&tenant)).collect(),
-            );
-            let (heads, trust) = (books.into_iter().map(Head::of).collect(), shared.trust());
-            let snapshot = Snapshot { heads, trust, identity: shared.identity(), taken: shared.now() };
-            Box::pin(async { Ok(snapshot) })
-        })
-        .await
+        let task = self.pipeline().with_writer_as_it_is(|writer| {
+            Box::pin(async move {
+                let drained = writer.drain().await;
+                let shared = &writer.shared;
+                let snapshot = Snapshot::of(shared, only.as_ref());
+                match drained {
+                    Ok(()) => Ok(snapshot),
+                    Err(error) if error.is_transient() && !shared.is_shared() => {
+                        snapshot.after_failure(shared, &error).await
+                    }
+                    Err(error) => Err(error),
+                }
+            })
+        });
+        task.await
     }
 
     /// Other processes' logs agree with the trust if it was settled, and the same, before and after they were read.
@@ -70,17 +74,50 @@ impl Instance {
 }
 
 impl Snapshot {
+    fn of(shared: &Shared, only: Option<&Tenant>) -> Self {
+        let books = match only {
+            Some(tenant) => [shared.own()].into_iter().chain(shared.book(tenant)).collect(),
+            None => shared.books(),
+        };
+        let heads = books.into_iter().map(Head::of).collect();
+        Self { heads, trust: shared.trust(), identity: shared.identity(), taken: shared.now() }
+    }
+
+    /// Makes it fit for use after a failed write, as on a full disk.
+    ///
+    /// The heads are the last durable ones, but the trust and the keys in memory may be ahead of them. It fails if
+    /// the failure interrupted work that an auditor would take for tampering.
+    async fn after_failure(mut self, shared: &Shared, failure: &Error) -> Result<Self, Error> {
+        let unfinished = |work| Error::Unavailable(format!("{work} is unfinished, because {}", failure.cause()));
+        for Head { book, .. } in &self.heads {
+            let indexed = shared.storage.store.head(book.log.id()).await?.map_or(0, |head| head.indexed);
+            if !book.log.unindexed().is_empty() || indexed < book.log.indexed_in_memory().start {
+                return Err(unfinished("rebuilding an index"));
+            }
+            if book.is_unsettled().await? {
+                return Err(unfinished("a change of trust or a retention run"));
+            }
+        }
+        let Head { book: own, size, .. } = &self.heads[0];
+        if own.listed(index::INSTANCE_KEYS).await?.len() != self.identity.keys.len() {
+            return Err(unfinished("a rotation of the instance's key"));
+        }
+        self.trust = own.trust_at(*size).await?.into();
+        Ok(self)
+    }
+
     pub(crate) fn head(&self, tenant: Option<&Tenant>) -> Result<&Head, Error> {
         let head = self.heads.iter().find(|head| head.book.tenant.as_ref() == tenant);
         head.ok_or_else(|| tenant.map_or(Error::Closed, |tenant| Error::NoSuchTenant(tenant.clone())))
     }
 
-    /// Fails if another process has since removed trails, which a long reading would take for tampering.
+    /// Fails if trails have since been removed, by another process or by recovery. A reader would take that for tampering.
     pub(crate) async fn check_undisturbed(&self, shared: &Shared) -> Result<(), Error> {
-        for Head { book, size, .. } in self.heads.iter().filter(|_| shared.is_shared()) {
+        for Head { book, size, .. } in &self.heads {
             shared.refresh_log(book.tenant.as_ref()).await?;
             let now = shared.shelf.get(book.tenant.as_ref()).unwrap_or_else(|| book.clone());
-            if now.log.lists(&[index::REMOVALS.to_vec()]).await?.concat().last() >= Some(size) {
+            let is_reindexing = now.is_held() && !now.log.unindexed().is_empty();
+            if is_reindexing || now.log.lists(&[index::REMOVALS.to_vec()]).await?.concat().last() >= Some(size) {
                 return Err(Error::Unavailable(format!(
                     "retention removed trails from log {} meanwhile",
                     book.log.id()

@@ -23,7 +23,7 @@ impl Instance {
             }
             Scope::Period { since, until } => (crate::index::TRAIL.to_vec(), (*since, *until)),
             Scope::Tenant => (crate::index::TRAIL.to_vec(), (None, None)),
-            _ => return Err(Error::Request("an archive's trails were removed, so they can't have changed".to_owned())),
+            _ => return Err(Error::Invalid("an archive's trails were removed, so they can't have changed".to_owned())),
         };
         let mut trails = Vec::new();
         book.log

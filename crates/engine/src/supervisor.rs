@@ -68,7 +68,7 @@ async fn recover(instance: &Instance) -> Infallible {
     let shared = instance.shared();
     loop {
         sleep(RECOVERY_INTERVAL).await;
-        if !shared.is_shared() && shared.running().is_err_and(|error| error.is_passing()) {
+        if !shared.is_shared() && shared.running().is_err_and(|error| error.is_transient()) {
             let recovery = instance.pipeline().with_writer_as_it_is(|writer| Box::pin(writer.recover()));
             if let Err(error) = recovery.await {
                 shared.keep_stopped(error);

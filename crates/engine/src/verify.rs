@@ -19,7 +19,7 @@ use crate::{Error, Instance};
 /// What to hold an instance's logs against, beside their own checkpoints.
 #[derive(Clone, Default)]
 #[non_exhaustive]
-pub struct FolderCheck {
+pub struct VerifyOptions {
     /// Checks only these tenants' logs, and not the instance's own.
     pub only: Option<BTreeSet<Tenant>>,
     /// Signed checkpoints, saved earlier, that the logs must extend. Only they expose a log that was cut back.
@@ -34,7 +34,7 @@ pub struct FolderCheck {
 
 impl Instance {
     /// Checks every signature, decision and tree hash of every log. Damage is a finding, not an error.
-    pub async fn verify(&self, check: FolderCheck) -> Result<Report, Error> {
+    pub async fn verify(&self, check: VerifyOptions) -> Result<Report, Error> {
         let reading = self.shared().maintenance.clone().read_owned().await;
         let mut snapshot = self.snapshot(None).await?;
         if let Some(only) = &check.only {
@@ -60,7 +60,7 @@ impl Instance {
 
 struct Verifier<'a> {
     snapshot: &'a Snapshot,
-    check: &'a FolderCheck,
+    check: &'a VerifyOptions,
     done: u64,
     /// The tenants that were given a log.
     opened: BTreeSet<Tenant>,

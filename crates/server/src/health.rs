@@ -75,7 +75,7 @@ impl App {
         for check in self.instance.checks() {
             let condition = match check.result {
                 Ok(()) => Condition::Ok,
-                Err(error) if error.is_passing() => Condition::Unready,
+                Err(error) if error.is_transient() => Condition::Unready,
                 Err(_) => Condition::Failed,
             };
             let worst = conditions.entry(check.name).or_insert(condition);

@@ -75,12 +75,12 @@ impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         match error {
             Error::NoSuchTenant(_) | Error::NoSuchTrail(_) => Self::not_found(),
-            Error::Request(_) => Self::bad_request(error),
+            Error::Invalid(_) | Error::NotFound(_) | Error::Conflict(_) => Self::bad_request(error),
             Error::ForeignCheckpoint(_) => Self::new(StatusCode::CONFLICT, error),
             Error::Closed => Self::unavailable("the server is shutting down; send the request again"),
             Error::Stopped(_) => Self::unavailable("the server has failed, and acknowledges nothing until it restarts"),
             // Its cause may name another tenant or a host.
-            _ if error.is_passing() => {
+            _ if error.is_transient() => {
                 tracing::debug!(%error, "a request has to be sent again");
                 Self::unavailable("the store or another server is out of reach, full or busy; send the request again")
             }

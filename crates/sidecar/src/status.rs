@@ -92,7 +92,7 @@ impl Status {
     /// The instance logs its own failures.
     fn store(&self) -> Result<(), Failure> {
         let health = self.sidecar.shared.instance.health();
-        health.map_err(|error| if error.is_passing() { Failure::StoreUnavailable } else { Failure::StoreFailed })
+        health.map_err(|error| if error.is_transient() { Failure::StoreUnavailable } else { Failure::StoreFailed })
     }
 
     fn key(&self) -> Result<(), Failure> {

@@ -199,9 +199,9 @@ async fn a_bundle_is_held_against_saved_checkpoints() {
     assert!(against(&old_bundle, &rig.checkpoint(None).unwrap()).is_err());
     // The saved checkpoint ends among the records that this bundle leaves out, which is no sign of tampering.
     assert!(against(&rig.bundle(scope.clone()).await, &early).unwrap_err().to_string().contains("consistency proof"));
-    let mut demands = hopseal::Demands::default();
+    let mut demands = hopseal::ExportOptions::default();
     demands.saved = vec![early.clone()];
-    let (split, _) = rig.export_meeting(&acme(), scope, demands, Vec::new()).await.unwrap();
+    let (split, _) = rig.export_with(&acme(), scope, demands, Vec::new()).await.unwrap();
     assert_eq!(against(std::str::from_utf8(&split).unwrap(), &early).unwrap(), None);
 }
 

@@ -39,7 +39,7 @@ async fn a_stage_that_panics_takes_a_restart() {
         eventually(async || rig.submit(&queue(), &root).await.is_err() && rig.health().is_err()).await;
 
         let error = rig.health().unwrap_err();
-        assert!(!error.is_passing() && error.to_string().contains(stage), "{error}");
+        assert!(!error.is_transient() && error.to_string().contains(stage), "{error}");
         assert!(matches!(following.await.unwrap(), Err(Error::Stopped(_))));
         assert!(matches!((*rig).clone().close().await, Err(Error::Stopped(_))));
     }
@@ -64,7 +64,7 @@ async fn a_disk_that_hangs_is_noticed_and_needs_no_restart() {
     let rig = Rig::on(Storage::new(store.clone(), MemoryKeyring::default()), trusting(&MEMBERS), |_| {}).await;
     let paused = store.pause_writes().await;
     let pending = rig.enqueue(&queue(), &diamond(&acme(), "n")).await.unwrap();
-    eventually(async || rig.health().is_err_and(|error| error.is_passing())).await;
+    eventually(async || rig.health().is_err_and(|error| error.is_transient())).await;
     drop(paused);
     assert_eq!(pending.receipts().await.unwrap().len(), 4);
     eventually(async || rig.health().is_ok()).await;

@@ -2,7 +2,7 @@
 
 use hopseal::BranchStatus::{Confirmed, ProvenanceUnconfirmed};
 use hopseal::evidence::{BundleCheck, Scope, VerifierKey, verify_bundle};
-use hopseal::{Event, FolderCheck, Reason, Rotation};
+use hopseal::{Event, Reason, Rotation, VerifyOptions};
 use hopseal_tests::{DAY, START, acme, agent, diamond, queue, trusting};
 
 use crate::quarantine::with_key_of_b;
@@ -44,7 +44,7 @@ async fn a_revocation_puts_in_doubt_only_what_was_first_seen_since() {
 #[tokio::test]
 async fn old_evidence_verifies_after_the_instance_changes_its_key() {
     let mut rig = Rig::new(trusting(&MEMBERS)).await;
-    let (mut keys, mut bundles, mut check) = (vec![rig.key()], Vec::new(), FolderCheck::default());
+    let (mut keys, mut bundles, mut check) = (vec![rig.key()], Vec::new(), VerifyOptions::default());
     for (n, rotation) in [Rotation::Routine, Rotation::Routine, Rotation::Revoke].into_iter().enumerate() {
         rig.send_all(&diamond(&acme(), &n.to_string())).await;
         assert_eq!(

@@ -10,6 +10,8 @@ mod health;
 mod ingest;
 mod keys;
 mod link;
+mod logged;
+mod outage;
 mod peers;
 mod promises;
 mod proofs;

@@ -3,7 +3,7 @@
 use hopseal::evidence::exchange::{Cursor, PageRequest};
 use hopseal::evidence::witness::{AddCheckpoint, Answer, cosigned_at};
 use hopseal::evidence::{BundleCheck, Checkpoint, Scope, verify_bundle};
-use hopseal::{BranchStatus, Delivery, Demands, Error, Event, FolderCheck, Query, Rotation, Timestamp, Trust};
+use hopseal::{BranchStatus, Delivery, Error, Event, ExportOptions, Query, Rotation, Timestamp, Trust, VerifyOptions};
 use hopseal_tests::{DAY, Forger, START, acme, agent, diamond, on, queue, trusting};
 
 use crate::link::{entry_of, introduce, pull};
@@ -182,10 +182,10 @@ async fn an_operator_cannot_rewrite_a_witnessed_log_unnoticed() {
     let (mut ours, theirs) = pair(&[]).await;
     let passes = async |ours: &Rig, witnesses: &[&str]| {
         let (mut demands, mut bundle_check, mut folder_check) =
-            (Demands::default(), BundleCheck::new(ours.key()), FolderCheck::default());
+            (ExportOptions::default(), BundleCheck::new(ours.key()), VerifyOptions::default());
         demands.witnesses = witnesses.iter().map(|name| (*name).to_owned()).collect();
         (bundle_check.witnesses, folder_check.witnesses) = (vec![theirs.key()], vec![theirs.key()]);
-        let bundle = ours.export_meeting(&acme(), Scope::Tenant, demands, Vec::new()).await.ok();
+        let bundle = ours.export_with(&acme(), Scope::Tenant, demands, Vec::new()).await.ok();
         let report = bundle.map(|(bundle, _)| verify_bundle(&bundle[..], &bundle_check).unwrap());
         (
             report.map(|report| (report.is_ok(), report.provenance.confirmed)),

@@ -51,7 +51,7 @@ async fn a_discarded_delivery_that_was_never_checked_stops_counting_until_it_com
 
     let trail = root.hop().trail();
     for (number, reason) in [(0, "accepted"), (9, "absent"), (number, " "), (number, "Bearer abcdefghijklmno1")] {
-        assert!(matches!(rig.discard(&queue(), &trail, number, reason).await, Err(Error::Request(_))));
+        assert!(matches!(rig.discard(&queue(), &trail, number, reason).await, Err(Error::Invalid(_))));
     }
     rig.discard(&queue(), &trail, number, "nobody knows this key").await.unwrap();
     assert!(rig.stores("nobody knows this key").await);

@@ -14,7 +14,7 @@ use crate::world::MEMBERS;
 async fn until_done<T>(mut call: impl AsyncFnMut() -> Result<T, Error>) -> T {
     for _ in 0..2400 {
         match call().await {
-            Err(error) if error.is_passing() => tokio::time::sleep(Duration::from_millis(50)).await,
+            Err(error) if error.is_transient() => tokio::time::sleep(Duration::from_millis(50)).await,
             done => return done.unwrap(),
         }
     }

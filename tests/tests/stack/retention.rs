@@ -1,7 +1,7 @@
 //! Removing expired trails without harming the evidence that stays.
 
 use hopseal::evidence::Scope;
-use hopseal::{Delivery, Event, Field, FolderCheck, Query, Reason};
+use hopseal::{Delivery, Event, Field, Query, Reason, VerifyOptions};
 use hopseal_tests::{DAY, Forger, START, acme, agent, diamond, on, queue, trusting};
 
 use crate::rig::Rig;
@@ -49,7 +49,7 @@ async fn expired_trails_go_and_old_proofs_hold() {
         rig.restart().await;
     }
     assert_eq!(rig.assert_sound().await.removed, 4);
-    let mut check = FolderCheck::default();
+    let mut check = VerifyOptions::default();
     check.saved = vec![saved.clone()];
     assert_eq!(rig.verify(check).await.unwrap().findings, []);
     assert!(rig.prove_consistency(&saved).await.unwrap().verify(&[rig.key()]).is_ok());

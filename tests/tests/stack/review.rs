@@ -14,7 +14,7 @@ use crate::world::{MEMBERS, World};
 async fn concerning(rig: &Rig, concern: Concern) -> Vec<Hash> {
     let (query, mut after, mut roots) = (Query::default().concerning(concern).newest_first(), None, Vec::new());
     loop {
-        let page = rig.list(&acme(), &query.clone().reading_about(1), after, 2, |_| true).await.unwrap();
+        let page = rig.list(&acme(), &query.clone().scan_limit(1), after, 2, |_| true).await.unwrap();
         roots.extend(page.trails.iter().map(|history| history.view.id.root));
         after = page.next;
         if after.is_none() {

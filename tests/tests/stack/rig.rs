@@ -5,8 +5,8 @@ use std::ops::Deref;
 
 use hopseal::evidence::{BundleCheck, Checkpoint, Report, Scope, verify_bundle};
 use hopseal::{
-    BranchStatus, Config, Delivery, FolderCheck, Hash, History, Instance, Query, Reason, Receipt, Storage, Tenant,
-    Trust,
+    BranchStatus, Config, Delivery, Hash, History, Instance, Query, Reason, Receipt, Storage, Tenant, Trust,
+    VerifyOptions,
 };
 use hopseal_log::{Log, Stored};
 use hopseal_tests::{Clock, acme, queue};
@@ -130,7 +130,7 @@ impl Rig {
             let (bundle, _) = self.export(&tenant, Scope::Tenant, Vec::new()).await.unwrap();
             assert_eq!(self.audit(std::str::from_utf8(&bundle).unwrap()).findings, []);
         }
-        let report = self.verify(FolderCheck::default()).await.unwrap();
+        let report = self.verify(VerifyOptions::default()).await.unwrap();
         assert_eq!(report.findings, []);
         report
     }

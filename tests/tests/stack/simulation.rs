@@ -10,7 +10,9 @@ use async_trait::async_trait;
 use hopseal::evidence::Body;
 use hopseal::evidence::exchange::{Heads, Page, PageRequest, Piece};
 use hopseal::evidence::witness::{AddCheckpoint, Answer};
-use hopseal::{Agent, Delivery, Event, FolderCheck, LinkError, PeerLink, Query, Step, Tenants, Timestamp, TrustedKey};
+use hopseal::{
+    Agent, Delivery, Event, LinkError, PeerLink, Query, Step, Tenants, Timestamp, TrustedKey, VerifyOptions,
+};
 use hopseal_tests::{Forger, START, acme, agent, agent_with_key, on, trusting};
 use rand::prelude::*;
 
@@ -198,7 +200,7 @@ async fn simulate(seed: u64) -> bool {
     let (agreed, mut has_caught) = (federation.nodes[0].standing().await, false);
     for node in &federation.nodes[..LIAR] {
         assert_eq!(node.standing().await, agreed, "seed {seed}");
-        assert_eq!(node.verify(FolderCheck::default()).await.unwrap().findings, [], "seed {seed}");
+        assert_eq!(node.verify(VerifyOptions::default()).await.unwrap().findings, [], "seed {seed}");
         for status in node.peers().await.unwrap().iter().filter(|status| !status.caught.is_empty()) {
             assert!(has_rewritten && status.peer.name == LIAR.to_string(), "seed {seed}: an honest peer was accused");
             has_caught = true;

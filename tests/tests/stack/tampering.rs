@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hopseal::evidence::{Body, Checkpoint, NoteSigner, Record, Scope};
 use hopseal::store::{LogId, MemoryKeyring, MemoryKv, kv::KvStore};
-use hopseal::{Decision, FolderCheck, Instance, Reason, Step, Storage, Timestamp};
+use hopseal::{Decision, Instance, Reason, Step, Storage, Timestamp, VerifyOptions};
 use hopseal_log::{Appender, Batch, Log, Stored};
 use hopseal_tests::{acme, diamond, on, trusting, with_broken_signature};
 
@@ -75,7 +75,7 @@ async fn findings(rig: &Rig, storage: Storage, saved: &[String]) -> String {
         Ok(instance) => instance,
         Err(error) => return error.is_damage().then(|| error.to_string()).unwrap(),
     };
-    let mut check = FolderCheck::default();
+    let mut check = VerifyOptions::default();
     check.saved = saved.to_vec();
     instance.verify(check).await.unwrap().findings.iter().map(|finding| format!("{finding}\n")).collect()
 }

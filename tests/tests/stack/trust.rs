@@ -73,7 +73,7 @@ async fn only_a_reinstatement_withdraws_a_revocation() {
     let last = rig.audit_entries(0, 10).await.unwrap().pop().unwrap();
     assert_eq!((last.submitter, last.event.kind()), (operator, "key.reinstate"));
     assert_eq!(last.event.text("reason"), Some("it was found"));
-    assert!(matches!(rig.reinstate_key(&queue(), agent("b").id(), &kid("b-1"), None).await, Err(Error::Request(_))));
+    assert!(matches!(rig.reinstate_key(&queue(), agent("b").id(), &kid("b-1"), None).await, Err(Error::Invalid(_))));
     rig.assert_sound().await;
 }
 
@@ -104,7 +104,7 @@ async fn a_key_that_has_left_the_trust_can_still_be_revoked() {
     rig.revoke_key(&queue(), agent("b").id(), &kid("b-1"), START).await.unwrap();
     assert_eq!(rig.status(&hops[1]).await, ProvenanceUnconfirmed);
     for (id, name) in [(agent("b").id(), "b-9"), (rig.own_signer().id(), "0")] {
-        assert!(matches!(rig.revoke_key(&queue(), id, &kid(name), START).await, Err(Error::Request(_))));
+        assert!(matches!(rig.revoke_key(&queue(), id, &kid(name), START).await, Err(Error::Invalid(_))));
     }
     rig.assert_sound().await;
 }

@@ -2,7 +2,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context as _, Result};
 use hopseal::{
-    Algorithm, Config, Delivery, Event, FolderCheck, Instance, Signer, SigningKey, Submitter, Tenant, Trust,
+    Algorithm, Config, Delivery, Event, Instance, Signer, SigningKey, Submitter, Tenant, Trust, VerifyOptions,
 };
 
 use crate::context::Context;
@@ -66,7 +66,7 @@ pub(crate) async fn run(_: Arguments, context: &Context, out: &mut Out) -> Resul
     }
 
     let history = instance.trail(&from_a.hop().trail()).await?.context("the trail wasn't stored")?;
-    let report = instance.verify(FolderCheck::default()).await?;
+    let report = instance.verify(VerifyOptions::default()).await?;
     if !out.json {
         out.verbatim(format_args!("\n{}\n", tree::draw(&history, true)))?;
         let findings = count(report.findings.len(), "finding", "findings");

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result, bail};
 use hopseal::evidence::{BundleCheck, Finding, Provenance, Report, Scope, VerifierKey, verify_bundle};
 use hopseal::store::StoreError;
-use hopseal::{BranchStatus, FolderCheck, FolderError, Trust};
+use hopseal::{BranchStatus, FolderError, Trust, VerifyOptions};
 
 use crate::context::Context;
 use crate::out::{self, Out, count};
@@ -70,7 +70,7 @@ async fn verify_folder(
         bail!("{} has no records yet, so there is nothing to verify", context.data().display());
     }
     let instance = context.read_in(&folder).await?;
-    let (mut check, progress) = (FolderCheck::default(), out::progress("verifying", Some(0)));
+    let (mut check, progress) = (VerifyOptions::default(), out::progress("verifying", Some(0)));
     (check.saved, check.own_trust, check.witnesses) = (saved, own_trust, arguments.witness.clone());
     check.progress = Some(Arc::new(move |done, all| progress.update(|bar| (bar.set_len(all), bar.set_pos(done)).1)));
     let mut report = instance.verify(check).await?;

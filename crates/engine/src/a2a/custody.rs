@@ -18,7 +18,7 @@ impl Instance {
         let storage = &self.shared().storage;
         let mark = if self.is_shared() { storage.state.get(KEEPER).await? } else { None };
         if mark.is_some_and(|mark| storage.keyring.get(&String::from_utf8_lossy(&mark)).is_none()) {
-            return Err(Error::Request(
+            return Err(Error::Conflict(
                 "another data folder on this database keeps the keys of digests and pseudonyms; use that one"
                     .to_owned(),
             ));
@@ -45,7 +45,7 @@ impl Instance {
         }
         match self.take_custody().await {
             // Another folder is the keeper, which matters only to the calls that need the keys.
-            Err(Error::Request(_)) => Ok(()),
+            Err(Error::Conflict(_)) => Ok(()),
             taken => taken,
         }
     }

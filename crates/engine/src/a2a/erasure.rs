@@ -3,7 +3,8 @@
 use hopseal_a2a::TenantKeys;
 use hopseal_core::{Event, Submitter, Tenant, Timestamp};
 
-use crate::pipeline::blocking;
+use crate::cluster::Logs;
+use crate::shared::Shared;
 use crate::{Error, Instance};
 
 const NOTE: &str = "erasure";
@@ -39,28 +40,47 @@ impl Instance {
         under_hold: UnderHold,
     ) -> Result<bool, Error> {
         self.check_custody().await?;
-        let holds = self.retention(tenant).await?.holds;
+        // It fails for a tenant that has no log.
+        self.retention(tenant).await?;
         let keys = TenantKeys::new(self.vault(), tenant.as_str());
         let (key, name) = match erasure {
             Erasure::Principal(principal) => ("pseudonym_key", keys.principal_key_name(principal)),
             Erasure::Digests => (DIGEST_KEY, keys.opening(b"").map(|_| keys.digest_key_name())),
         };
         let Some(name) = name else { return Ok(false) };
-        if let Some(hold) = holds.first().filter(|_| under_hold == UnderHold::Refuse) {
-            return Err(Error::Request(format!(
-                "tenant {tenant} has the legal hold {:?}, so nothing was erased; release it, or erase despite it",
-                hold.name
-            )));
-        }
-        // The note comes first: if the erasure then fails, the key is still there and asking again erases it.
-        self.note(submitter, tenant, Event::new(NOTE).with("key", key)).await?;
-        let instance = self.clone();
-        blocking(move || instance.vault().erase(&name)).await?.map(|()| true)
+        let submitter = submitter.clone();
+        let tenant = tenant.clone();
+        // On the writer, no hold can be placed between the check and the erasure.
+        let erased = self.writing(Logs::HomeOf(tenant.clone()), move |writer| {
+            Box::pin(async move {
+                if under_hold == UnderHold::Refuse {
+                    refuse_if_on_hold(&writer.shared, &tenant).await?;
+                }
+                // The note comes first: if the erasure then fails, the key is still there and asking again erases it.
+                writer.record_note(&submitter, &tenant, Event::new(NOTE).with("key", key)).await?;
+                writer.drain().await?;
+                // A failure of the keyring leaves the logs intact, so it isn't a failure of the task.
+                Ok(writer.shared.vault().erase(&name))
+            })
+        });
+        erased.await??;
+        Ok(true)
     }
 
     /// When the tenant's digest key was last erased.
     pub(super) async fn digests_erased(&self, tenant: &Tenant) -> Result<Option<Timestamp>, Error> {
         let notes = self.notes_of_kind(tenant, NOTE).await?;
         Ok(notes.into_iter().rfind(|(_, note)| note.text("key") == Some(DIGEST_KEY)).map(|(at, _)| at))
+    }
+}
+
+async fn refuse_if_on_hold(shared: &Shared, tenant: &Tenant) -> Result<(), Error> {
+    let retention = crate::retention::policy(tenant, &*shared.book(tenant)?).await?;
+    match retention.holds.first() {
+        Some(hold) => Err(Error::Conflict(format!(
+            "tenant {tenant} has the legal hold {:?}, so nothing was erased; release it, or erase despite it",
+            hold.name
+        ))),
+        None => Ok(()),
     }
 }

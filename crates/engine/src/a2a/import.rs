@@ -101,7 +101,7 @@ impl Instance {
         let mut observer = Observer::default();
         observer.verify_cards_with(card_keys);
         if let Some((_, agent)) = agents.iter().find(|(prefix, agent)| !observer.name_agent(prefix, agent, &redactor)) {
-            return Err(Error::Request(format!(
+            return Err(Error::Invalid(format!(
                 "the URL given for agent {agent} doesn't start with http:// or https://"
             )));
         }
@@ -112,7 +112,7 @@ impl Instance {
             let (mut batch, mut size) = (Vec::new(), 0);
             while size < BATCH && !is_over {
                 let events = playback.next_exchange();
-                let events = events.map_err(|error| Error::Request(format!("the capture can't be read: {error}")))?;
+                let events = events.map_err(|error| Error::Invalid(format!("the capture can't be read: {error}")))?;
                 is_over = events.is_none();
                 for event in events.iter().flatten() {
                     size += 1;

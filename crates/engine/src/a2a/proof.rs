@@ -48,7 +48,7 @@ impl PartHashes {
             if hashes.all.len() > limit { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });
         if visited.is_break() {
-            return Err(Error::Request(format!(
+            return Err(Error::Invalid(format!(
                 "the body has more than {limit} different messages, artifacts and other parts; give only the \
                  message or the events in question"
             )));
@@ -104,6 +104,6 @@ mod tests {
     fn a_repeated_part_counts_once_against_the_limit() {
         let body = br#"[{"message": "a"}, {"message": "a"}, {"message": "b"}]"#;
         assert_eq!(PartHashes::of(body, 3).unwrap().all.len(), 3);
-        assert!(matches!(PartHashes::of(body, 2), Err(Error::Request(text)) if text.contains("more than 2")));
+        assert!(matches!(PartHashes::of(body, 2), Err(Error::Invalid(text)) if text.contains("more than 2")));
     }
 }

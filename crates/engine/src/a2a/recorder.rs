@@ -144,12 +144,12 @@ impl Recorder {
 }
 
 pub(super) fn unsignable(error: SignError) -> Error {
-    Error::Request(format!("an event can't be signed: {error}"))
+    Error::Invalid(format!("an event can't be signed: {error}"))
 }
 
 pub(super) fn require_accepted(receipt: &Receipt) -> Result<(), Error> {
     match receipt.verdict() {
         Verdict::Accept => Ok(()),
-        _ => Err(Error::Request(format!("an event wasn't accepted: {receipt}"))),
+        _ => Err(Error::Invalid(format!("an event wasn't accepted: {receipt}"))),
     }
 }

@@ -30,7 +30,7 @@ impl Instance {
 
     /// Where `reported`, a Task in JSON as its agent gives it, departs from `history`.
     pub async fn compare(&self, history: &TaskHistory, reported: &[u8]) -> Result<Vec<Difference>, Error> {
-        let unusable = |cause: &dyn std::fmt::Display| Error::Request(cause.to_string());
+        let unusable = |cause: &dyn std::fmt::Display| Error::Invalid(cause.to_string());
         let tenant: Tenant = history.tenant.parse().map_err(|error| unusable(&error))?;
         let redactor = Redactor::new(self.vault(), tenant.as_str());
         let reported = ReportedTask::read(reported, &redactor).map_err(|error| unusable(&error))?;

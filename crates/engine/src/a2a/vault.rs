@@ -44,7 +44,7 @@ fn tag_of(name: &str) -> Tag {
 }
 
 impl Vault {
-    fn open(keyring: Arc<dyn Keyring>) -> Self {
+    pub(crate) fn open(keyring: Arc<dyn Keyring>) -> Self {
         let saved = keyring.names(PREFIX).into_iter().filter_map(|name| Some((tag_in(&*keyring.get(&name)?), name)));
         let filed = Filed { saved: saved.collect(), ..Filed::default() };
         Self { keyring, filed: filed.into(), disk: Mutex::default() }
@@ -94,7 +94,7 @@ impl Keys for Vault {
 impl Instance {
     /// The keys behind digests and pseudonyms, for a proxy that runs an observer of its own.
     pub fn vault(&self) -> &Vault {
-        self.shared().vault.get_or_init(|| Vault::open(self.shared().storage.keyring.clone()))
+        self.shared().vault()
     }
 
     /// Returns once every key that the [`Vault`] has made is on disk. It costs nothing if there is no new one.
@@ -106,7 +106,7 @@ impl Instance {
         let instance = self.clone();
         match blocking(move || instance.vault().save()).await? {
             // The disk has failed, which the instance's health has to show.
-            Err(error) if error.is_passing() && !self.is_shared() => Err(self.shared().stop(error)),
+            Err(error) if error.is_transient() && !self.is_shared() => Err(self.shared().stop(error)),
             saved => saved,
         }
     }

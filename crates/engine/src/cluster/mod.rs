@@ -154,7 +154,7 @@ impl Instance {
 
     /// Decides what a member forwarded, as far as this process writes its logs, and returns the answer for it.
     pub async fn decide_forwarded(&self, request: &[u8]) -> Result<Vec<u8>, Error> {
-        let membership = self.membership().ok_or_else(|| Error::Request("this store isn't shared".to_owned()))?;
+        let membership = self.membership().ok_or_else(|| Error::Invalid("this store isn't shared".to_owned()))?;
         match wire::read_request(request)? {
             Request::Deliveries(load) => wire::write_answer(router::attempt(&membership.steward.pipeline, load).await?),
             Request::Note(submitter, note) => self.note_own(submitter, note).await.map(|()| wire::RECORDED.to_vec()),

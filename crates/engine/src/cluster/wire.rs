@@ -64,7 +64,7 @@ pub(super) fn write_request(load: &Load) -> Result<Vec<u8>, Error> {
 }
 
 pub(super) fn write_note(submitter: &Submitter, note: &Event) -> Result<Vec<u8>, Error> {
-    let note = serde_json::to_string(note).map_err(|error| Error::Request(error.to_string()))?;
+    let note = serde_json::to_string(note).map_err(|error| Error::Invalid(error.to_string()))?;
     encode(&(VERSION, SentRequest::Note(submitter.clone(), note)))
 }
 
@@ -73,7 +73,7 @@ pub(super) fn write_probe() -> Result<Vec<u8>, Error> {
 }
 
 pub(super) fn read_request(bytes: &[u8]) -> Result<Request, Error> {
-    let unreadable = || Error::Request("what was forwarded can't be read; run one release on every server".to_owned());
+    let unreadable = || Error::Invalid("what was forwarded can't be read; run one release on every server".to_owned());
     let runs = match postcard::from_bytes::<(u8, SentRequest)>(bytes) {
         Ok((VERSION, SentRequest::Deliveries(runs))) => runs,
         Ok((VERSION, SentRequest::Note(submitter, note))) => {
@@ -123,5 +123,5 @@ pub(super) fn read_answer(bytes: &[u8], load: &Load) -> Option<Vec<Attempt>> {
 }
 
 fn encode<T: Serialize>(value: &T) -> Result<Vec<u8>, Error> {
-    postcard::to_stdvec(value).map_err(|error| Error::Request(format!("deliveries can't be forwarded: {error}")))
+    postcard::to_stdvec(value).map_err(|error| Error::Invalid(format!("deliveries can't be forwarded: {error}")))
 }

@@ -130,12 +130,14 @@ impl Book {
             for (at, (index, record)) in page.iter().enumerate() {
                 let Some(own) = position(record).filter(|own| *own < folds.len()) else { continue };
                 folds[own].skip_to(*index);
-                let lacking = folds[own].lacking(record);
+                let lacking = folds[own].lacking(record).map(|mark| mark.index);
                 if lacking.is_some_and(|lacking| delivery_at(lacking, [&page, &earlier]).is_none()) {
-                    // The rest of the page probably lacks more, and they are read together.
-                    let all = page[at..].iter().filter_map(|(_, record)| folds.get(position(record)?)?.lacking(record));
-                    let all = Vec::from_iter(all.collect::<BTreeSet<_>>());
-                    earlier = self.records(&all).await?;
+                    // The next steps probably lack deliveries too, so a page's worth of those is read together.
+                    let next =
+                        page[at..].iter().filter_map(|(_, record)| folds.get(position(record)?)?.lacking(record));
+                    let wanted = indexes_within(next, bytes);
+                    earlier.clear();
+                    self.each_record(&wanted, |index, record| earlier.push((index, record))).await?;
                 }
                 folds[own].take(*index, record, lacking.and_then(|lacking| delivery_at(lacking, [&page, &earlier])));
             }
@@ -187,6 +189,21 @@ fn delivery_at(index: u64, pages: [&[(u64, Record)]; 2]) -> Option<&Delivery> {
     pages.into_iter().find_map(|page| page[page.binary_search_by_key(&index, |(index, _)| *index).ok()?].1.delivery())
 }
 
+/// The ascending indexes of the first of these records, and of as many of the next as make about `budget` bytes.
+fn indexes_within(marks: impl Iterator<Item = Mark>, budget: usize) -> Vec<u64> {
+    let mut indexes = BTreeSet::new();
+    let mut bytes = 0;
+    for mark in marks {
+        indexes.insert(mark.index);
+        // A record that was skipped has no known size.
+        bytes += if mark.bytes == 0 { Record::MAX_BYTES } else { mark.bytes as usize };
+        if bytes >= budget {
+            break;
+        }
+    }
+    Vec::from_iter(indexes)
+}
+
 /// The indexes of all the lists from `start` on, in ascending order.
 fn merged(lists: &[Vec<u64>], start: u64) -> Vec<u64> {
     let mut indexes: Vec<_> = lists.iter().flatten().copied().filter(|index| *index >= start).collect();
@@ -223,11 +240,11 @@ impl<'a> Fold<'a> {
         self.loaded.bytes()
     }
 
-    /// The index of the delivery whose bytes this record's step needs, if the trail lacks them.
-    fn lacking(&self, record: &Record) -> Option<u64> {
+    /// The delivery whose bytes this record's step needs, if the trail lacks them.
+    fn lacking(&self, record: &Record) -> Option<Mark> {
         let Body::Step { step: Step::Redecided { of, decision }, .. } = &record.body else { return None };
         let mark = self.loaded.marks.get(usize::try_from(*of).ok()?)?;
-        (decision.signature_checked && self.loaded.trail.lacks(*of)).then_some(mark.index)
+        (decision.signature_checked && self.loaded.trail.lacks(*of)).then_some(*mark)
     }
 
     /// Takes its next record. `lacking` is the delivery that it is [`lacking`](Self::lacking), if any.
@@ -291,5 +308,19 @@ impl<'a> Fold<'a> {
         self.skip_to(u64::MAX);
         self.loaded.turns = turns.share(self.loaded.trail.footprint());
         self.misfit.map_or(Ok(self.loaded), Err)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn promoted_deliveries_are_read_back_a_page_at_a_time_in_either_order() {
+        let marks = |bytes| (0..10_000).map(move |index| Mark { index, bytes, ..Mark::default() });
+        assert_eq!(indexes_within(marks(60_000), 180_000), [0, 1, 2]);
+        assert_eq!(indexes_within(marks(60_000).rev(), 180_000), [9997, 9998, 9999]);
+        assert_eq!(indexes_within(marks(60_000), 1), [0]);
+        assert_eq!(indexes_within(marks(0), 2 * Record::MAX_BYTES), [0, 1]);
     }
 }

@@ -116,7 +116,7 @@ impl TrailParts {
     /// For a caller that already keeps maintenance out.
     pub(crate) async fn read_unguarded(&self, number: usize) -> Result<History, Error> {
         let view = self.parts.view(number).ok_or_else(|| {
-            Error::Request(format!("the trail has no part {number}; ask for one from 1 to {}", self.count()))
+            Error::Invalid(format!("the trail has no part {number}; ask for one from 1 to {}", self.count()))
         })?;
         let records = if self.records.len() == self.marks.len() {
             self.records.clone()

@@ -66,7 +66,7 @@ impl Instance {
             .filter(has_all)
             .rfind(|cosigned| Some(cosigned.size) > removed && cosigned.size <= *size)
             .ok_or_else(|| {
-                Error::Request(format!(
+                Error::Conflict(format!(
                     "no checkpoint of tenant {tenant} is cosigned by {}; exchange with the peers first",
                     witnesses.join(" and ")
                 ))

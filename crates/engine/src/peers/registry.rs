@@ -50,10 +50,10 @@ impl Instance {
         let is_name = (1..=64).contains(&peer.name.len())
             && peer.name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
         if !is_name {
-            return Err(Error::Request("a peer's name must be 1 to 64 of A-Z a-z 0-9 . _ -".to_owned()));
+            return Err(Error::Invalid("a peer's name must be 1 to 64 of A-Z a-z 0-9 . _ -".to_owned()));
         }
         if peer.key.name() == self.key().name() || !Event::admits(&peer.key.to_string()) {
-            return Err(Error::Request(
+            return Err(Error::Invalid(
                 "that isn't another instance's key; add the card that the other side exported".to_owned(),
             ));
         }
@@ -63,7 +63,7 @@ impl Instance {
             .and_then(|saved| saved.value)
             .filter(|twin| twin.peer.name != peer.name)
         {
-            return Err(Error::Request(format!(
+            return Err(Error::Conflict(format!(
                 "that instance is already the peer {}; use that name to change it",
                 twin.peer.name
             )));
@@ -187,7 +187,7 @@ impl Instance {
         let entry = saved
             .value
             .clone()
-            .ok_or_else(|| Error::Request(format!("there is no peer {name:?}; list the peers to see their names")))?;
+            .ok_or_else(|| Error::NotFound(format!("there is no peer {name:?}; list the peers to see their names")))?;
         Ok((saved, entry))
     }
 

@@ -236,7 +236,7 @@ impl Rest {
                 _ = records.remove_range(index..)
             }
             (Self::Records(records), Some(Place::Record(index))) => _ = records.remove_range(..=index),
-            _ => return Err(Error::Request("the cursor is from another listing; start again without it".to_owned())),
+            _ => return Err(Error::Invalid("the cursor is from another listing; start again without it".to_owned())),
         }
         Ok(())
     }
@@ -284,6 +284,6 @@ impl FromStr for Cursor {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let place = text.parse().map(Place::Trail).ok().or_else(|| text.parse().map(Place::Record).ok());
-        place.map(Self).ok_or_else(|| Error::Request("that isn't a cursor; pass on the `next` of a page".to_owned()))
+        place.map(Self).ok_or_else(|| Error::Invalid("that isn't a cursor; pass on the `next` of a page".to_owned()))
     }
 }

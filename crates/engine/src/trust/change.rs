@@ -1,5 +1,6 @@
 //! The kinds of change, and what each makes of the trust in force.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use hopseal_core::{Agent, AgentId, Event, KeyId, Timestamp, Trust, TrustedKey};
@@ -28,26 +29,34 @@ pub(crate) struct Plan {
     still_revoked: Vec<String>,
     /// The agents to which a superseded file would have given something back.
     not_restored: Vec<String>,
+    /// The removed keys that an edit of the trust file brings back.
+    restored: Vec<String>,
 }
 
 impl TrustChange {
     /// `instance` is the instance's own entry, which no change touches. `log` is its own log.
     pub(crate) async fn plan(&self, recorded: &Trust, instance: Agent, log: &Book) -> Result<Plan, Error> {
         let mut not_restored = Vec::new();
+        let mut restored = Vec::new();
         let mut trust = match self {
             Self::Replace(trust) => Trust::clone(trust),
             Self::Load { file, previous } => {
                 let mut agents = differing(recorded, file);
                 agents.remove(instance.id());
-                let history = match previous {
-                    Some(previous) => History::of_file(previous, &agents),
-                    None => History::read(log, &agents).await?,
-                };
-                superseded::load(file, recorded, &history, &mut not_restored)?
+                let history = History::read(log, &agents).await?;
+                match previous {
+                    Some(previous) => {
+                        let trust =
+                            superseded::load(file, recorded, &History::of_file(previous, &agents), &mut not_restored)?;
+                        restored = restored_keys(&trust, recorded, &history);
+                        trust
+                    }
+                    None => superseded::load(file, recorded, &history, &mut not_restored)?,
+                }
             }
             Self::Revoke { agent, .. } | Self::Reinstate { agent, .. } if agent == instance.id() => {
                 let cause = format!("{agent} is the instance itself; `hopseal key rotate --revoke` replaces its key");
-                return Err(Error::Request(cause));
+                return Err(Error::Invalid(cause));
             }
             Self::Revoke { agent, kid, since } => {
                 let key = TrustedKey { revoked: Some(since.seconds()), ..find_key(recorded, log, agent, kid).await? };
@@ -61,7 +70,7 @@ impl TrustChange {
             _ => revocations::keep(recorded, &mut trust)?,
         };
         trust.insert(instance);
-        Ok(Plan { trust, still_revoked, not_restored })
+        Ok(Plan { trust, still_revoked, not_restored, restored })
     }
 
     /// What the instance's log says of it, beside the new entries.
@@ -81,12 +90,31 @@ impl TrustChange {
         }
     }
 
-    /// What to try later, when the trust may have been changed elsewhere. A late change must give nothing back.
-    pub(super) fn for_retry(self) -> Option<Self> {
+    /// What to try later. The trust may have been changed elsewhere by then, so a retry must restore no right.
+    pub(super) fn for_retry(&self) -> Option<Self> {
         match self {
-            Self::Replace(file) => Some(Self::Load { file, previous: None }),
-            Self::Load { .. } | Self::Revoke { .. } | Self::RevokeAsIn(_) => Some(self),
+            Self::Replace(file) => Some(Self::Load { file: file.clone(), previous: None }),
+            Self::Load { .. } | Self::Revoke { .. } | Self::RevokeAsIn(_) => Some(self.clone()),
             Self::Reinstate { .. } => None,
+        }
+    }
+
+    /// Names the agents and keys that it would change in `before`, for an operator who has to make it again.
+    pub(super) fn describe(&self, before: &Trust) -> String {
+        match self {
+            Self::Revoke { agent, kid, .. } => format!("the revocation of key {kid} of {agent}"),
+            Self::Reinstate { agent, kid, .. } => format!("the reinstatement of key {kid} of {agent}"),
+            Self::RevokeAsIn(file) => {
+                let mut names = Vec::new();
+                for agent in file.agents() {
+                    let revoked = agent.keys().iter().filter(|key| key.revoked.is_some());
+                    names.extend(revoked.map(|key| key_name(agent.id(), key)));
+                }
+                format!("the revocation of {}", listed(&names))
+            }
+            Self::Replace(file) | Self::Load { file, .. } => {
+                format!("a trust file that differs in {}", listed(&differences(before, file)))
+            }
         }
     }
 }
@@ -107,8 +135,48 @@ impl Plan {
                  use the current file, or record this one on purpose with `hopseal trust apply`"
             );
         }
+        if !self.restored.is_empty() {
+            tracing::warn!(
+                keys = listed(&self.restored),
+                "the edit of the trust file brings back agents or keys that had been removed; check that this is meant"
+            );
+        }
         self.trust
     }
+}
+
+fn key_name(agent: &AgentId, key: &TrustedKey) -> String {
+    format!("key {} of {agent}", key.kid)
+}
+
+/// Names the keys that aren't the same in both, and the agents that differ only in their tenants.
+fn differences(old: &Trust, new: &Trust) -> Vec<String> {
+    let mut names = Vec::new();
+    for id in differing(old, new) {
+        let [old, new] = [old, new].map(|trust| trust.agent(id).map_or(&[][..], |agent| agent.keys()));
+        let changed = old.iter().chain(new).filter(|key| old.contains(key) != new.contains(key));
+        let keys: BTreeSet<_> = changed.map(|key| key_name(id, key)).collect();
+        if keys.is_empty() {
+            names.push(format!("the tenants of {id}"));
+        }
+        names.extend(keys);
+    }
+    names
+}
+
+/// Names the unrevoked keys of `new` that an earlier version of the trust had, and `recorded` doesn't.
+fn restored_keys(new: &Trust, recorded: &Trust, history: &History) -> Vec<String> {
+    let mut names = Vec::new();
+    for agent in history.agents().filter_map(|id| new.agent(id)) {
+        for key in agent.keys().iter().filter(|key| key.revoked.is_none()) {
+            let has_key = |entry: &Agent| entry.keys().iter().any(|other| other.key == key.key);
+            let is_recorded = recorded.agent(agent.id()).is_some_and(|entry| has_key(entry));
+            if !is_recorded && history.entries_of(agent.id()).any(has_key) {
+                names.push(key_name(agent.id(), key));
+            }
+        }
+    }
+    names
 }
 
 fn listed(names: &[String]) -> String {
@@ -126,6 +194,6 @@ async fn find_key(recorded: &Trust, log: &Book, agent: &AgentId, kid: &KeyId) ->
     let history = History::read(log, &[agent].into()).await?;
     let key = history.entries_of(agent).rev().find_map(|entry| entry.key(kid)).cloned();
     key.ok_or_else(|| {
-        Error::Request(format!("no key {kid} of {agent} was ever recorded here; `hopseal trust list` shows the keys"))
+        Error::Invalid(format!("no key {kid} of {agent} was ever recorded here; `hopseal trust list` shows the keys"))
     })
 }

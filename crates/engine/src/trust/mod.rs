@@ -14,7 +14,7 @@ use hopseal_evidence::Body;
 use hopseal_federation::Outcome;
 
 pub(crate) use self::change::{Plan, TrustChange};
-pub(crate) use self::pending::PendingTrust;
+pub(crate) use self::pending::{PendingChange, PendingTrust};
 use crate::cluster::Logs;
 use crate::instance::remark;
 use crate::{Error, Instance};
@@ -78,14 +78,19 @@ impl Instance {
 
     async fn change_trust(&self, submitter: &Submitter, change: TrustChange) -> Result<Vec<Outcome>, Error> {
         let pending = &self.shared().pending_trust;
-        let attempt = pending.attempt(submitter, change.clone());
-        let turn = pending.turn.lock().await;
+        let attempt = pending.attempt(PendingChange {
+            submitter: submitter.clone(),
+            change: change.clone(),
+            requested_at: self.shared().clock.observation_time(),
+            before: self.shared().trust(),
+        });
+        let in_order = pending.order.lock().await;
         let recorded = match self.record_pending_changes().await {
-            Ok(()) => self.record_change(submitter, &change).await,
+            Ok(()) => self.record_change(submitter, &change, None).await,
             Err(error) => Err(error),
         };
         let redecided = attempt.end(recorded)?;
-        drop(turn);
+        drop(in_order);
         self.trust_settled().await?;
         Ok(redecided)
     }
@@ -93,7 +98,7 @@ impl Instance {
     pub(crate) async fn retry_trust_changes(&self) {
         let pending = &self.shared().pending_trust;
         if pending.check().is_err() {
-            let _turn = pending.turn.lock().await;
+            let _in_order = pending.order.lock().await;
             if let Err(cause) = self.record_pending_changes().await {
                 tracing::debug!(%cause, "a change of trust has failed again");
             }
@@ -102,10 +107,12 @@ impl Instance {
 
     async fn record_pending_changes(&self) -> Result<(), Error> {
         let pending = &self.shared().pending_trust;
-        while let Some((submitter, change)) = pending.oldest() {
-            match self.record_change(&submitter, &change).await {
+        while let Some(PendingChange { submitter, change, requested_at, .. }) = pending.oldest() {
+            match self.record_change(&submitter, &change, Some(requested_at)).await {
                 Ok(_) => {}
-                Err(Error::Request(cause)) => tracing::error!(cause, "a change of trust that had to wait is refused"),
+                Err(cause) if cause.is_refusal() => {
+                    tracing::error!(%cause, "a change of trust that had to wait is refused")
+                }
                 Err(error) => return Err(error),
             }
             pending.drop_oldest();
@@ -113,7 +120,13 @@ impl Instance {
         Ok(())
     }
 
-    async fn record_change(&self, submitter: &Submitter, change: &TrustChange) -> Result<Vec<Outcome>, Error> {
+    /// `deferred_since` is the time of the request, if the change had to wait for the store.
+    async fn record_change(
+        &self,
+        submitter: &Submitter,
+        change: &TrustChange,
+        deferred_since: Option<Timestamp>,
+    ) -> Result<Vec<Outcome>, Error> {
         self.shared().store_answers()?;
         if self.is_shared() && self.is_on_record(change.clone()).await? {
             return Ok(Vec::new());
@@ -123,7 +136,10 @@ impl Instance {
         self.writing(Logs::Own, move |writer| {
             Box::pin(async move {
                 let trust = writer.plan(&change).await?.announce();
-                if let Some(note) = change.note() {
+                if let Some(mut note) = change.note() {
+                    if let Some(at) = deferred_since {
+                        note = note.with("at", at.to_string());
+                    }
                     writer.record_own(&submitter, Body::Note(note));
                 }
                 let mut redecided = Vec::new();
@@ -136,9 +152,10 @@ impl Instance {
 
     /// Whether a change would change nothing, so that the instance's own log needn't be borrowed.
     async fn is_on_record(&self, change: TrustChange) -> Result<bool, Error> {
+        // A task of its own, since following may change the writer, and then a refused plan would stop the instance.
+        self.with_writer(|writer| Box::pin(writer.follow_trust())).await?;
         self.with_writer(|writer| {
             Box::pin(async move {
-                writer.follow_trust().await?;
                 let plan = writer.plan(&change).await?;
                 let is_on_record = plan.trust == *writer.shared.trust();
                 if is_on_record {

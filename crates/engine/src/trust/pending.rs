@@ -1,8 +1,11 @@
-//! The changes of trust that couldn't be recorded while the store was away.
+//! The changes of trust that couldn't be recorded while the store was unavailable.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
-use hopseal_core::Submitter;
+use hopseal_core::{Submitter, Timestamp, Trust};
+use hopseal_log::LogError;
+use hopseal_store::StoreError;
 use parking_lot::RwLock;
 
 use super::TrustChange;
@@ -13,36 +16,51 @@ const MAX_PENDING: usize = 1024;
 
 #[derive(Default)]
 pub(crate) struct PendingTrust {
-    /// Taken to record a change, so that changes are recorded in order.
-    pub(super) turn: tokio::sync::Mutex<()>,
-    changes: RwLock<VecDeque<(Submitter, TrustChange)>>,
+    /// Locked while a change is recorded, so that changes are recorded in order.
+    pub(crate) order: tokio::sync::Mutex<()>,
+    changes: RwLock<VecDeque<PendingChange>>,
 }
 
-/// A change that is being made. If it is dropped before its end, as when its caller hangs up, it is retried.
-pub(super) struct Attempt<'a> {
+#[derive(Clone)]
+pub(crate) struct PendingChange {
+    pub(crate) submitter: Submitter,
+    pub(crate) change: TrustChange,
+    pub(crate) requested_at: Timestamp,
+    /// The trust that was in force at that time.
+    pub(crate) before: Arc<Trust>,
+}
+
+/// A change that is being made. If this is dropped early, as when the caller hangs up, the change is retried.
+pub(crate) struct Attempt<'a> {
     pending: &'a PendingTrust,
-    unrecorded: Option<(Submitter, TrustChange)>,
+    unrecorded: Option<PendingChange>,
 }
 
 impl Attempt<'_> {
     /// Keeps the change if a retry may succeed, and returns what its caller is told.
-    pub(super) fn end<T>(mut self, outcome: Result<T, Error>) -> Result<T, Error> {
+    pub(crate) fn end<T>(mut self, outcome: Result<T, Error>) -> Result<T, Error> {
+        // The operator of a database can correct its settings while this process runs.
+        let is_misconfigured =
+            |error: &Error| matches!(error, Error::Log(LogError::Store(StoreError::Misconfigured { .. })));
         match outcome {
-            Ok(_) | Err(Error::Request(_) | Error::Stopped(_) | Error::Closed) => {
+            Err(error) if error.is_transient() || is_misconfigured(&error) => {
+                Err(Error::Unavailable(format!("the change of trust isn't recorded yet: {}", error.cause())))
+            }
+            outcome => {
                 self.unrecorded = None;
                 outcome
             }
-            Err(error) => Err(Error::Unavailable(format!("the change of trust isn't recorded yet: {}", error.cause()))),
         }
     }
 }
 
 impl Drop for Attempt<'_> {
     fn drop(&mut self) {
-        let Some(unrecorded) = self.unrecorded.take() else { return };
+        let Some(new) = self.unrecorded.take() else { return };
         let mut changes = self.pending.changes.write();
-        if changes.len() < MAX_PENDING && changes.back() != Some(&unrecorded) {
-            changes.push_back(unrecorded);
+        let is_repeat = changes.back().is_some_and(|last| last.submitter == new.submitter && last.change == new.change);
+        if changes.len() < MAX_PENDING && !is_repeat {
+            changes.push_back(new);
         }
     }
 }
@@ -56,23 +74,30 @@ impl PendingTrust {
         }
     }
 
-    pub(super) fn attempt(&self, submitter: &Submitter, change: TrustChange) -> Attempt<'_> {
-        Attempt { pending: self, unrecorded: change.for_retry().map(|change| (submitter.clone(), change)) }
+    pub(crate) fn attempt(&self, request: PendingChange) -> Attempt<'_> {
+        let unrecorded = request.change.for_retry().map(|change| PendingChange { change, ..request });
+        Attempt { pending: self, unrecorded }
     }
 
-    pub(super) fn oldest(&self) -> Option<(Submitter, TrustChange)> {
+    pub(crate) fn oldest(&self) -> Option<PendingChange> {
         self.changes.read().front().cloned()
     }
 
-    pub(super) fn drop_oldest(&self) {
+    pub(crate) fn drop_oldest(&self) {
         self.changes.write().pop_front();
     }
 
-    /// Gives up, as the instance closes.
-    pub(crate) fn abandon(&self) {
-        let changes = std::mem::take(&mut *self.changes.write()).len();
-        if changes > 0 {
-            tracing::error!(changes, "the instance closes with changes of trust unrecorded; make them again");
+    /// Gives up, because the instance closes. It logs each change that is lost, and fails if there is one.
+    pub(crate) fn abandon(&self) -> Result<(), Error> {
+        let mut lost = Vec::new();
+        for PendingChange { submitter, change, requested_at, before } in std::mem::take(&mut *self.changes.write()) {
+            let change = change.describe(&before);
+            tracing::error!(
+                change, %submitter, %requested_at,
+                "the instance closes with a change of trust unrecorded; make it again"
+            );
+            lost.push(change);
         }
+        if lost.is_empty() { Ok(()) } else { Err(Error::TrustUnrecorded(lost)) }
     }
 }

@@ -38,7 +38,7 @@ pub(super) fn keep(recorded: &Trust, new: &mut Trust) -> Result<Vec<String>, Err
                 // The doubt on what it signed goes by its entry, so the entry stays.
                 None => add_key(new, agent.id(), key.clone())?,
                 Some(listed) if listed.key != key.key => {
-                    return Err(Error::Request(format!(
+                    return Err(Error::Invalid(format!(
                         "key {name} is revoked, and the new trust has another key under that id; give that one a new id"
                     )));
                 }
@@ -67,7 +67,7 @@ pub(super) fn with_those_of(trust: &Trust, other: &Trust) -> Result<Trust, Error
             match trust.agent(agent.id()).and_then(|entry| entry.key(&key.kid)) {
                 None => add_key(&mut trust, agent.id(), key.clone())?,
                 Some(listed) if listed.key != key.key => {
-                    return Err(Error::Request(format!(
+                    return Err(Error::Invalid(format!(
                         "the revoked key {} of {} isn't the key that is recorded under that id; give it another id",
                         key.kid,
                         agent.id()
@@ -84,7 +84,7 @@ pub(super) fn with_those_of(trust: &Trust, other: &Trust) -> Result<Trust, Error
 pub(super) fn reinstate(recorded: &Trust, agent: &AgentId, kid: &KeyId) -> Result<Trust, Error> {
     let listed = recorded.agent(agent).and_then(|entry| entry.key(kid));
     let Some(reinstated) = listed.filter(|key| key.revoked.is_some()) else {
-        return Err(Error::Request(format!(
+        return Err(Error::Invalid(format!(
             "the recorded trust doesn't revoke key {kid} of {agent}; `hopseal trust list` shows its keys"
         )));
     };
@@ -94,7 +94,7 @@ pub(super) fn reinstate(recorded: &Trust, agent: &AgentId, kid: &KeyId) -> Resul
 }
 
 pub(super) fn entry(id: &AgentId, tenants: Tenants, keys: Vec<TrustedKey>) -> Result<Agent, Error> {
-    Agent::new(id.clone(), tenants, keys).map_err(|error| Error::Request(error.to_string()))
+    Agent::new(id.clone(), tenants, keys).map_err(|error| Error::Invalid(error.to_string()))
 }
 
 /// An agent that isn't listed gets an entry with no tenant.

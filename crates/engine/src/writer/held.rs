@@ -56,7 +56,7 @@ impl Writer {
         let (result, _) = self.change(&id, (&submitter, &remark), |trail, _, changes| {
             trail.dismiss(number, Dismissal::Discarded, changes)
         });
-        result.map_err(|error| Error::Request(format!("nothing was discarded from trail {id}: {error}")))
+        result.map_err(|error| Error::Invalid(format!("nothing was discarded from trail {id}: {error}")))
     }
 
     pub(super) fn note_listed(&mut self, step: &Step) {

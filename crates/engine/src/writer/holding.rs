@@ -33,6 +33,7 @@ impl Writer {
         seats: &[Seat],
         confirm: impl Future<Output = Result<(), Error>>,
     ) -> Result<(), Error> {
+        self.is_dirty = true;
         let shared = self.shared.clone();
         let mut ids: Vec<_> = seats.iter().map(|seat| Book::log_id(seat.as_ref())).collect();
         ids.sort_unstable();
@@ -59,6 +60,7 @@ impl Writer {
 
     /// Stores these logs' indexes, and follows them from here on.
     pub(crate) async fn release(&mut self, seats: &[Seat]) -> Result<(), Error> {
+        self.is_dirty = true;
         let shared = self.shared.clone();
         let books: Vec<_> = seats.iter().filter_map(|seat| shared.shelf.get(seat.as_ref())).collect();
         let books: Vec<_> = books.into_iter().filter(|book| book.is_held()).collect();
@@ -128,7 +130,11 @@ impl Writer {
         }
         if tails.contains(&OWN) {
             let trust = match trust {
-                Some(file) => self.plan(&TrustChange::Load { file: file.into(), previous: None }).await?.announce(),
+                Some(file) => {
+                    // The work above is finished, so a refused trust file is only the caller's error.
+                    self.is_dirty = !self.touched.is_empty();
+                    self.plan(&TrustChange::Load { file: file.into(), previous: None }).await?.announce()
+                }
                 None => (*self.trust).clone(),
             };
             self.change_trust(Submitter::INSTANCE, trust, &mut |_| {}).await?;

@@ -75,6 +75,9 @@ pub(crate) struct Writer {
     /// No listed delivery was first seen before this.
     oldest_listed: Option<Timestamp>,
     last_expiry: Timestamp,
+    /// Whether the running task has begun a change that a failure would leave half done. Adding a record sets it.
+    /// Code that changes the trust, the keys, the open logs or the store in another way sets it first.
+    pub(crate) is_dirty: bool,
     commits: mpsc::UnboundedSender<Commit>,
 }
 
@@ -94,6 +97,7 @@ impl Writer {
             quota: Quota::default(),
             oldest_listed: Some(Timestamp::default()),
             last_expiry: Timestamp::default(),
+            is_dirty: false,
             commits,
             shared,
         };
@@ -122,6 +126,31 @@ impl Writer {
                 }
             }
         }
+    }
+
+    /// Runs a task with all earlier work durable, and stops the instance if the task fails halfway through a change.
+    pub(crate) async fn run_task<T>(
+        &mut self,
+        task: impl for<'w> FnOnce(&'w mut Writer) -> BoxFuture<'w, Result<T, Error>>,
+    ) -> Result<T, Error> {
+        self.drain().await.map_err(|error| self.shared.stop(error))?;
+        self.now = self.shared.clock.observation_time();
+        self.is_dirty = false;
+        match task(self).await {
+            Ok(value) => self.drain().await.map(|()| value).map_err(|error| self.shared.stop(error)),
+            Err(error) if self.is_dirty => Err(self.shared.stop(error)),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Rebuilds the index of every log that this process writes.
+    pub(crate) async fn reindex(&mut self) -> Result<(), Error> {
+        self.is_dirty = true;
+        let mut appender = self.shared.appender.lock().await;
+        for book in self.shared.books().into_iter().filter(|book| book.is_held()) {
+            book.reindex(&mut appender).await?;
+        }
+        Ok(())
     }
 
     /// Adds a record to the instance's own log.
@@ -184,6 +213,7 @@ impl Writer {
 
     fn touch(&mut self, tail: TailId) -> &mut Vec<Record> {
         self.tails[tail.0].pending.get_or_insert_with(|| {
+            self.is_dirty = true;
             self.touched.push(tail);
             Vec::new()
         })

@@ -106,6 +106,7 @@ impl Writer {
     pub(crate) async fn report_quotas(&mut self) -> Result<(), Error> {
         let due = self.quota.spent.iter().filter(|(_, spent)| spent.unreported > 0);
         for submitter in Vec::from_iter(due.map(|(submitter, _)| submitter.clone())) {
+            self.is_dirty = true;
             self.report_quota(&submitter).await?;
         }
         Ok(())

@@ -139,6 +139,7 @@ impl Writer {
                 tracing::warn!(log = %book.log.id(), %cause, "an interrupted retention run has to be started again");
                 return Ok(());
             }
+            self.is_dirty = true;
             let mut appender = shared.appender.lock().await;
             while doomed.peek().is_some() {
                 let indexes: Vec<_> = doomed.by_ref().take(PAGE as usize).collect();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use hopseal_core::{Checked, ForgeryRate, Standing, Submitter, Tenant, TrailId, Verdict};
+use hopseal_core::{Checked, Event, ForgeryRate, Standing, Submitter, Tenant, TrailId, Verdict};
 use hopseal_evidence::Body;
 use hopseal_federation::{Outcome, Step};
 use hopseal_log::Log;
@@ -53,6 +53,18 @@ impl Writer {
             }
         }
         Ok(tail)
+    }
+
+    /// Adds a note to a tenant's log, and opens that log if the tenant has none.
+    pub(crate) async fn record_note(
+        &mut self,
+        submitter: &Submitter,
+        tenant: &Tenant,
+        note: Event,
+    ) -> Result<(), Error> {
+        let tail = self.open_log(tenant, &mut |_| {}).await?;
+        self.record(tail, submitter, Body::Note(note));
+        Ok(())
     }
 
     /// Decides a waiting trail's deliveries again in its tenant's log, with their first submitters and times.

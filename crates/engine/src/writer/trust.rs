@@ -47,9 +47,10 @@ impl Writer {
         let own = self.shared.own();
         let size = own.log.size();
         let revision = own.trust_revision(size).await?;
-        if self.followed.replace(revision) != Some(revision) && !own.is_held() {
+        if self.followed != Some(revision) && !own.is_held() {
             self.adopt(&Submitter::INSTANCE, own.trust_at(size).await?, &mut |_| {}).await?;
         }
+        self.followed = Some(revision);
         Ok(revision)
     }
 
@@ -102,7 +103,9 @@ impl Writer {
         for tail in self.tail_ids() {
             self.read_revisions(tail).await?;
         }
-        (self.named, self.trust) = (named_tenants(&new), new.clone());
+        self.is_dirty = true;
+        self.named = named_tenants(&new);
+        self.trust = new.clone();
         self.shared.set_trust(new.clone());
         // One commit holds every log's share, so a crash can interrupt only the re-decisions.
         for tail in self.tail_ids() {

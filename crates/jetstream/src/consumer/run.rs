@@ -164,7 +164,7 @@ impl<'a> Run<'a> {
         while let Some(batch) = self.next_batch(&mut offered).await {
             let decided = match self.settler.settle(batch).await {
                 Ok(decided) => decided,
-                Err(error) if matches!(&error, Error::Instance(cause) if cause.is_passing()) => {
+                Err(error) if matches!(&error, Error::Instance(cause) if cause.is_transient()) => {
                     monitor.paused(&error);
                     outage.pause(error, self.until).await?;
                     continue;

@@ -38,7 +38,7 @@ pub(super) async fn run(app: Arc<App>) {
                     running.entry(peer.name.clone()).or_insert_with(|| (peer.clone(), start()));
                 }
             }
-            Err(error) if error.is_passing() => {}
+            Err(error) if error.is_transient() => {}
             Err(error) => tracing::error!(%error, "the peers can't be listed"),
         }
         sleep(LOOK).await;

@@ -67,7 +67,7 @@ pub(super) async fn page(app: Shared, viewer: Viewer, Params(choice): Params<Cho
 }
 
 async fn latest(instance: &Instance, tenants: &[Tenant], trouble: Option<Trouble>) -> Answer<(Vec<Row>, bool)> {
-    let query = Query::default().latest_first().reading_about(share(EFFORT, tenants, 1));
+    let query = Query::default().latest_first().scan_limit(share(EFFORT, tenants, 1));
     let query = trouble.into_iter().fold(query, |query, trouble| trouble.narrow(query));
     let (trust, mut rows, mut goes_on) = (instance.trust(), Vec::new(), false);
     for tenant in tenants {

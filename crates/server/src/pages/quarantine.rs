@@ -73,7 +73,7 @@ pub(super) async fn page(app: Shared, viewer: Viewer, Params(choice): Params<Cho
         further: Vec::new(),
     };
     app.query(async move |instance| {
-        let query = Query::default().held().reading_about(share(EFFORT, &shown, 1));
+        let query = Query::default().held().scan_limit(share(EFFORT, &shown, 1));
         let is_listed = |history: &History| history.view.branches.iter().any(|branch| !branch.held.is_empty());
         for tenant in &shown {
             let backlog = instance.backlog(tenant).await?;

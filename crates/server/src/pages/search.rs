@@ -101,7 +101,7 @@ impl Results {
         filters: &Filters,
     ) -> Answer<()> {
         let query = Query::default().latest_first().observed(filters.since, filters.until);
-        let query = query.reading_about(share(EFFORT, searched, 1));
+        let query = query.scan_limit(share(EFFORT, searched, 1));
         for (position, term) in filters.lookups(instance, tenant, &self.form.q).await?.into_iter().enumerate() {
             if self.form.lookup.is_some_and(|lookup| lookup != position) {
                 continue;

@@ -95,7 +95,7 @@ pub(super) async fn page(
 async fn card(instance: &Instance, tenant: &Tenant, task: &TaskHistory) -> Answer<Option<Card>> {
     let Some(last) = task.timeline.last() else { return Ok(None) };
     let query = Query::default().with(Field::Type, "card").with(Field::Agent, &task.agent).latest_first();
-    let query = query.observed(None, Some(last.stored_at.after(CARD_GRACE))).reading_about(EFFORT);
+    let query = query.observed(None, Some(last.stored_at.after(CARD_GRACE))).scan_limit(EFFORT);
     let has_card = |history: &History| cards_in(history, &task.agent).next().is_some();
     let page = instance.list(tenant, &query, None, EFFORT, has_card).await?;
     let cards = page.trails.iter().flat_map(|history| cards_in(history, &task.agent));

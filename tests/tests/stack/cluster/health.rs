@@ -27,7 +27,7 @@ async fn a_frozen_database_needs_no_restart() {
     let one = site.server("one", false).await;
     one.set(Condition::Frozen);
     eventually(async || fails(&one, "store")).await;
-    assert!(one.health().unwrap_err().is_passing());
+    assert!(one.health().unwrap_err().is_transient());
     one.set(Condition::Up);
     eventually(async || one.health().is_ok()).await;
 }
@@ -42,7 +42,7 @@ async fn a_server_that_cannot_reach_a_writer_is_not_ready_until_it_can() {
 
     for (address, cause) in [("nowhere", "at nowhere"), ("one", "another server answers")] {
         two.offer(Some(Offer { address: address.to_owned(), standby: false }));
-        eventually(async || one.health().is_err_and(|error| error.is_passing() && error.to_string().contains(cause)))
+        eventually(async || one.health().is_err_and(|error| error.is_transient() && error.to_string().contains(cause)))
             .await;
         assert!(!fails(&two, "forwarding"));
     }
@@ -68,7 +68,7 @@ async fn a_revocation_during_an_outage_holds_before_any_delivery_is_taken() {
     one.set(Condition::Down);
     eventually(async || fails(&one, "store")).await;
     let refused = one.revoke_key(&queue(), agent("a").id(), &"a-1".parse().unwrap(), START).await.unwrap_err();
-    assert!(refused.is_passing() && fails(&one, "trust"), "{refused}");
+    assert!(refused.is_transient() && fails(&one, "trust"), "{refused}");
     one.audit_or_defer(&queue(), Event::new("export")).await.unwrap();
 
     // It is queued during the outage, so it races the retry.
@@ -117,7 +117,24 @@ async fn a_witness_whose_database_forgot_a_checkpoint_goes_no_further() {
     }
     eventually(async || fails(&witness, "instance")).await;
     let error = witness.health().unwrap_err();
-    assert!(!error.is_passing() && error.to_string().contains("has lost the checkpoint of size"), "{error}");
+    assert!(!error.is_transient() && error.to_string().contains("has lost the checkpoint of size"), "{error}");
     assert!(witness.submit(&queue(), &diamond(&acme(), "n")[0]).await.is_err());
     assert_eq!(state.scan(b"peers/witnessed/").await.unwrap().len(), 1, "a restart would forget it");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn closing_gives_up_on_a_frozen_database() {
+    for is_noticed in [false, true] {
+        let mut site = site();
+        let one = site.server("one", false).await;
+        one.send(&[diamond(&acme(), "n")[0].to_string()]).await;
+        one.set(Condition::Frozen);
+        let pending = one.enqueue(&queue(), &diamond(&acme(), "stuck")).await.unwrap();
+        if is_noticed {
+            eventually(async || fails(&one, "store")).await;
+        }
+        // This database has no timeout of its own, so closing would never end if it waited.
+        tokio::time::timeout(Duration::from_secs(15), (*one).clone().close()).await.unwrap().unwrap();
+        assert!(pending.receipts().await.is_err());
+    }
 }

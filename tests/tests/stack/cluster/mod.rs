@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use hopseal::a2a::{Erasure, Principal, Report, Search, TaskState, Trigger, UnderHold};
 use hopseal::evidence::{BundleCheck, Scope, verify_bundle};
-use hopseal::{Error, FolderCheck, Input, Instance, Reason, Receipt, Rotation, Tenant, Tenants, Verdict};
+use hopseal::{Error, Input, Instance, Reason, Receipt, Rotation, Tenant, Tenants, Verdict, VerifyOptions};
 use hopseal_tests::{acme, agent, diamond, queue, standing, troubled_lines, trusting};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -42,7 +42,7 @@ async fn pair(site: &mut Site) -> [Node; 2] {
 }
 
 async fn assert_sound(node: &Instance, saved: Vec<String>) {
-    let mut check = FolderCheck::default();
+    let mut check = VerifyOptions::default();
     check.saved = saved;
     assert_eq!(again(async || node.verify(check.clone()).await).await.findings, []);
     for tenant in node.tenants() {
@@ -131,7 +131,7 @@ async fn a_guest_borrows_a_log_to_administer_it_with_its_own_rights() {
     assert!(one.remove(&queue(), expired.clone()).await.unwrap_err().to_string().contains("only ingests"));
     assert_eq!(again(async || guest.remove(&queue(), expired.clone()).await).await.len(), 1);
     again(async || guest.reindex().await).await;
-    assert!(matches!(guest.rotate_key(&queue(), Rotation::Routine).await, Err(Error::Request(_))));
+    assert!(matches!(guest.rotate_key(&queue(), Rotation::Routine).await, Err(Error::Conflict(_))));
 
     one.await_shares(&[3, 3]).await;
     for node in [&one, &two] {
@@ -210,7 +210,7 @@ async fn retention_reaches_the_copy_that_waited_for_its_tenants_log() {
         again(async || instance.remove(&queue(), instance.expired(&acme()).await?).await).await;
     }
     for instance in [&*server, &*single] {
-        let report = again(async || instance.verify(FolderCheck::default()).await).await;
+        let report = again(async || instance.verify(VerifyOptions::default()).await).await;
         assert_eq!((report.findings, report.removed), (vec![], 4), "the copy, two deliveries and a new decision");
     }
     assert!(!single.stores("-early").await);

@@ -127,7 +127,7 @@ pub(super) async fn again<T>(mut call: impl AsyncFnMut() -> Result<T, Error>) ->
     let until_done = async {
         loop {
             match call().await {
-                Err(error) if error.is_passing() => sleep(Duration::from_millis(20)).await,
+                Err(error) if error.is_transient() => sleep(Duration::from_millis(20)).await,
                 done => return done.unwrap(),
             }
         }

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
 use hopseal::evidence::Scope;
-use hopseal::{Demands, Instance, Query, Tenant, Timestamp, TrailId};
+use hopseal::{ExportOptions, Instance, Query, Tenant, Timestamp, TrailId};
 
 use self::row::Row;
 use crate::Exit;
@@ -110,12 +110,12 @@ async fn write<W: Write + Send + 'static>(
         Format::Csv => csv::write_header(&mut out).map(|()| csv::write)?,
         Format::Bundle => {
             let whole = if since.or(until).is_some() { Scope::Period { since, until } } else { Scope::Tenant };
-            let mut demands = Demands::default();
+            let mut demands = ExportOptions::default();
             demands.saved =
                 arguments.checkpoint.iter().map(|path| files::read_checkpoint(path)).collect::<Result<_>>()?;
             demands.witnesses = arguments.witness.clone();
             return Ok(instance
-                .export_meeting(tenant, trail.map_or(whole, |id| Scope::Trail(id.root)), demands, out)
+                .export_with(tenant, trail.map_or(whole, |id| Scope::Trail(id.root)), demands, out)
                 .await?);
         }
     };

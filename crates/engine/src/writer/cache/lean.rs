@@ -52,6 +52,11 @@ impl Writer {
         if supplied < wanted.len() {
             return Err(book.damaged(format!("a held delivery of trail {id} is missing")));
         }
+        // `wants` compares shortened key ids, so it can also list a later delivery whose key is in fact unknown.
+        // That one may not be durable yet, and isn't needed until the trust changes.
+        if let Some(hot) = self.cache.trails.peek_mut(id) {
+            hot.supplied = Some(self.trust.clone());
+        }
         Ok(())
     }
 

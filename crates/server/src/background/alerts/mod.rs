@@ -87,7 +87,7 @@ impl Alerter {
             match round.await {
                 Ok(true) => tokio::task::yield_now().await,
                 Ok(false) => sleep(POLL).await,
-                Err(cause) if cause.is_passing() => return tracing::debug!(%cause, "alerts pause"),
+                Err(cause) if cause.is_transient() => return tracing::debug!(%cause, "alerts pause"),
                 Err(cause) => {
                     tracing::error!(%cause, "alerts can't be worked out");
                     self.defects = Defects::default();
