@@ -1,5 +1,7 @@
 //! Checks the layering that docs/architecture.md describes.
 
+mod modules;
+
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
@@ -20,7 +22,8 @@ const LAYERS: &[(&[&str], &[&[&str]])] = &[
     (DATABASES, &[&["store"]]),
     (&["backends"], &[&["store"], DATABASES]),
     (&["log"], &[&["core", "evidence", "store"]]),
-    (&["engine"], &[PURE, &["store", "log"]]),
+    (&["recorder"], &[&["core", "a2a", "api"]]),
+    (&["engine"], &[PURE, &["store", "log", "recorder"]]),
     (&["client"], &[PURE, ENGINE]),
     (&["server", "sidecar", "jetstream"], &[PURE, ENGINE, &["client", "net"]]),
     (&["facade"], &[PURE, ENGINE, WAYS_IN, &["backends"]]),
@@ -53,6 +56,7 @@ pub(crate) fn check(shell: &Shell) -> Result<()> {
     if !only_reexports(&syn::parse_file(&shell.read_file("crates/facade/src/lib.rs")?)?.items) {
         faults.push("the facade holds something other than `pub use`".into());
     }
+    faults.extend(modules::faults(&shell.current_dir().join("crates/engine/src"))?);
     ensure!(faults.is_empty(), "the layering is broken:\n  {}", faults.join("\n  "));
     println!("The layering of {} crates holds.", workspace.crates().count());
     Ok(())

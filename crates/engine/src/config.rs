@@ -3,9 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use async_trait::async_trait;
 use hopseal_core::{Timestamp, Trust};
-
-use crate::MemberLink;
 
 /// An instance's settings. The defaults are those of the format.
 #[derive(Clone)]
@@ -47,4 +46,14 @@ impl Config {
     pub fn trusting(trust: Trust) -> Self {
         Self { trust: Some(trust), ..Self::default() }
     }
+}
+
+/// Why a call on a [`PeerLink`](crate::PeerLink) or a [`MemberLink`] has no answer.
+pub type LinkError = Box<dyn std::error::Error + Send + Sync>;
+
+/// The way to other members. What it carries is evidence and a bearer token, so it must be private.
+#[async_trait]
+pub trait MemberLink: Send + Sync {
+    /// Has the member at `address` check `token` with [`Instance::is_member`](crate::Instance::is_member), and call [`Instance::decide_forwarded`](crate::Instance::decide_forwarded).
+    async fn forward(&self, address: &str, token: &str, request: Vec<u8>) -> Result<Vec<u8>, LinkError>;
 }

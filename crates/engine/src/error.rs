@@ -144,3 +144,13 @@ impl From<StoreError> for Error {
         Self::Log(error.into())
     }
 }
+
+#[cfg(feature = "a2a")]
+impl From<hopseal_recorder::RecordError> for Error {
+    fn from(error: hopseal_recorder::RecordError) -> Self {
+        match error {
+            hopseal_recorder::RecordError::Interrupted => Self::Closed,
+            _ => Self::Invalid(error.to_string()),
+        }
+    }
+}

@@ -1,9 +1,12 @@
 //! Finding trails, whether the index is in memory, stored or rebuilt.
 
-use hopseal::{Event, Field, Instance, Query, Tenant};
-use hopseal_tests::{DAY, START, acme, agent, trusting};
+use futures_util::{FutureExt, StreamExt, TryStreamExt};
+use hopseal::a2a::Search;
+use hopseal::{Error, Event, Field, Hash, Instance, Query, Tenant};
+use hopseal_tests::{DAY, START, acme, agent, diamond, trusting};
 
 use crate::rig::Rig;
+use crate::world::MEMBERS;
 
 #[tokio::test]
 async fn trails_are_found_by_terms_time_and_prefix() {
@@ -56,4 +59,79 @@ async fn trails_are_found_by_terms_time_and_prefix() {
         Instance::open_reindexed(rig.storage.clone(), rig.clock.config(None)).await.unwrap().close().await.unwrap();
         rig.restart().await;
     }
+}
+
+/// Every page of a listing, with each cursor passed on as text. Also returns how many pages there were.
+async fn listed(rig: &Rig, query: &Query) -> (Vec<Hash>, usize) {
+    let mut roots = Vec::new();
+    let mut after = None;
+    for pages in 1.. {
+        let page = rig.list(&acme(), query, after, 7, |_| true).await.unwrap();
+        roots.extend(page.trails.iter().map(|history| history.view.id.root));
+        match page.next {
+            Some(next) => after = Some(next.to_string().parse().unwrap()),
+            None => return (roots, pages),
+        }
+    }
+    unreachable!()
+}
+
+#[tokio::test]
+async fn a_listing_and_a_stream_give_the_same_trails_for_every_query() {
+    let rig = Rig::new(trusting(&MEMBERS)).await;
+    let trails = Vec::from_iter((0..100).map(|nonce| diamond(&acme(), &nonce.to_string())));
+    rig.send_all(trails.iter().map(|hops| &hops[0])).await;
+    rig.clock.advance(DAY);
+    // The first hop of B is missing from every third, so that D's is held.
+    for (nth, hops) in trails.iter().enumerate().rev() {
+        rig.send_all(&hops[if nth % 3 == 0 { 2 } else { 1 }..]).await;
+    }
+    let all = Query::default;
+    let common = || all().with(Field::Type, "transition");
+    let queries = [
+        (all(), 100),
+        (all().latest_first(), 100),
+        (all().held(), 34),
+        (all().held().at_most_per_log(10), 10),
+        (all().at_most_per_log(20), 20),
+        (all().tenant("globex".parse::<Tenant>().unwrap()), 0),
+        (all().observed(Some(START.after(DAY)), None), 100),
+        (common().with(Field::Agent, "https://b.example"), 66),
+        (common().with(Field::Agent, "https://b.example").latest_first(), 66),
+    ];
+    for (query, count) in queries {
+        for query in [query.clone(), query.scan_limit(3)] {
+            let streamed = Vec::from_iter(rig.found(query.clone()).await.iter().map(|history| history.view.id.root));
+            assert_eq!(streamed.len(), count, "{query:?}");
+            assert_eq!(listed(&rig, &query).await.0, streamed, "{query:?}");
+        }
+    }
+    let newest = Vec::from_iter(trails.iter().rev().map(|hops| hops[0].hop().hash()));
+    assert_eq!(listed(&rig, &all().newest_first()).await.0, newest);
+    // The rare term is looked up, though it is given last.
+    assert_eq!(listed(&rig, &common().with(Field::Task, "a-99").scan_limit(3)).await, (vec![newest[0]], 1));
+    let foreign = rig.list(&acme(), &common(), "5-9-0".parse().ok(), 7, |_| true).await;
+    assert!(matches!(foreign, Err(Error::Invalid(_))));
+}
+
+#[tokio::test]
+async fn trails_events_and_decisions_are_streams() {
+    let rig = Rig::new(trusting(&MEMBERS)).await;
+    let mut follow = rig.follow(&acme(), Some(0));
+    assert!(follow.try_next().now_or_never().is_none());
+    for nonce in ["1", "2", "3"] {
+        rig.send_all(&diamond(&acme(), nonce)).await;
+    }
+    // A poll that was left unfinished takes nothing from a direct call.
+    assert_eq!(follow.next().await.unwrap().len(), 12);
+    rig.send_all(&diamond(&acme(), "4")).await;
+    assert_eq!(follow.try_next().await.unwrap().unwrap().len(), 4);
+    assert_eq!(follow.position(), rig.size(Some(&acme())));
+
+    assert_eq!(rig.trails(Query::default()).try_collect::<Vec<_>>().await.unwrap().len(), 4);
+    assert_eq!(rig.find(Search::default()).try_concat().await.unwrap().len(), 16);
+    assert!(format!("{:?}", *rig).contains(rig.key().name()));
+
+    (*rig).clone().close().await.unwrap();
+    assert!(matches!(follow.collect::<Vec<_>>().await[..], [Err(Error::Closed)]));
 }

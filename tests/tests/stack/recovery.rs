@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use hopseal::a2a::{Report, TaskState, Trigger};
 use hopseal::store::fault::{Disk, Failure};
-use hopseal::{Error, Rotation};
+use hopseal::{Error, Field, Query, Rotation};
 use hopseal_tests::{START, acme, agent, diamond, queue, trusting};
 use tokio::task::JoinSet;
 
@@ -76,5 +76,32 @@ async fn a_report_whose_write_failed_is_stored_once_when_it_is_repeated() {
         let task = rig.task(Some(&acme()), "t-1").await.unwrap().remove(0);
         let states: Vec<_> = task.timeline.iter().filter_map(|record| Some(record.change()?.to)).collect();
         assert_eq!(states, [TaskState::Submitted, TaskState::Working, TaskState::Completed], "{failure:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_failed_call_is_stored_once_and_in_one_trail_whether_or_not_it_landed() {
+    let state = |state| Report::state("t-1", state, Trigger::Agent);
+    let (start, end) = (
+        [state(TaskState::Submitted), state(TaskState::Working)],
+        [Report::action("t-1", "pay"), state(TaskState::Completed)],
+    );
+    for failure in Failure::ALL {
+        let disk = Disk::recovering();
+        let rig = Rig::on(disk.open().unwrap(), trusting(&MEMBERS), |_| {}).await;
+        let recorder = rig.recorder(&queue(), agent("a"), acme());
+        recorder.record(Report::action("other", "look")).await.unwrap();
+        for reports in [start, end] {
+            disk.fail_write(0, failure);
+            recorder.record_all(&reports).await.unwrap_err();
+            // Another task's call sends the kept hops first.
+            until_done(async || recorder.record(Report::action("other", "look")).await).await;
+            assert_eq!(recorder.record_all(&reports).await.unwrap().len(), 2, "{failure:?}");
+        }
+
+        let task = rig.task(Some(&acme()), "t-1").await.unwrap().remove(0);
+        assert_eq!(task.states(), [TaskState::Submitted, TaskState::Working, TaskState::Completed], "{failure:?}");
+        assert_eq!(task.timeline.len(), 4, "{failure:?}");
+        assert_eq!(rig.found(Query::default().with(Field::Task, "t-1")).await.len(), 1, "{failure:?}");
     }
 }

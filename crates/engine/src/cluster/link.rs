@@ -9,9 +9,9 @@ use futures_util::future::join_all;
 use hopseal_evidence::exchange::Credential;
 use tokio::time::{sleep, timeout};
 
-use super::steward::Steward;
+use super::coordinator::Coordinator;
 use super::wire;
-use crate::Error;
+use crate::error::Error;
 use crate::shared::Shared;
 
 /// A server that has died is dropped after one lease. Only one that is out of reach for longer is our trouble.
@@ -26,7 +26,7 @@ pub(super) async fn call(shared: &Shared, address: &str, request: Vec<u8>) -> Re
 }
 
 /// As [`call`], for no longer than a lease.
-pub(super) async fn call_briefly(shared: &Shared, address: &str, request: Vec<u8>) -> Result<Vec<u8>, Error> {
+pub(super) async fn call_with_timeout(shared: &Shared, address: &str, request: Vec<u8>) -> Result<Vec<u8>, Error> {
     let answer = timeout(shared.config.lease, call(shared, address, request)).await;
     answer.unwrap_or_else(|_| Err(failed(address, "it doesn't answer")))
 }
@@ -38,15 +38,15 @@ pub(super) fn failed(address: &str, cause: impl Display) -> Error {
 /// Keeps calling every other server that writes a log.
 ///
 /// Deliveries alone wouldn't do: a server that isn't ready gets none, and so would never learn that the way is clear.
-pub(super) async fn probe(steward: &Steward) -> Infallible {
-    let shared = &steward.pipeline.shared;
+pub(super) async fn probe(coordinator: &Coordinator) -> Infallible {
+    let shared = &coordinator.pipeline.shared;
     let lease = shared.config.lease;
     let mut failing_since = BTreeMap::<String, Instant>::new();
     loop {
         sleep(lease / 2).await;
-        let roster = steward.roster.borrow().clone();
-        let me = steward.id();
-        let writers: BTreeSet<_> = roster.seats.tenants.values().chain(roster.holder(&None)).collect();
+        let roster = coordinator.roster.borrow().clone();
+        let me = coordinator.id();
+        let writers: BTreeSet<_> = roster.assignments.tenants.values().chain(roster.writer(&None)).collect();
         let others = writers.into_iter().filter(|id| **id != me && shared.config.link.is_some());
         let servers = others.filter_map(|id| Some((id, roster.address_of(id)?)));
         let attempts = servers
@@ -66,6 +66,6 @@ pub(super) async fn probe(steward: &Steward) -> Infallible {
 }
 
 async fn reach(shared: &Shared, member: &str, address: &str) -> Result<(), Error> {
-    let answer = call_briefly(shared, address, wire::write_probe()?).await?;
+    let answer = call_with_timeout(shared, address, wire::write_probe()?).await?;
     if answer == member.as_bytes() { Ok(()) } else { Err(failed(address, "another server answers there")) }
 }

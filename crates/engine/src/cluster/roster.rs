@@ -3,24 +3,25 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use hopseal_api::instance::{Member, Offer};
 use hopseal_core::Tenant;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use super::{Member, Offer, Seat};
-use crate::Error;
-use crate::saved::Saved;
+use crate::error::Error;
+use crate::logs::LogName;
 use crate::shared::Shared;
+use crate::shared::state_cell::StateCell;
 
 const ALL: &str = "cluster/";
 pub(super) const MEMBERS: &str = "cluster/member/";
-const SEATS: &str = "cluster/seats";
+const ASSIGNMENTS: &str = "cluster/seats";
 
-pub(super) type Id = String;
+pub(super) type MemberId = String;
 
 /// What a member says of itself. Only it writes this, and only another member removes it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Entry {
+pub(super) struct MemberEntry {
     /// Grows with each heartbeat.
     pub(super) beat: u64,
     /// How long it may be silent.
@@ -28,7 +29,7 @@ pub(super) struct Entry {
     pub(super) offer: Option<Offer>,
     /// Whether it can take up a log.
     pub(super) is_ready: bool,
-    pub(super) wants: BTreeSet<Seat>,
+    pub(super) wants: BTreeSet<LogName>,
     pub(super) applied: Option<Applied>,
 }
 
@@ -42,31 +43,31 @@ pub(super) struct Applied {
 
 /// Who writes which log. A member changes only seats that are its own or vacant.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Seats {
+pub(super) struct Assignments {
     /// Grows with each change.
     pub(super) generation: u64,
     /// The most servers, standbys aside, that have run at once. Standbys keep the number up.
     pub(super) places: usize,
-    lead: Option<Id>,
+    lead: Option<MemberId>,
     /// A log that isn't listed is new, and still with the lead, who made it.
-    pub(super) tenants: BTreeMap<Tenant, Id>,
+    pub(super) tenants: BTreeMap<Tenant, MemberId>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Roster {
-    pub(super) members: BTreeMap<Id, Entry>,
-    pub(super) seats: Seats,
+    pub(super) members: BTreeMap<MemberId, MemberEntry>,
+    pub(super) assignments: Assignments,
 }
 
 /// The stored values behind a [`Roster`], for changing them.
-pub(super) struct Stored {
-    pub(super) members: BTreeMap<Id, Saved<Entry>>,
-    pub(super) seats: Saved<Seats>,
+pub(super) struct StoredRoster {
+    pub(super) members: BTreeMap<MemberId, StateCell<MemberEntry>>,
+    pub(super) assignments: StateCell<Assignments>,
 }
 
-impl Seats {
-    pub(super) fn give(&mut self, seat: &Seat, member: &Id) {
-        match seat {
+impl Assignments {
+    pub(super) fn assign(&mut self, log_name: &LogName, member: &MemberId) {
+        match log_name {
             Some(tenant) => drop(self.tenants.insert(tenant.clone(), member.clone())),
             None => self.lead = Some(member.clone()),
         }
@@ -75,57 +76,64 @@ impl Seats {
 
 impl Roster {
     /// In one reading, so that the members and the seats fit.
-    pub(super) async fn read(shared: &Shared) -> Result<(Self, Stored), Error> {
-        let (mut members, mut seats) = (BTreeMap::new(), Saved::absent(shared, SEATS.to_owned()));
-        for saved in shared.saved_under::<IgnoredAny>(ALL).await? {
-            match saved.key().strip_prefix(MEMBERS).map(str::to_owned) {
-                Some(id) => drop(members.insert(id, saved.into_type::<Entry>()?)),
-                None if saved.key() == SEATS => seats = saved.into_type::<Seats>()?,
+    pub(super) async fn read(shared: &Shared) -> Result<(Self, StoredRoster), Error> {
+        let (mut members, mut assignments) = (BTreeMap::new(), StateCell::absent(shared, ASSIGNMENTS.to_owned()));
+        for cell in shared.cells_under::<IgnoredAny>(ALL).await? {
+            match cell.key().strip_prefix(MEMBERS).map(str::to_owned) {
+                Some(id) => drop(members.insert(id, cell.into_type::<MemberEntry>()?)),
+                None if cell.key() == ASSIGNMENTS => assignments = cell.into_type::<Assignments>()?,
                 None => {}
             }
         }
-        let entries = members.iter().filter_map(|(id, saved)| Some((id.clone(), saved.value.clone()?)));
-        let roster = Self { members: entries.collect(), seats: seats.value.clone().unwrap_or_default() };
-        Ok((roster, Stored { members, seats }))
+        let entries = members.iter().filter_map(|(id, cell)| Some((id.clone(), cell.value.clone()?)));
+        let roster = Self { members: entries.collect(), assignments: assignments.value.clone().unwrap_or_default() };
+        Ok((roster, StoredRoster { members, assignments }))
     }
 
     /// Who writes this log; `None` while it is vacant.
-    pub(super) fn holder(&self, seat: &Seat) -> Option<&Id> {
-        let seated = seat.as_ref().and_then(|tenant| self.seats.tenants.get(tenant)).or(self.seats.lead.as_ref());
+    pub(super) fn writer(&self, log_name: &LogName) -> Option<&MemberId> {
+        let seated = log_name
+            .as_ref()
+            .and_then(|tenant| self.assignments.tenants.get(tenant))
+            .or(self.assignments.lead.as_ref());
         seated.filter(|id| self.members.contains_key(*id))
     }
 
     /// Where a member takes deliveries, if it is a server.
-    pub(super) fn address_of(&self, member: &Id) -> Option<&str> {
+    pub(super) fn address_of(&self, member: &MemberId) -> Option<&str> {
         Some(&self.members.get(member)?.offer.as_ref()?.address)
     }
 
-    /// What [`Seats::places`] should be.
+    /// What [`Assignments::places`] should be.
     pub(super) fn places(&self) -> usize {
         let offers = || self.members.values().filter_map(|entry| entry.offer.as_ref());
-        offers().next().map_or(0, |_| offers().filter(|offer| !offer.standby).count().max(self.seats.places).max(1))
+        offers()
+            .next()
+            .map_or(0, |_| offers().filter(|offer| !offer.standby).count().max(self.assignments.places).max(1))
     }
 
     /// Who should write each of these logs, with as few moves as will do. Every member works out the same.
-    pub(super) fn plan<'a>(&'a self, logs: &'a BTreeSet<Seat>) -> BTreeMap<&'a Seat, &'a Id> {
+    pub(super) fn plan<'a>(&'a self, logs: &'a BTreeSet<LogName>) -> BTreeMap<&'a LogName, &'a MemberId> {
         let mut shares: BTreeMap<_, Vec<_>> = self.on_duty().into_iter().map(|id| (id, Vec::new())).collect();
-        let (mut plan, mut loose) = (BTreeMap::new(), Vec::new());
-        for seat in logs {
-            let holder = self.holder(seat);
-            let mut wanting = holder.into_iter().chain(self.members.keys());
-            match (wanting.find(|id| self.members[*id].wants.contains(seat)), holder.and_then(|id| shares.get_mut(id)))
-            {
-                (Some(borrower), _) => drop(plan.insert(seat, borrower)),
-                (None, Some(share)) => share.push(seat),
-                (None, None) => loose.push(seat),
+        let (mut plan, mut unassigned) = (BTreeMap::new(), Vec::new());
+        for log_name in logs {
+            let writer = self.writer(log_name);
+            let mut wanting = writer.into_iter().chain(self.members.keys());
+            match (
+                wanting.find(|id| self.members[*id].wants.contains(log_name)),
+                writer.and_then(|id| shares.get_mut(id)),
+            ) {
+                (Some(requester), _) => drop(plan.insert(log_name, requester)),
+                (None, Some(share)) => share.push(log_name),
+                (None, None) => unassigned.push(log_name),
             }
         }
         let mut shares = Vec::from_iter(shares);
-        for seat in loose {
-            let guest = || self.holder(seat).or(self.ready().map(|(id, _)| id).next());
+        for log_name in unassigned {
+            let fallback = || self.writer(log_name).or(self.ready().map(|(id, _)| id).next());
             match shares.iter_mut().min_by_key(|(_, share)| share.len()) {
-                Some((_, share)) => share.push(seat),
-                None => plan.extend(guest().map(|guest| (seat, guest))),
+                Some((_, share)) => share.push(log_name),
+                None => plan.extend(fallback().map(|fallback| (log_name, fallback))),
             }
         }
         loop {
@@ -135,20 +143,20 @@ impl Roster {
                 _ => break,
             }
         }
-        plan.extend(shares.into_iter().flat_map(|(id, share)| share.into_iter().map(move |seat| (seat, id))));
+        plan.extend(shares.into_iter().flat_map(|(id, share)| share.into_iter().map(move |log_name| (log_name, id))));
         plan
     }
 
-    pub(super) fn describe(&self, here: &Id) -> Vec<Member> {
-        let describe = |(id, entry): (&Id, &Entry)| Member {
+    pub(super) fn describe(&self, here: &MemberId) -> Vec<Member> {
+        let describe = |(id, entry): (&MemberId, &MemberEntry)| Member {
             id: id.clone(),
             offer: entry.offer.clone(),
-            leads: self.holder(&None) == Some(id),
+            leads: self.writer(&None) == Some(id),
             tenants: self
-                .seats
+                .assignments
                 .tenants
                 .iter()
-                .filter(|(_, holder)| *holder == id)
+                .filter(|(_, writer)| *writer == id)
                 .map(|(one, _)| one.clone())
                 .collect(),
             is_here: id == here,
@@ -156,12 +164,12 @@ impl Roster {
         self.members.iter().map(describe).collect()
     }
 
-    fn ready(&self) -> impl Iterator<Item = (&Id, &Entry)> {
+    fn ready(&self) -> impl Iterator<Item = (&MemberId, &MemberEntry)> {
         self.members.iter().filter(|(_, entry)| entry.is_ready)
     }
 
     /// The servers, and a standby for each that is missing.
-    fn on_duty(&self) -> Vec<&Id> {
+    fn on_duty(&self) -> Vec<&MemberId> {
         let mut servers: Vec<_> =
             self.ready().filter_map(|(id, entry)| Some((entry.offer.as_ref()?.standby, id))).collect();
         servers.sort_unstable();
@@ -174,19 +182,24 @@ mod tests {
     use super::*;
 
     /// Members are named by kind: `s…` serves, `w…` waits as a standby, and `g…` is a guest.
-    fn settle(roster: &mut Roster, members: &[&str], logs: &BTreeSet<Seat>) -> (Vec<usize>, usize) {
+    fn settle(roster: &mut Roster, members: &[&str], logs: &BTreeSet<LogName>) -> (Vec<usize>, usize) {
         let entry = |id: &str| {
             let offer = Offer { address: id.to_owned(), standby: id.starts_with('w') };
             let wants = roster.members.get(id).map(|entry| entry.wants.clone()).unwrap_or_default();
-            Entry { offer: (!id.starts_with('g')).then_some(offer), is_ready: true, wants, ..Entry::default() }
+            MemberEntry {
+                offer: (!id.starts_with('g')).then_some(offer),
+                is_ready: true,
+                wants,
+                ..MemberEntry::default()
+            }
         };
         roster.members = members.iter().map(|id| ((*id).to_owned(), entry(id))).collect();
         let before = roster.clone();
         let plan = before.plan(logs);
-        plan.iter().for_each(|(seat, id)| roster.seats.give(seat, id));
-        roster.seats.places = roster.places();
+        plan.iter().for_each(|(log_name, id)| roster.assignments.assign(log_name, id));
+        roster.assignments.places = roster.places();
         assert_eq!(roster.plan(logs), plan, "a plan that was carried out calls for no more moves");
-        let moves = plan.iter().filter(|(seat, id)| before.holder(seat) != Some(**id)).count();
+        let moves = plan.iter().filter(|(log_name, id)| before.writer(log_name) != Some(**id)).count();
         (members.iter().map(|member| plan.values().filter(|id| **id == member).count()).collect(), moves)
     }
 
@@ -206,7 +219,7 @@ mod tests {
     fn a_borrower_keeps_a_log_until_it_is_done() {
         let (logs, roster) = (BTreeSet::from([None, "acme".parse().ok()]), &mut Roster::default());
         assert_eq!(settle(roster, &["g1", "g2", "s1"], &logs).0, [0, 0, 2]);
-        let mut want = |id: &str, wants: &[Seat]| {
+        let mut want = |id: &str, wants: &[LogName]| {
             roster.members.entry(id.to_owned()).or_default().wants = wants.iter().cloned().collect();
             settle(roster, &["g1", "g2", "s1"], &logs).0
         };

@@ -12,18 +12,21 @@ use hopseal_core::{Submitter, Tenants};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
-use super::roster::Id;
-use super::steward::Steward;
-use super::{PATIENCE, Seat, link, wire};
-use crate::intake::{Answer, Reply};
-use crate::pipeline::{Awaited, CHUNK_BYTES, Pipeline};
-use crate::{Error, Input, Receipt};
+use super::coordinator::Coordinator;
+use super::roster::MemberId;
+use super::{TIMEOUT_LEASES, link, wire};
+use crate::error::Error;
+use crate::logs::LogName;
+use crate::submission::input::Input;
+use crate::submission::receipt::Receipt;
+use crate::write::intake::{Answer, Reply};
+use crate::write::pipeline::{Awaited, CHUNK_BYTES, Pipeline, chunks};
 
 /// How long a member is left alone after it couldn't decide all that it was sent.
 const PAUSE: Duration = Duration::from_millis(50);
 
 /// A chunk of one submission.
-pub(super) struct Parcel {
+pub(super) struct RoutedChunk {
     pub(super) submitter: Submitter,
     pub(super) inputs: Vec<Input>,
     /// `None` if this process couldn't take it just then.
@@ -32,125 +35,130 @@ pub(super) struct Parcel {
 }
 
 /// Inputs in order, in runs by submitter.
-pub(super) type Load = Vec<(Submitter, Vec<Input>)>;
+pub(super) type ForwardBatch = Vec<(Submitter, Vec<Input>)>;
 
 /// A receipt, or the log whose writer can give one.
-pub(super) type Attempt = Result<Receipt, Seat>;
+pub(super) type Forwarded = Result<Receipt, LogName>;
 
 /// Where an input has to go.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum Way {
+enum Destination {
     /// Through this process, to find out.
     Here,
-    To(Seat),
+    To(LogName),
 }
 
 /// An input, by its parcel's number and its position there.
-type Slot = (u64, usize);
+type InputId = (u64, usize);
 
 /// A parcel that lacks receipts.
-struct Open {
-    parcel: Parcel,
+struct Unanswered {
+    chunk: RoutedChunk,
     receipts: Vec<Option<Receipt>>,
     missing: usize,
     since: Instant,
 }
 
 struct Call {
-    member: Id,
-    slots: Vec<(Way, Slot)>,
-    attempts: Result<Vec<Attempt>, Error>,
+    member: MemberId,
+    slots: Vec<(Destination, InputId)>,
+    attempts: Result<Vec<Forwarded>, Error>,
 }
 
 pub(super) struct Router {
-    steward: Arc<Steward>,
-    open: BTreeMap<u64, Open>,
-    numbered: u64,
-    waiting: BTreeMap<Way, VecDeque<Slot>>,
+    coordinator: Arc<Coordinator>,
+    unanswered: BTreeMap<u64, Unanswered>,
+    next_number: u64,
+    waiting: BTreeMap<Destination, VecDeque<InputId>>,
     /// One call at a time to each member keeps the order, and what gathers meanwhile shares the next.
-    busy: HashSet<Id>,
+    busy: HashSet<MemberId>,
     calls: FuturesUnordered<BoxFuture<'static, Call>>,
     last_failure: Option<(Instant, String)>,
 }
 
 impl Router {
-    pub(super) fn new(steward: Arc<Steward>) -> Self {
-        let (open, waiting, busy, calls) = Default::default();
-        Self { steward, open, numbered: 0, waiting, busy, calls, last_failure: None }
+    pub(super) fn new(coordinator: Arc<Coordinator>) -> Self {
+        let (unanswered, waiting, busy, calls) = Default::default();
+        Self { coordinator, unanswered, next_number: 0, waiting, busy, calls, last_failure: None }
     }
 
     /// Ends once `incoming` has, and everything is answered.
-    pub(super) async fn run(mut self, mut incoming: mpsc::UnboundedReceiver<Parcel>) {
+    pub(super) async fn run(mut self, mut incoming: mpsc::UnboundedReceiver<RoutedChunk>) {
         let mut first_tries = FuturesOrdered::new();
         loop {
             tokio::select! {
-                Some(mut parcel) = incoming.recv() => first_tries.push_back(async {
-                    let answer = async { parcel.first_try.take()?.await.ok()?.ok() }.await;
-                    (parcel, answer)
+                Some(mut chunk) = incoming.recv() => first_tries.push_back(async {
+                    let answer = async { chunk.first_try.take()?.await.ok()?.ok() }.await;
+                    (chunk, answer)
                 }),
-                Some((parcel, answer)) = first_tries.next() => self.admit(parcel, answer),
-                Some(call) = self.calls.next() => self.settle(call),
-                () = sleep(PAUSE), if !self.open.is_empty() => {}
+                Some((chunk, answer)) = first_tries.next() => self.admit(chunk, answer),
+                Some(call) = self.calls.next() => self.finish_call(call),
+                () = sleep(PAUSE), if !self.unanswered.is_empty() => {}
                 else => return,
             }
-            if incoming.is_closed() && self.steward.pipeline.shared.store_answers().is_err() {
+            if incoming.is_closed() && self.coordinator.pipeline.shared.store_answers().is_err() {
                 // The instance is closing, and won't wait for the database. Dropping the replies tells the callers.
                 return;
             }
-            self.give_up_on_old();
+            self.time_out_old_chunks();
             self.dispatch();
         }
     }
 
-    fn admit(&mut self, parcel: Parcel, answer: Option<Answer>) {
-        let (number, count) = (self.numbered, parcel.inputs.len());
+    fn admit(&mut self, chunk: RoutedChunk, answer: Option<Answer>) {
+        let (number, count) = (self.next_number, chunk.inputs.len());
         let attempts: Vec<_> = match answer {
-            Some(answer) if answer.elsewhere.is_empty() => return parcel.reply.send(Ok(answer)),
-            Some(answer) => attempts_in(answer).map(|attempt| attempt.map_err(Way::To)).collect(),
-            None => (0..count).map(|_| Err(Way::Here)).collect(),
+            Some(answer) if answer.elsewhere.is_empty() => return chunk.reply.send(Ok(answer)),
+            Some(answer) => attempts_in(answer).map(|attempt| attempt.map_err(Destination::To)).collect(),
+            None => (0..count).map(|_| Err(Destination::Here)).collect(),
         };
-        let mut wait = |at, way| self.waiting.entry(way).or_default().push_back((number, at));
-        let receipts = attempts.into_iter().enumerate().map(|(at, attempt)| attempt.map_err(|way| wait(at, way)).ok());
+        let mut wait = |at, destination| self.waiting.entry(destination).or_default().push_back((number, at));
+        let receipts = attempts
+            .into_iter()
+            .enumerate()
+            .map(|(at, attempt)| attempt.map_err(|destination| wait(at, destination)).ok());
         let receipts: Vec<_> = receipts.collect();
         let missing = receipts.iter().filter(|receipt| receipt.is_none()).count();
-        self.open.insert(number, Open { parcel, receipts, missing, since: Instant::now() });
-        self.numbered += 1;
+        self.unanswered.insert(number, Unanswered { chunk, receipts, missing, since: Instant::now() });
+        self.next_number += 1;
     }
 
-    fn settle(&mut self, Call { member, slots, attempts }: Call) {
+    fn finish_call(&mut self, Call { member, slots, attempts }: Call) {
         self.busy.remove(&member);
         let attempts = attempts.inspect_err(|error| self.last_failure = Some((Instant::now(), error.cause())));
         let mut attempts = attempts.unwrap_or_default();
         // Backwards, so that what is left goes back to the front in order.
-        for (way, slot) in slots.into_iter().rev() {
-            match attempts.pop().map_or(Err(way), |attempt| attempt.map_err(Way::To)) {
+        for (destination, slot) in slots.into_iter().rev() {
+            match attempts.pop().map_or(Err(destination), |attempt| attempt.map_err(Destination::To)) {
                 Ok(receipt) => self.fill(slot, receipt),
-                Err(way) => self.waiting.entry(way).or_default().push_front(slot),
+                Err(destination) => self.waiting.entry(destination).or_default().push_front(slot),
             }
         }
     }
 
-    fn fill(&mut self, (number, at): Slot, receipt: Receipt) {
-        let Some(open) = self.open.get_mut(&number) else { return };
-        open.receipts[at] = Some(receipt);
-        open.missing -= 1;
-        if open.missing == 0
-            && let Some(Open { parcel, receipts, .. }) = self.open.remove(&number)
+    fn fill(&mut self, (number, at): InputId, receipt: Receipt) {
+        let Some(unanswered) = self.unanswered.get_mut(&number) else { return };
+        unanswered.receipts[at] = Some(receipt);
+        unanswered.missing -= 1;
+        if unanswered.missing == 0
+            && let Some(Unanswered { chunk, receipts, .. }) = self.unanswered.remove(&number)
         {
-            parcel.reply.send(Ok(Answer { receipts: receipts.into_iter().flatten().collect(), elsewhere: Vec::new() }));
+            chunk.reply.send(Ok(Answer { receipts: receipts.into_iter().flatten().collect(), elsewhere: Vec::new() }));
         }
     }
 
-    fn give_up_on_old(&mut self) {
-        let shared = &self.steward.pipeline.shared;
-        let (patience, before) = (shared.config.lease * PATIENCE, self.open.len());
-        while let Some(oldest) = self.open.first_entry().filter(|oldest| oldest.get().since.elapsed() > patience) {
+    fn time_out_old_chunks(&mut self) {
+        let shared = &self.coordinator.pipeline.shared;
+        let (timeout, before) = (shared.config.lease * TIMEOUT_LEASES, self.unanswered.len());
+        while let Some(oldest) = self.unanswered.first_entry().filter(|oldest| oldest.get().since.elapsed() > timeout) {
             let failure = self.last_failure.as_ref().filter(|(at, _)| at.elapsed() < shared.config.lease);
             let cause = failure.map_or("another process has the log, and takes no deliveries", |(_, cause)| cause);
-            oldest.remove().parcel.reply.send(shared.running().and(Err(Error::Unavailable(cause.to_owned()))));
+            oldest.remove().chunk.reply.send(shared.running().and(Err(Error::Unavailable(cause.to_owned()))));
         }
-        if self.open.len() < before {
-            self.waiting.values_mut().for_each(|slots| slots.retain(|(number, _)| self.open.contains_key(number)));
+        if self.unanswered.len() < before {
+            self.waiting
+                .values_mut()
+                .for_each(|slots| slots.retain(|(number, _)| self.unanswered.contains_key(number)));
         }
     }
 
@@ -160,62 +168,66 @@ impl Router {
         if self.waiting.is_empty() {
             return;
         }
-        let (roster, me) = (self.steward.roster.borrow().clone(), self.steward.id());
-        let mut ways: HashMap<&Id, Vec<Way>> = HashMap::default();
-        for way in self.waiting.keys() {
-            let member = match way {
-                Way::Here => Some(&me),
-                Way::To(seat) => roster.holder(seat).filter(|id| **id == me || roster.members[*id].offer.is_some()),
+        let (roster, me) = (self.coordinator.roster.borrow().clone(), self.coordinator.id());
+        let mut destinations: HashMap<&MemberId, Vec<Destination>> = HashMap::default();
+        for destination in self.waiting.keys() {
+            let member = match destination {
+                Destination::Here => Some(&me),
+                Destination::To(log_name) => {
+                    roster.writer(log_name).filter(|id| **id == me || roster.members[*id].offer.is_some())
+                }
             };
             if let Some(member) = member.filter(|member| !self.busy.contains(*member)) {
-                ways.entry(member).or_default().push(way.clone());
+                destinations.entry(member).or_default().push(destination.clone());
             }
         }
-        for (member, ways) in ways {
-            let (slots, load) = self.pack(ways);
+        for (member, destinations) in destinations {
+            let (slots, batch) = self.pack(destinations);
             let address = roster.address_of(member).filter(|_| *member != me).map(str::to_owned);
             self.busy.insert(member.clone());
-            self.calls.push(call(self.steward.clone(), (member.clone(), address), slots, load).boxed());
+            self.calls.push(call(self.coordinator.clone(), (member.clone(), address), slots, batch).boxed());
         }
     }
 
     /// Takes one call's worth of what waits for these ways, oldest first.
-    fn pack(&mut self, ways: Vec<Way>) -> (Vec<(Way, Slot)>, Load) {
+    fn pack(&mut self, destinations: Vec<Destination>) -> (Vec<(Destination, InputId)>, ForwardBatch) {
         let mut slots = Vec::new();
-        for way in ways {
-            slots.extend(self.waiting.remove(&way).into_iter().flatten().map(|slot| (way.clone(), slot)));
+        for destination in destinations {
+            slots.extend(
+                self.waiting.remove(&destination).into_iter().flatten().map(|slot| (destination.clone(), slot)),
+            );
         }
-        slots.retain(|(_, (number, _))| self.open.contains_key(number));
+        slots.retain(|(_, (number, _))| self.unanswered.contains_key(number));
         slots.sort_unstable_by_key(|(_, slot)| *slot);
-        let (mut load, mut weight, mut taken) = (Load::new(), 0, 0);
+        let (mut batch, mut weight, mut taken) = (ForwardBatch::new(), 0, 0);
         let nowhere = Arc::new(Tenants::from_iter([]));
-        for (way, (number, at)) in slots.iter() {
+        for (destination, (number, at)) in slots.iter() {
             if weight >= CHUNK_BYTES {
                 break;
             }
-            let Parcel { submitter, inputs, .. } = &self.open[number].parcel;
+            let RoutedChunk { submitter, inputs, .. } = &self.unanswered[number].chunk;
             // Only a refusal goes to the instance's own log by name, and the lead must come to the same one.
             let input = inputs[*at].clone();
-            let input = if *way == Way::To(None) { input.confined_to(&nowhere) } else { input };
+            let input = if *destination == Destination::To(None) { input.confined_to(&nowhere) } else { input };
             (weight, taken) = (weight + input.weight(), taken + 1);
-            match load.last_mut().filter(|(last, _)| last == submitter) {
+            match batch.last_mut().filter(|(last, _)| last == submitter) {
                 Some((_, run)) => run.push(input),
-                None => load.push((submitter.clone(), vec![input])),
+                None => batch.push((submitter.clone(), vec![input])),
             }
         }
-        for (way, slot) in slots.split_off(taken) {
-            self.waiting.entry(way).or_default().push_back(slot);
+        for (destination, slot) in slots.split_off(taken) {
+            self.waiting.entry(destination).or_default().push_back(slot);
         }
-        (slots, load)
+        (slots, batch)
     }
 }
 
 /// Tries these inputs in this process, once.
-pub(super) async fn attempt(pipeline: &Pipeline, load: Load) -> Result<Vec<Attempt>, Error> {
+pub(super) async fn attempt(pipeline: &Pipeline, batch: ForwardBatch) -> Result<Vec<Forwarded>, Error> {
     let (mut awaited, mut attempts) = (Vec::new(), Vec::new());
-    for (submitter, inputs) in load {
-        for items in crate::pipeline::chunks(inputs) {
-            awaited.push(pipeline.pass(&submitter, items).await?);
+    for (submitter, inputs) in batch {
+        for items in chunks(inputs) {
+            awaited.push(pipeline.submit(&submitter, items).await?);
         }
     }
     for answer in awaited {
@@ -224,27 +236,27 @@ pub(super) async fn attempt(pipeline: &Pipeline, load: Load) -> Result<Vec<Attem
     Ok(attempts)
 }
 
-fn attempts_in(Answer { receipts, elsewhere }: Answer) -> impl Iterator<Item = Attempt> {
+fn attempts_in(Answer { receipts, elsewhere }: Answer) -> impl Iterator<Item = Forwarded> {
     let (mut receipts, mut elsewhere) = (receipts.into_iter(), elsewhere.into_iter().peekable());
     (0..).map_while(move |at| match elsewhere.next_if(|(other, _)| *other == at) {
-        Some((_, seat)) => Some(Err(seat)),
+        Some((_, log_name)) => Some(Err(log_name)),
         None => receipts.next().map(Ok),
     })
 }
 
 /// Without an address, the member is this process.
 async fn call(
-    steward: Arc<Steward>,
-    (member, address): (Id, Option<String>),
-    slots: Vec<(Way, Slot)>,
-    load: Load,
+    coordinator: Arc<Coordinator>,
+    (member, address): (MemberId, Option<String>),
+    slots: Vec<(Destination, InputId)>,
+    batch: ForwardBatch,
 ) -> Call {
-    let mut roster = steward.roster.subscribe();
+    let mut roster = coordinator.roster.subscribe();
     let attempts = match &address {
-        None => attempt(&steward.pipeline, load).await,
+        None => attempt(&coordinator.pipeline, batch).await,
         // One that is frozen would keep us waiting long after its logs have moved.
         Some(address) => tokio::select! {
-            attempts = forward(&steward.pipeline, address, load) => attempts,
+            attempts = forward(&coordinator.pipeline, address, batch) => attempts,
             _ = roster.wait_for(|roster| !roster.members.contains_key(&member)).map(drop) => Ok(Vec::new()),
         },
     };
@@ -254,8 +266,8 @@ async fn call(
     Call { member, slots, attempts }
 }
 
-async fn forward(pipeline: &Pipeline, address: &str, load: Load) -> Result<Vec<Attempt>, Error> {
-    let answer = link::call(&pipeline.shared, address, wire::write_request(&load)?).await?;
-    wire::read_answer(&answer, &load)
+async fn forward(pipeline: &Pipeline, address: &str, batch: ForwardBatch) -> Result<Vec<Forwarded>, Error> {
+    let answer = link::call(&pipeline.shared, address, wire::write_request(&batch)?).await?;
+    wire::read_answer(&answer, &batch)
         .ok_or_else(|| link::failed(address, "its answer can't be read; run one release on every server"))
 }

@@ -6,16 +6,18 @@ use hopseal_core::{Event, Hash, Line, Reason, Submitter, Tenants};
 use hopseal_federation::Outcome;
 use serde::{Deserialize, Serialize};
 
-use super::Seat;
-use super::router::{Attempt, Load};
-use crate::{Error, Input, Receipt, Refusal};
+use super::router::{ForwardBatch, Forwarded};
+use crate::error::Error;
+use crate::logs::LogName;
+use crate::submission::input::Input;
+use crate::submission::receipt::{Receipt, Refusal};
 
 /// Changes whenever the types below do.
 const VERSION: u8 = 2;
 
 /// What one member asks of another.
 pub(super) enum Request {
-    Deliveries(Load),
+    Deliveries(ForwardBatch),
     /// A note for the instance's own log.
     Note(Submitter, Event),
     /// Which member is there?
@@ -45,7 +47,7 @@ enum Sent {
 enum Returned {
     Decided(Whole, Vec<Whole>),
     Refused { reason: Reason, cause: String, digest: Hash, has_delivery: bool },
-    Elsewhere(Seat),
+    Elsewhere(LogName),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -53,13 +55,13 @@ struct Whole(
     #[serde(serialize_with = "Outcome::serialize_whole", deserialize_with = "Outcome::deserialize_whole")] Outcome,
 );
 
-pub(super) fn write_request(load: &Load) -> Result<Vec<u8>, Error> {
+pub(super) fn write_request(batch: &ForwardBatch) -> Result<Vec<u8>, Error> {
     let send = |input: &Input| match input.to_line() {
         Line::Bytes(bytes) if input.is_confined_to_nothing() => Sent::Forbidden(bytes),
         Line::Bytes(bytes) => Sent::Line(bytes),
         Line::TooLong { bytes, digest } => Sent::TooLong(bytes, digest),
     };
-    let runs = load.iter().map(|(submitter, inputs)| (submitter.clone(), inputs.iter().map(send).collect()));
+    let runs = batch.iter().map(|(submitter, inputs)| (submitter.clone(), inputs.iter().map(send).collect()));
     encode(&(VERSION, SentRequest::Deliveries(runs.collect())))
 }
 
@@ -88,11 +90,11 @@ pub(super) fn read_request(bytes: &[u8]) -> Result<Request, Error> {
         Sent::Forbidden(bytes) => Input::from(bytes).confined_to(&nowhere),
         Sent::TooLong(bytes, digest) => Line::TooLong { bytes, digest }.into(),
     };
-    let load = runs.into_iter().map(|(submitter, sent)| (submitter, sent.into_iter().map(input).collect()));
-    Ok(Request::Deliveries(load.collect()))
+    let batch = runs.into_iter().map(|(submitter, sent)| (submitter, sent.into_iter().map(input).collect()));
+    Ok(Request::Deliveries(batch.collect()))
 }
 
-pub(super) fn write_answer(attempts: Vec<Attempt>) -> Result<Vec<u8>, Error> {
+pub(super) fn write_answer(attempts: Vec<Forwarded>) -> Result<Vec<u8>, Error> {
     let returned = |attempt| match attempt {
         Ok(Receipt::Decided { outcome, redecided }) => {
             Returned::Decided(Whole(outcome), redecided.into_iter().map(Whole).collect())
@@ -100,15 +102,15 @@ pub(super) fn write_answer(attempts: Vec<Attempt>) -> Result<Vec<u8>, Error> {
         Ok(Receipt::Refused(Refusal { reason, cause, digest, delivery })) => {
             Returned::Refused { reason, cause, digest, has_delivery: delivery.is_some() }
         }
-        Err(seat) => Returned::Elsewhere(seat),
+        Err(log_name) => Returned::Elsewhere(log_name),
     };
     encode(&attempts.into_iter().map(returned).collect::<Vec<_>>())
 }
 
 /// An attempt for each input of `load`, if that is what the answer has.
-pub(super) fn read_answer(bytes: &[u8], load: &Load) -> Option<Vec<Attempt>> {
+pub(super) fn read_answer(bytes: &[u8], batch: &ForwardBatch) -> Option<Vec<Forwarded>> {
     let (returned, inputs) =
-        (postcard::from_bytes::<Vec<Returned>>(bytes).ok()?, || load.iter().flat_map(|run| &run.1));
+        (postcard::from_bytes::<Vec<Returned>>(bytes).ok()?, || batch.iter().flat_map(|run| &run.1));
     let attempt = |(returned, input): (Returned, &Input)| match returned {
         Returned::Decided(Whole(outcome), redecided) => {
             Ok(Receipt::Decided { outcome, redecided: redecided.into_iter().map(|whole| whole.0).collect() })
@@ -117,7 +119,7 @@ pub(super) fn read_answer(bytes: &[u8], load: &Load) -> Option<Vec<Attempt>> {
             let delivery = has_delivery.then(|| input.to_line().parse().ok()).flatten();
             Ok(Receipt::Refused(Refusal { reason, cause, digest, delivery }))
         }
-        Returned::Elsewhere(seat) => Err(seat),
+        Returned::Elsewhere(log_name) => Err(log_name),
     };
     (returned.len() == inputs().count()).then(|| returned.into_iter().zip(inputs()).map(attempt).collect())
 }

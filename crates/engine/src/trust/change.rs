@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use hopseal_core::{Agent, AgentId, Event, KeyId, Timestamp, Trust, TrustedKey};
 
-use super::history::History;
+use super::versions::Versions;
 use super::{differing, revocations, superseded};
-use crate::Error;
-use crate::book::Book;
+use crate::error::Error;
+use crate::logs::record_log::RecordLog;
+use crate::text::with_text;
 
 /// A warning names this many agents or keys at most.
 const NAMED: usize = 10;
@@ -35,7 +36,7 @@ pub(crate) struct Plan {
 
 impl TrustChange {
     /// `instance` is the instance's own entry, which no change touches. `log` is its own log.
-    pub(crate) async fn plan(&self, recorded: &Trust, instance: Agent, log: &Book) -> Result<Plan, Error> {
+    pub(crate) async fn plan(&self, recorded: &Trust, instance: Agent, log: &RecordLog) -> Result<Plan, Error> {
         let mut not_restored = Vec::new();
         let mut restored = Vec::new();
         let mut trust = match self {
@@ -43,15 +44,15 @@ impl TrustChange {
             Self::Load { file, previous } => {
                 let mut agents = differing(recorded, file);
                 agents.remove(instance.id());
-                let history = History::read(log, &agents).await?;
+                let versions = Versions::read(log, &agents).await?;
                 match previous {
                     Some(previous) => {
                         let trust =
-                            superseded::load(file, recorded, &History::of_file(previous, &agents), &mut not_restored)?;
-                        restored = restored_keys(&trust, recorded, &history);
+                            superseded::load(file, recorded, &Versions::of_file(previous, &agents), &mut not_restored)?;
+                        restored = restored_keys(&trust, recorded, &versions);
                         trust
                     }
-                    None => superseded::load(file, recorded, &history, &mut not_restored)?,
+                    None => superseded::load(file, recorded, &versions, &mut not_restored)?,
                 }
             }
             Self::Revoke { agent, .. } | Self::Reinstate { agent, .. } if agent == instance.id() => {
@@ -74,9 +75,9 @@ impl TrustChange {
     }
 
     /// What the instance's log says of it, beside the new entries.
-    pub(super) fn note(&self) -> Option<Event> {
+    pub(crate) fn note(&self) -> Option<Event> {
         let about = |kind, agent: &AgentId, kid: &KeyId| {
-            crate::notes::with_text(Event::new(kind).with("agent", agent.as_str()), "kid", kid.as_str())
+            with_text(Event::new(kind).with("agent", agent.as_str()), "kid", kid.as_str())
         };
         match self {
             Self::Replace(_) | Self::Load { .. } | Self::RevokeAsIn(_) => None,
@@ -165,13 +166,13 @@ fn differences(old: &Trust, new: &Trust) -> Vec<String> {
 }
 
 /// Names the unrevoked keys of `new` that an earlier version of the trust had, and `recorded` doesn't.
-fn restored_keys(new: &Trust, recorded: &Trust, history: &History) -> Vec<String> {
+fn restored_keys(new: &Trust, recorded: &Trust, versions: &Versions) -> Vec<String> {
     let mut names = Vec::new();
-    for agent in history.agents().filter_map(|id| new.agent(id)) {
+    for agent in versions.agents().filter_map(|id| new.agent(id)) {
         for key in agent.keys().iter().filter(|key| key.revoked.is_none()) {
             let has_key = |entry: &Agent| entry.keys().iter().any(|other| other.key == key.key);
             let is_recorded = recorded.agent(agent.id()).is_some_and(|entry| has_key(entry));
-            if !is_recorded && history.entries_of(agent.id()).any(has_key) {
+            if !is_recorded && versions.entries_of(agent.id()).any(has_key) {
                 names.push(key_name(agent.id(), key));
             }
         }
@@ -187,12 +188,12 @@ fn listed(names: &[String]) -> String {
 }
 
 /// The key as the trust in force has it, or else as it was last recorded.
-async fn find_key(recorded: &Trust, log: &Book, agent: &AgentId, kid: &KeyId) -> Result<TrustedKey, Error> {
+async fn find_key(recorded: &Trust, log: &RecordLog, agent: &AgentId, kid: &KeyId) -> Result<TrustedKey, Error> {
     if let Some(key) = recorded.agent(agent).and_then(|entry| entry.key(kid)) {
         return Ok(key.clone());
     }
-    let history = History::read(log, &[agent].into()).await?;
-    let key = history.entries_of(agent).rev().find_map(|entry| entry.key(kid)).cloned();
+    let versions = Versions::read(log, &[agent].into()).await?;
+    let key = versions.entries_of(agent).rev().find_map(|entry| entry.key(kid)).cloned();
     key.ok_or_else(|| {
         Error::Invalid(format!("no key {kid} of {agent} was ever recorded here; `hopseal trust list` shows the keys"))
     })

@@ -8,8 +8,8 @@ use hopseal_log::LogError;
 use hopseal_store::StoreError;
 use parking_lot::RwLock;
 
-use super::TrustChange;
-use crate::Error;
+use super::change::TrustChange;
+use crate::error::Error;
 
 /// Past this many, a failed change is left to its caller to repeat.
 const MAX_PENDING: usize = 1024;
@@ -31,12 +31,12 @@ pub(crate) struct PendingChange {
 }
 
 /// A change that is being made. If this is dropped early, as when the caller hangs up, the change is retried.
-pub(crate) struct Attempt<'a> {
+pub(crate) struct TrustAttempt<'a> {
     pending: &'a PendingTrust,
     unrecorded: Option<PendingChange>,
 }
 
-impl Attempt<'_> {
+impl TrustAttempt<'_> {
     /// Keeps the change if a retry may succeed, and returns what its caller is told.
     pub(crate) fn end<T>(mut self, outcome: Result<T, Error>) -> Result<T, Error> {
         // The operator of a database can correct its settings while this process runs.
@@ -54,7 +54,7 @@ impl Attempt<'_> {
     }
 }
 
-impl Drop for Attempt<'_> {
+impl Drop for TrustAttempt<'_> {
     fn drop(&mut self) {
         let Some(new) = self.unrecorded.take() else { return };
         let mut changes = self.pending.changes.write();
@@ -74,9 +74,9 @@ impl PendingTrust {
         }
     }
 
-    pub(crate) fn attempt(&self, request: PendingChange) -> Attempt<'_> {
+    pub(crate) fn attempt(&self, request: PendingChange) -> TrustAttempt<'_> {
         let unrecorded = request.change.for_retry().map(|change| PendingChange { change, ..request });
-        Attempt { pending: self, unrecorded }
+        TrustAttempt { pending: self, unrecorded }
     }
 
     pub(crate) fn oldest(&self) -> Option<PendingChange> {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 use hopseal_core::{Agent, AgentId, KeyId, PublicKey, Tenants, Trust, TrustedKey};
 
-use crate::Error;
+use crate::error::Error;
 
 /// Since when each revoked key may have been in other hands, by the earliest time given.
 pub(super) struct Revoked(HashMap<PublicKey, u64>);

@@ -5,21 +5,21 @@
 
 use hopseal_core::{Agent, Tenants, Trust, TrustedKey};
 
-use super::history::History;
 use super::revocations::{self, Revoked, entry};
-use crate::Error;
+use super::versions::Versions;
+use crate::error::Error;
 
 /// What to record for `file`. The agents that don't get what it gives them are added to `not_restored`.
 pub(super) fn load(
     file: &Trust,
     recorded: &Trust,
-    history: &History,
+    versions: &Versions,
     not_restored: &mut Vec<String>,
 ) -> Result<Trust, Error> {
     let mut trust = file.clone();
-    for id in history.agents() {
+    for id in versions.agents() {
         let Some(listed) = file.agent(id) else { continue };
-        let earlier: Vec<_> = history.entries_of(id).collect();
+        let earlier: Vec<_> = versions.entries_of(id).collect();
         let allowed = without_old_rights(listed, recorded.agent(id).map(|agent| &**agent), &earlier)?;
         if allowed != **listed {
             not_restored.push(id.to_string());
@@ -35,7 +35,7 @@ pub(super) fn load(
     let is_as_in_file = |id: &_, entry: Option<&Agent>| {
         usable(entry, &revoked) == usable(file.agent(id).map(|agent| &**agent), &revoked)
     };
-    if !not_restored.is_empty() && history.has_version(is_as_in_file) {
+    if !not_restored.is_empty() && versions.has_version(is_as_in_file) {
         return revocations::with_those_of(recorded, file);
     }
     Ok(trust)
