@@ -17,11 +17,11 @@ pub struct Config {
     pub observation_window: Duration,
     /// How many unverifiable deliveries one submitter may have stored each UTC day. Default: 100,000.
     pub quota: u64,
-    /// Roughly how much memory hot trails may take. Default: 224 MiB.
+    /// Roughly how much memory the cache of trails may take. Default: 224 MiB.
     pub cache_bytes: usize,
     /// The instance's clock. Observation times follow it, but never go backwards. Default: the system's.
     pub clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
-    /// On a shared store, the way to the servers that write other logs. Without one, deliveries for those fail.
+    /// On a shared store, the transport to the servers that write other logs. Without one, deliveries for those fail.
     pub link: Option<Arc<dyn MemberLink>>,
     /// On a shared store, how long this process may be silent before others take its logs. Default: 5 s.
     pub lease: Duration,
@@ -51,9 +51,10 @@ impl Config {
 /// Why a call on a [`PeerLink`](crate::PeerLink) or a [`MemberLink`] has no answer.
 pub type LinkError = Box<dyn std::error::Error + Send + Sync>;
 
-/// The way to other members. What it carries is evidence and a bearer token, so it must be private.
+/// The transport to other members. It carries evidence and a bearer token, so it must be private.
 #[async_trait]
 pub trait MemberLink: Send + Sync {
-    /// Has the member at `address` check `token` with [`Instance::is_member`](crate::Instance::is_member), and call [`Instance::decide_forwarded`](crate::Instance::decide_forwarded).
+    /// Has the member at `address` check `token` with [`Instance::is_member`](crate::Instance::is_member), and call
+    /// [`Instance::decide_forwarded`](crate::Instance::decide_forwarded).
     async fn forward(&self, address: &str, token: &str, request: Vec<u8>) -> Result<Vec<u8>, LinkError>;
 }

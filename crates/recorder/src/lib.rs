@@ -1,7 +1,8 @@
 //! Turns what is known of A2A tasks into signed hops, and has a log store them.
 //!
-//! A [`Recorder`] records what a Rust agent reports of itself, and [`Import`] records a capture of traffic. Both work on
-//! any [`AuditLog`]. Most programs reach them through `Instance::recorder` and `Instance::import` in the crate `hopseal`.
+//! A [`Recorder`] records what a Rust agent reports of itself, and [`Import`] records a capture of traffic. Both work
+//! on any [`AuditLog`]. Most programs reach them through `Instance::recorder` and `Instance::import` in the crate
+//! `hopseal`.
 
 mod import;
 mod recorder;
@@ -23,6 +24,11 @@ pub trait AuditLog: Clone + Send + Sync + 'static {
 
     /// Returns once all of those keys are durable. It is called before the hops that use them are queued.
     fn save_redaction_keys(&self) -> impl Future<Output = Result<(), Self::Error>> + Send;
+
+    /// Fails while the log is known to take no writes. A [`Recorder`] then fails at once, where an import would wait.
+    fn check_writable(&self) -> Result<(), Self::Error> {
+        Ok(())
+    }
 
     /// The time for a new event.
     fn event_time(&self) -> Timestamp;

@@ -139,6 +139,7 @@ impl<L: AuditLog> Recorder<L> {
         let batch = state.next_batch;
         state.next_batch += 1;
         let queued = async {
+            self.log.check_writable()?;
             self.log.save_redaction_keys().await?;
             self.log.queue_hops(&self.submitter, hops.clone()).await
         };
@@ -162,6 +163,7 @@ impl<L: AuditLog> Recorder<L> {
         if state.unacknowledged.is_empty() {
             return Ok(());
         }
+        self.log.check_writable()?;
         let hops = state.unacknowledged.values().flatten().cloned().collect();
         self.log.save_redaction_keys().await?;
         let outcomes = self.log.queue_hops(&self.submitter, hops).await?.await?;

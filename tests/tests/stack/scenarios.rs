@@ -12,8 +12,12 @@ async fn every_order_ends_the_same(folder: &Path) {
     for Scenario { name, deliveries, trust, trails, .. } in Scenario::all_in(folder) {
         let rig = Rig::new(trust.clone()).await;
         rig.send_all(&deliveries).await;
-        let views: Vec<_> =
-            rig.found(Query::default()).await.iter().map(|history| serde_json::json!(history.view)).collect();
+        let views: Vec<_> = rig
+            .found(Query::default())
+            .await
+            .iter()
+            .map(|history| serde_json::json!(history.view.clone().with_hashes()))
+            .collect();
         assert_eq!(Scenario::shape(&views), trails, "{name}");
         let expected = rig.standing().await;
 

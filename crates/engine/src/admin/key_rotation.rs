@@ -8,7 +8,7 @@ use crate::error::Error;
 use crate::keys::identity::Rotation;
 use crate::write::WriteScope;
 
-/// See [`Instance::rotate_key`](crate::Instance::rotate_key).
+/// See `Instance::rotate_key`.
 pub(crate) async fn rotate(engine: &Engine, submitter: &Submitter, rotation: Rotation) -> Result<VerifierKey, Error> {
     if engine.members().await?.len() > 1 {
         return Err(Error::Conflict(

@@ -17,13 +17,13 @@ use crate::read::trails::TrailReader;
 use crate::text::remark;
 use crate::write::WriteScope;
 
-/// See [`Instance::retention`](crate::Instance::retention).
+/// See `Instance::retention`.
 pub(crate) async fn get(engine: &Engine, tenant: &Tenant) -> Result<Retention, Error> {
     let _guard = engine.read_guard(Some(tenant)).await?;
     retention_policy(tenant, &*engine.shared().tenant_log(tenant)?).await
 }
 
-/// See [`Instance::set_retention`](crate::Instance::set_retention).
+/// See `Instance::set_retention`.
 pub(crate) async fn set(
     engine: &Engine,
     submitter: &Submitter,
@@ -32,16 +32,14 @@ pub(crate) async fn set(
 ) -> Result<(), Error> {
     get(engine, tenant).await?;
     let seconds = keep.map(|keep| i64::from(u32::try_from(keep.as_secs()).unwrap_or(u32::MAX)));
-    engine
-        .note(
-            submitter,
-            tenant,
-            seconds.into_iter().fold(Event::new(POLICY), |note, seconds| note.with("keep_seconds", seconds)),
-        )
-        .await
+    let mut note = Event::new(POLICY);
+    if let Some(seconds) = seconds {
+        note = note.with("keep_seconds", seconds);
+    }
+    engine.note(submitter, tenant, note).await
 }
 
-/// See [`Instance::hold`](crate::Instance::hold).
+/// See `Instance::hold`.
 pub(crate) async fn place_hold(
     engine: &Engine,
     submitter: &Submitter,
@@ -63,7 +61,7 @@ pub(crate) async fn place_hold(
     engine.note(submitter, tenant, note).await
 }
 
-/// See [`Instance::release`](crate::Instance::release).
+/// See `Instance::release`.
 pub(crate) async fn release_hold(
     engine: &Engine,
     submitter: &Submitter,
@@ -78,9 +76,10 @@ pub(crate) async fn release_hold(
     engine.note(submitter, tenant, Event::new(RELEASE).with("name", name)).await
 }
 
-/// See [`Instance::expired`](crate::Instance::expired). A trail with a record from the index `unsent` on is spared.
+/// See `Instance::expired`. A trail with a record from the index `unsent` on is spared.
 pub(crate) async fn find_expired(engine: &Engine, tenant: &Tenant, unsent: u64) -> Result<Expired, Error> {
-    let (retention, now) = (get(engine, tenant).await?, engine.shared().now());
+    let retention = get(engine, tenant).await?;
+    let now = engine.shared().now();
     let mut expired = Expired { tenant: tenant.clone(), trails: Vec::new(), held: 0 };
     let Some(keep) = retention.keep() else { return Ok(expired) };
     let until = Timestamp::from_millis((now.millis() + 1).saturating_sub(keep.as_millis() as u64));
@@ -104,7 +103,7 @@ pub(crate) async fn find_expired(engine: &Engine, tenant: &Tenant, unsent: u64) 
     Ok(expired)
 }
 
-/// See [`Instance::archive`](crate::Instance::archive).
+/// See `Instance::archive`.
 pub(crate) async fn archive<W: Write + Send + 'static>(
     engine: &Engine,
     tenant: &Tenant,
@@ -119,7 +118,7 @@ pub(crate) async fn archive<W: Write + Send + 'static>(
         .0)
 }
 
-/// See [`Instance::remove`](crate::Instance::remove).
+/// See `Instance::remove`.
 pub(crate) async fn remove(
     engine: &Engine,
     submitter: &Submitter,
@@ -127,11 +126,13 @@ pub(crate) async fn remove(
 ) -> Result<Vec<ExpiredTrail>, Error> {
     get(engine, &expired.tenant).await?;
     engine.shared().storage.repack.check_right().await?;
-    let (by, tenant) = (submitter.clone(), expired.tenant.clone());
+    let by = submitter.clone();
+    let tenant = expired.tenant.clone();
     let home = WriteScope::HomeOf(tenant.clone());
     let removed = engine.write_exclusively(home, move |writer| Box::pin(writer.remove(by, expired))).await?;
 
-    let (by, shared) = (submitter.clone(), engine.shared());
+    let by = submitter.clone();
+    let shared = engine.shared();
     shared.refresh_log(None).await?;
     if !early_copies(&shared.own_log(), &*shared.tenant_log(&tenant)?, &tenant).await?.is_empty()
         || shared.own_log().is_half_removed().await?

@@ -85,7 +85,7 @@ async fn record_change(
         .await
 }
 
-/// Whether a change would change nothing, so that the instance's own log needn't be borrowed.
+/// Whether the change is already in force. Then this process needn't take over the instance's own log.
 async fn is_on_record(engine: &Engine, change: TrustChange) -> Result<bool, Error> {
     // A task of its own, since following may change the writer, and then a refused plan would stop the instance.
     engine.with_writer(|writer| Box::pin(writer.follow_trust())).await?;

@@ -1,4 +1,4 @@
-//! One member's duties: to show that it lives, to notice who doesn't, and to hold the logs that the roster gives it.
+//! The duties of one member: to send heartbeats, to evict silent members, and to write the logs assigned to it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -35,12 +35,12 @@ pub(super) struct Coordinator {
 struct OwnState {
     id: MemberId,
     offer: Option<Offer>,
-    /// How many loans there are of each log.
+    /// For each log, how many local tasks need to write it.
     wants: BTreeMap<LogName, usize>,
     applied: Option<Applied>,
 }
 
-/// Each member's last heartbeat, when we first saw it, and at how many looks since.
+/// For each member: its last heartbeat, when this process first saw that, and how many polls have seen it since.
 type Heartbeats = BTreeMap<MemberId, (u64, Instant, u32)>;
 
 impl Coordinator {
@@ -64,24 +64,28 @@ impl Coordinator {
 
     pub(super) fn want(&self, log_names: &[LogName]) {
         let wants = &mut self.me.lock().wants;
-        log_names.iter().for_each(|log_name| *wants.entry(log_name.clone()).or_default() += 1);
+        for log_name in log_names {
+            *wants.entry(log_name.clone()).or_default() += 1;
+        }
         self.wake();
     }
 
     pub(super) fn stop_wanting(&self, log_names: &[LogName]) {
         let wants = &mut self.me.lock().wants;
-        log_names.iter().for_each(|log_name| *wants.entry(log_name.clone()).or_insert(1) -= 1);
-        wants.retain(|_, loans| *loans > 0);
+        for log_name in log_names {
+            *wants.entry(log_name.clone()).or_insert(1) -= 1;
+        }
+        wants.retain(|_, guards| *guards > 0);
         self.wake();
     }
 
-    /// Tells the others, and looks at the roster, without the usual pause.
+    /// Sends a heartbeat and polls the roster now, without the usual pause.
     pub(super) fn wake(&self) {
         self.heartbeat_due.notify_one();
         self.poll_due.notify_one();
     }
 
-    /// Is a member until `work` ends, and then leaves in good order if it can.
+    /// Acts as a member until `work` ends. It then hands its logs over, if the database answers.
     pub(super) async fn serve_until(self: &Arc<Self>, work: impl Future<Output = ()>) {
         let serve = async {
             tokio::select! {
@@ -118,8 +122,10 @@ impl Coordinator {
     }
 
     fn entry(&self, beat: u64) -> MemberEntry {
-        let (me, is_ready) = (self.me.lock(), self.shared().running().is_ok());
-        let (wants, applied) = (me.wants.keys().cloned().collect(), me.applied.filter(|_| is_ready));
+        let me = self.me.lock();
+        let is_ready = self.shared().running().is_ok();
+        let wants = me.wants.keys().cloned().collect();
+        let applied = me.applied.filter(|_| is_ready);
         MemberEntry { beat, lease: self.lease(), offer: me.offer.clone(), is_ready, wants, applied }
     }
 
@@ -138,15 +144,18 @@ impl Coordinator {
 
     async fn beat(&self, cell: &mut StateCell<MemberEntry>) -> Result<(), Error> {
         loop {
-            let (started, beat) = (Instant::now(), cell.value.as_ref().map_or(0, |entry| entry.beat + 1));
+            let started = Instant::now();
+            let beat = cell.value.as_ref().map_or(0, |entry| entry.beat + 1);
             if cell.swap(Some(self.entry(beat))).await? {
                 if let Some(lease) = &self.shared().lease {
                     lease.extend(started + self.lease());
                 }
-                (beat == 0).then(|| self.poll_due.notify_one());
+                if beat == 0 {
+                    self.poll_due.notify_one();
+                }
                 return Ok(());
             }
-            // Either a beat that seemed to fail was stored, or we were taken for dead.
+            // The swap lost. Either a heartbeat that seemed to fail was stored, or the others have evicted this member.
             *cell = self.shared().cell(self.key()).await?;
             if cell.value.is_none() {
                 self.shared().stop(evicted());
@@ -174,9 +183,9 @@ impl Coordinator {
                 Ok(())
             };
             if let Err(error) = round.await {
-                // While the store was out of reach, nobody could be heard.
+                // No heartbeat could be seen while the store was unavailable, so that time doesn't count as silence.
                 heartbeats.clear();
-                // What keeps it from recovering says more than what first went wrong.
+                // Report what prevents recovery now, and not the first failure.
                 self.shared().replace_failure(error);
             }
             let _ = timeout(self.lease() / POLLS_PER_LEASE, self.poll_due.notified()).await;
@@ -185,7 +194,8 @@ impl Coordinator {
 
     /// Does the next thing that the roster calls for, and says whether all is done.
     async fn take_next_step(self: &Arc<Self>, heartbeats: &mut Heartbeats) -> Result<bool, Error> {
-        let (shared, id) = (self.shared(), self.id());
+        let shared = self.shared();
+        let id = self.id();
         let (mut roster, mut stored) = Roster::read(shared).await?;
         let Some(entry) = roster.members.get_mut(&id) else { return Ok(true) };
         *entry = self.entry(entry.beat);
@@ -202,17 +212,19 @@ impl Coordinator {
         }
         let writable = self.writable();
         let due = logs.iter().filter(|log_name| roster.writer(log_name) == Some(&id) && !writable.contains(*log_name));
-        if let due @ [_, ..] = &due.cloned().collect::<Vec<_>>()[..] {
-            return self.take(due.to_vec(), &id).await.map(|()| false);
+        let due: Vec<_> = due.cloned().collect();
+        if !due.is_empty() {
+            self.take(due, &id).await?;
+            return Ok(false);
         }
         match self.apply_trust(&roster, &logs, &id).await {
-            // The lead is rebuilding its index, which is no reason to give up our logs.
+            // The leader is rebuilding its index, which is no reason to give up our logs.
             Ok(()) | Err(Error::Log(LogError::Reindexing(_))) => Ok(true),
             Err(error) => Err(error),
         }
     }
 
-    /// Removes a member whose heartbeat has stood still for a lease, as we watched. Says whether it tried.
+    /// Evicts a member whose heartbeat hasn't changed for a lease. Says whether it tried.
     async fn evict_silent(&self, stored: &mut StoredRoster, heartbeats: &mut Heartbeats) -> Result<bool, Error> {
         heartbeats.retain(|id, (beat, ..)| {
             stored.members.get(id).and_then(|cell| cell.value.as_ref()).is_some_and(|entry| entry.beat == *beat)
@@ -222,7 +234,7 @@ impl Coordinator {
             let Some(&MemberEntry { beat, lease, .. }) = cell.value.as_ref() else { continue };
             let (_, since, polls) = heartbeats.entry(id.clone()).or_insert((beat, Instant::now(), 0));
             *polls += 1;
-            // The looks count too, since all of us may have been paused together.
+            // Polls count as well as time, because every process may have been paused at once.
             if since.elapsed() >= lease && *polls >= POLLS_PER_LEASE / 2 {
                 if cell.swap(None).await? {
                     tracing::warn!(member = id, "a member has been silent for its lease, and its logs are taken over");
@@ -233,7 +245,7 @@ impl Coordinator {
         Ok(false)
     }
 
-    /// Gives away and takes the seats that the plan has for this member. Says whether it tried.
+    /// Makes this member's part of the planned changes to the assignments. Says whether it tried.
     async fn reassign(
         self: &Arc<Self>,
         roster: &Roster,
@@ -251,16 +263,17 @@ impl Coordinator {
 
         let mut assignments = roster.assignments.clone();
         assignments.places = roster.places();
-        // A copy of a store may have a seat for a log that came after its records were read.
+        // A copy of a store may assign a log that it lacks, if that log was created while the copy was made.
         assignments.tenants.retain(|tenant, _| logs.contains(&Some(tenant.clone())));
-        leaving.iter().for_each(|log_name| assignments.assign(log_name, plan[log_name]));
-        // Listed after the release, so that no new log follows the instance's own to another member unasked.
+        for log_name in &leaving {
+            assignments.assign(log_name, plan[log_name]);
+        }
+        // Assign each log that we still write explicitly. Otherwise a new log would move with the instance's own.
         let writable = self.writable();
-        writable
-            .iter()
-            .filter(|log_name| roster.writer(log_name) == Some(id))
-            .chain(coming)
-            .for_each(|log_name| assignments.assign(log_name, id));
+        let kept = writable.iter().filter(|log_name| roster.writer(log_name) == Some(id));
+        for log_name in kept.chain(coming) {
+            assignments.assign(log_name, id);
+        }
         if assignments == roster.assignments {
             return Ok(false);
         }
@@ -268,12 +281,15 @@ impl Coordinator {
         stored.assignments.swap(Some(assignments)).await.map(|_| true)
     }
 
-    /// Brings the logs that we hold to the trust on record. The lead records when every member has.
+    /// Applies the recorded trust to the logs that this member writes. The leader records when every member has done
+    /// so.
     async fn apply_trust(&self, roster: &Roster, logs: &BTreeSet<LogName>, id: &MemberId) -> Result<(), Error> {
-        let (shared, before) = (self.shared(), self.me.lock().applied);
+        let shared = self.shared();
+        let before = self.me.lock().applied;
         shared.refresh_log(None).await?;
-        let (own, mut revision) = (shared.own_log(), None);
-        // Someone who has only just come may have missed a whole change.
+        let own = shared.own_log();
+        let mut revision = None;
+        // A member that has just joined may have missed a whole change.
         if before.is_none() || own.is_unsettled().await? {
             revision = Some(own.trust_revision(own.raw.size()).await?);
             if before.is_none_or(|before| before.revision != revision) {
@@ -300,12 +316,13 @@ impl Coordinator {
 
     async fn take(&self, log_names: Vec<LogName>, id: &MemberId) -> Result<(), Error> {
         tracing::info!(logs = log_names.len(), "this process takes up logs");
-        let (state, key) = (self.shared().storage.state.clone(), format!("{MEMBERS}{id}"));
+        let state = self.shared().storage.state.clone();
+        let key = format!("{MEMBERS}{id}");
         let confirm = async move { state.get(key.as_bytes()).await?.map(drop).ok_or_else(evicted) };
         self.pipeline.with_writer(|writer| Box::pin(async move { writer.take(&log_names, confirm).await })).await
     }
 
-    /// Returns those that were let go: one that has been borrowed meanwhile stays.
+    /// Returns the logs that were released. One that a local task has asked for meanwhile stays.
     async fn release(self: &Arc<Self>, mut log_names: Vec<LogName>) -> Result<Vec<LogName>, Error> {
         if log_names.is_empty() {
             return Ok(log_names);

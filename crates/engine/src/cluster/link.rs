@@ -14,7 +14,7 @@ use super::wire;
 use crate::error::Error;
 use crate::shared::Shared;
 
-/// A server that has died is dropped after one lease. Only one that is out of reach for longer is our trouble.
+/// A dead server is evicted after one lease. One that stays unreachable for longer points to a fault of the network.
 const UNREACHABLE_LEASES: u32 = 2;
 
 /// Sends a request to the server at `address`, and returns its answer.
@@ -37,7 +37,7 @@ pub(super) fn failed(address: &str, cause: impl Display) -> Error {
 
 /// Keeps calling every other server that writes a log.
 ///
-/// Deliveries alone wouldn't do: a server that isn't ready gets none, and so would never learn that the way is clear.
+/// Forwarding alone can't clear the failure, because a server that isn't ready is sent no deliveries.
 pub(super) async fn probe(coordinator: &Coordinator) -> Infallible {
     let shared = &coordinator.pipeline.shared;
     let lease = shared.config.lease;

@@ -38,7 +38,7 @@ const POLL: Duration = Duration::from_millis(20);
 /// This process as one of several on a shared store.
 pub(crate) struct Membership {
     coordinator: Arc<Coordinator>,
-    /// Apart from the pipeline's, or two members could each fill up with what waits for the other.
+    /// Separate from the pipeline's budget. With one budget, two members that forward to each other could deadlock.
     budget: InFlightBudget,
     chunks: RwLock<Option<mpsc::UnboundedSender<RoutedChunk>>>,
     thread: Mutex<Option<JoinHandle<()>>>,
@@ -46,8 +46,8 @@ pub(crate) struct Membership {
 
 impl Membership {
     pub(crate) fn start(pipeline: &Arc<Pipeline>) -> Result<Self, Error> {
-        let (coordinator, (chunks, incoming)) =
-            (Arc::new(Coordinator::new(pipeline.clone())), mpsc::unbounded_channel());
+        let coordinator = Arc::new(Coordinator::new(pipeline.clone()));
+        let (chunks, incoming) = mpsc::unbounded_channel();
         let member = coordinator.clone();
         let work = async move {
             tokio::select! {
@@ -72,11 +72,11 @@ impl Membership {
         Ok(awaited)
     }
 
-    /// Has the lead record a note, which spares it from lending its log. Says whether that worked.
+    /// Asks the leader to record a note, so that its log needn't move here. Says whether that worked.
     pub(crate) async fn pass_note(&self, submitter: &Submitter, note: &Event) -> bool {
         let roster = self.coordinator.roster.borrow().clone();
-        let lead = roster.writer(&None).filter(|lead| **lead != self.coordinator.id());
-        let Some(address) = lead.and_then(|lead| roster.address_of(lead)) else { return false };
+        let leader = roster.writer(&None).filter(|leader| **leader != self.coordinator.id());
+        let Some(address) = leader.and_then(|leader| roster.address_of(leader)) else { return false };
         let Ok(request) = wire::write_note(submitter, note) else { return false };
         link::call_with_timeout(&self.coordinator.pipeline.shared, address, request)
             .await

@@ -33,23 +33,24 @@ pub(super) struct MemberEntry {
     pub(super) applied: Option<Applied>,
 }
 
-/// A member holds all that these seats give it, and has brought it to this trust.
+/// The member writes every log that this generation of the assignments gives it, and has applied this trust to them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Applied {
     pub(super) generation: u64,
-    /// Told only while a change of trust is unsettled.
+    /// The revision of the trust. It is given only while a change of trust is unsettled.
     pub(super) revision: Option<u64>,
 }
 
-/// Who writes which log. A member changes only seats that are its own or vacant.
+/// Who writes which log. A member changes only the assignments that are its own or vacant.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Assignments {
     /// Grows with each change.
     pub(super) generation: u64,
     /// The most servers, standbys aside, that have run at once. Standbys keep the number up.
     pub(super) places: usize,
+    /// The leader.
     lead: Option<MemberId>,
-    /// A log that isn't listed is new, and still with the lead, who made it.
+    /// A log that isn't listed is new. The leader, which writes the instance's own log, created it and still writes it.
     pub(super) tenants: BTreeMap<Tenant, MemberId>,
 }
 
@@ -68,19 +69,24 @@ pub(super) struct StoredRoster {
 impl Assignments {
     pub(super) fn assign(&mut self, log_name: &LogName, member: &MemberId) {
         match log_name {
-            Some(tenant) => drop(self.tenants.insert(tenant.clone(), member.clone())),
+            Some(tenant) => {
+                self.tenants.insert(tenant.clone(), member.clone());
+            }
             None => self.lead = Some(member.clone()),
         }
     }
 }
 
 impl Roster {
-    /// In one reading, so that the members and the seats fit.
+    /// Reads it in one scan, so that the members and the assignments are consistent.
     pub(super) async fn read(shared: &Shared) -> Result<(Self, StoredRoster), Error> {
-        let (mut members, mut assignments) = (BTreeMap::new(), StateCell::absent(shared, ASSIGNMENTS.to_owned()));
+        let mut members = BTreeMap::new();
+        let mut assignments = StateCell::absent(shared, ASSIGNMENTS.to_owned());
         for cell in shared.cells_under::<IgnoredAny>(ALL).await? {
             match cell.key().strip_prefix(MEMBERS).map(str::to_owned) {
-                Some(id) => drop(members.insert(id, cell.into_type::<MemberEntry>()?)),
+                Some(id) => {
+                    members.insert(id, cell.into_type::<MemberEntry>()?);
+                }
                 None if cell.key() == ASSIGNMENTS => assignments = cell.into_type::<Assignments>()?,
                 None => {}
             }
@@ -115,7 +121,8 @@ impl Roster {
     /// Who should write each of these logs, with as few moves as will do. Every member works out the same.
     pub(super) fn plan<'a>(&'a self, logs: &'a BTreeSet<LogName>) -> BTreeMap<&'a LogName, &'a MemberId> {
         let mut shares: BTreeMap<_, Vec<_>> = self.on_duty().into_iter().map(|id| (id, Vec::new())).collect();
-        let (mut plan, mut unassigned) = (BTreeMap::new(), Vec::new());
+        let mut plan = BTreeMap::new();
+        let mut unassigned = Vec::new();
         for log_name in logs {
             let writer = self.writer(log_name);
             let mut wanting = writer.into_iter().chain(self.members.keys());
@@ -123,7 +130,9 @@ impl Roster {
                 wanting.find(|id| self.members[*id].wants.contains(log_name)),
                 writer.and_then(|id| shares.get_mut(id)),
             ) {
-                (Some(requester), _) => drop(plan.insert(log_name, requester)),
+                (Some(requester), _) => {
+                    plan.insert(log_name, requester);
+                }
                 (None, Some(share)) => share.push(log_name),
                 (None, None) => unassigned.push(log_name),
             }
@@ -168,7 +177,7 @@ impl Roster {
         self.members.iter().filter(|(_, entry)| entry.is_ready)
     }
 
-    /// The servers, and a standby for each that is missing.
+    /// The members that should write logs: the servers, and a standby for each missing server.
     fn on_duty(&self) -> Vec<&MemberId> {
         let mut servers: Vec<_> =
             self.ready().filter_map(|(id, entry)| Some((entry.offer.as_ref()?.standby, id))).collect();
@@ -196,7 +205,9 @@ mod tests {
         roster.members = members.iter().map(|id| ((*id).to_owned(), entry(id))).collect();
         let before = roster.clone();
         let plan = before.plan(logs);
-        plan.iter().for_each(|(log_name, id)| roster.assignments.assign(log_name, id));
+        for (log_name, id) in &plan {
+            roster.assignments.assign(log_name, id);
+        }
         roster.assignments.places = roster.places();
         assert_eq!(roster.plan(logs), plan, "a plan that was carried out calls for no more moves");
         let moves = plan.iter().filter(|(log_name, id)| before.writer(log_name) != Some(**id)).count();
@@ -216,8 +227,9 @@ mod tests {
     }
 
     #[test]
-    fn a_borrower_keeps_a_log_until_it_is_done() {
-        let (logs, roster) = (BTreeSet::from([None, "acme".parse().ok()]), &mut Roster::default());
+    fn a_member_that_asks_for_a_log_keeps_it_until_it_is_done() {
+        let logs = BTreeSet::from([None, "acme".parse().ok()]);
+        let roster = &mut Roster::default();
         assert_eq!(settle(roster, &["g1", "g2", "s1"], &logs).0, [0, 0, 2]);
         let mut want = |id: &str, wants: &[LogName]| {
             roster.members.entry(id.to_owned()).or_default().wants = wants.iter().cloned().collect();

@@ -43,15 +43,15 @@ pub(super) type Forwarded = Result<Receipt, LogName>;
 /// Where an input has to go.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Destination {
-    /// Through this process, to find out.
+    /// Not known yet. This process tries it, and so finds out.
     Here,
     To(LogName),
 }
 
-/// An input, by its parcel's number and its position there.
+/// An input, by the number of its chunk and its position there.
 type InputId = (u64, usize);
 
-/// A parcel that lacks receipts.
+/// A chunk that still lacks receipts.
 struct Unanswered {
     chunk: RoutedChunk,
     receipts: Vec<Option<Receipt>>,
@@ -78,8 +78,15 @@ pub(super) struct Router {
 
 impl Router {
     pub(super) fn new(coordinator: Arc<Coordinator>) -> Self {
-        let (unanswered, waiting, busy, calls) = Default::default();
-        Self { coordinator, unanswered, next_number: 0, waiting, busy, calls, last_failure: None }
+        Self {
+            coordinator,
+            unanswered: BTreeMap::new(),
+            next_number: 0,
+            waiting: BTreeMap::new(),
+            busy: HashSet::default(),
+            calls: FuturesUnordered::new(),
+            last_failure: None,
+        }
     }
 
     /// Ends once `incoming` has, and everything is answered.
@@ -106,18 +113,23 @@ impl Router {
     }
 
     fn admit(&mut self, chunk: RoutedChunk, answer: Option<Answer>) {
-        let (number, count) = (self.next_number, chunk.inputs.len());
+        let number = self.next_number;
+        let count = chunk.inputs.len();
         let attempts: Vec<_> = match answer {
             Some(answer) if answer.elsewhere.is_empty() => return chunk.reply.send(Ok(answer)),
             Some(answer) => attempts_in(answer).map(|attempt| attempt.map_err(Destination::To)).collect(),
             None => (0..count).map(|_| Err(Destination::Here)).collect(),
         };
-        let mut wait = |at, destination| self.waiting.entry(destination).or_default().push_back((number, at));
-        let receipts = attempts
-            .into_iter()
-            .enumerate()
-            .map(|(at, attempt)| attempt.map_err(|destination| wait(at, destination)).ok());
-        let receipts: Vec<_> = receipts.collect();
+        let mut receipts = Vec::with_capacity(count);
+        for (at, attempt) in attempts.into_iter().enumerate() {
+            match attempt {
+                Ok(receipt) => receipts.push(Some(receipt)),
+                Err(destination) => {
+                    self.waiting.entry(destination).or_default().push_back((number, at));
+                    receipts.push(None);
+                }
+            }
+        }
         let missing = receipts.iter().filter(|receipt| receipt.is_none()).count();
         self.unanswered.insert(number, Unanswered { chunk, receipts, missing, since: Instant::now() });
         self.next_number += 1;
@@ -125,8 +137,13 @@ impl Router {
 
     fn finish_call(&mut self, Call { member, slots, attempts }: Call) {
         self.busy.remove(&member);
-        let attempts = attempts.inspect_err(|error| self.last_failure = Some((Instant::now(), error.cause())));
-        let mut attempts = attempts.unwrap_or_default();
+        let mut attempts = match attempts {
+            Ok(attempts) => attempts,
+            Err(error) => {
+                self.last_failure = Some((Instant::now(), error.cause()));
+                Vec::new()
+            }
+        };
         // Backwards, so that what is left goes back to the front in order.
         for (destination, slot) in slots.into_iter().rev() {
             match attempts.pop().map_or(Err(destination), |attempt| attempt.map_err(Destination::To)) {
@@ -149,16 +166,17 @@ impl Router {
 
     fn time_out_old_chunks(&mut self) {
         let shared = &self.coordinator.pipeline.shared;
-        let (timeout, before) = (shared.config.lease * TIMEOUT_LEASES, self.unanswered.len());
+        let timeout = shared.config.lease * TIMEOUT_LEASES;
+        let before = self.unanswered.len();
         while let Some(oldest) = self.unanswered.first_entry().filter(|oldest| oldest.get().since.elapsed() > timeout) {
             let failure = self.last_failure.as_ref().filter(|(at, _)| at.elapsed() < shared.config.lease);
             let cause = failure.map_or("another process has the log, and takes no deliveries", |(_, cause)| cause);
             oldest.remove().chunk.reply.send(shared.running().and(Err(Error::Unavailable(cause.to_owned()))));
         }
         if self.unanswered.len() < before {
-            self.waiting
-                .values_mut()
-                .for_each(|slots| slots.retain(|(number, _)| self.unanswered.contains_key(number)));
+            for slots in self.waiting.values_mut() {
+                slots.retain(|(number, _)| self.unanswered.contains_key(number));
+            }
         }
     }
 
@@ -168,7 +186,8 @@ impl Router {
         if self.waiting.is_empty() {
             return;
         }
-        let (roster, me) = (self.coordinator.roster.borrow().clone(), self.coordinator.id());
+        let roster = self.coordinator.roster.borrow().clone();
+        let me = self.coordinator.id();
         let mut destinations: HashMap<&MemberId, Vec<Destination>> = HashMap::default();
         for destination in self.waiting.keys() {
             let member = match destination {
@@ -199,17 +218,20 @@ impl Router {
         }
         slots.retain(|(_, (number, _))| self.unanswered.contains_key(number));
         slots.sort_unstable_by_key(|(_, slot)| *slot);
-        let (mut batch, mut weight, mut taken) = (ForwardBatch::new(), 0, 0);
+        let mut batch = ForwardBatch::new();
+        let mut weight = 0;
+        let mut taken = 0;
         let nowhere = Arc::new(Tenants::from_iter([]));
         for (destination, (number, at)) in slots.iter() {
             if weight >= CHUNK_BYTES {
                 break;
             }
             let RoutedChunk { submitter, inputs, .. } = &self.unanswered[number].chunk;
-            // Only a refusal goes to the instance's own log by name, and the lead must come to the same one.
+            // Only a refused input is addressed to the instance's own log. Confining it makes the leader refuse it too.
             let input = inputs[*at].clone();
             let input = if *destination == Destination::To(None) { input.confined_to(&nowhere) } else { input };
-            (weight, taken) = (weight + input.weight(), taken + 1);
+            weight += input.weight();
+            taken += 1;
             match batch.last_mut().filter(|(last, _)| last == submitter) {
                 Some((_, run)) => run.push(input),
                 None => batch.push((submitter.clone(), vec![input])),
@@ -224,7 +246,8 @@ impl Router {
 
 /// Tries these inputs in this process, once.
 pub(super) async fn attempt(pipeline: &Pipeline, batch: ForwardBatch) -> Result<Vec<Forwarded>, Error> {
-    let (mut awaited, mut attempts) = (Vec::new(), Vec::new());
+    let mut awaited = Vec::new();
+    let mut attempts = Vec::new();
     for (submitter, inputs) in batch {
         for items in chunks(inputs) {
             awaited.push(pipeline.submit(&submitter, items).await?);
@@ -237,7 +260,8 @@ pub(super) async fn attempt(pipeline: &Pipeline, batch: ForwardBatch) -> Result<
 }
 
 fn attempts_in(Answer { receipts, elsewhere }: Answer) -> impl Iterator<Item = Forwarded> {
-    let (mut receipts, mut elsewhere) = (receipts.into_iter(), elsewhere.into_iter().peekable());
+    let mut receipts = receipts.into_iter();
+    let mut elsewhere = elsewhere.into_iter().peekable();
     (0..).map_while(move |at| match elsewhere.next_if(|(other, _)| *other == at) {
         Some((_, log_name)) => Some(Err(log_name)),
         None => receipts.next().map(Ok),
@@ -254,7 +278,7 @@ async fn call(
     let mut roster = coordinator.roster.subscribe();
     let attempts = match &address {
         None => attempt(&coordinator.pipeline, batch).await,
-        // One that is frozen would keep us waiting long after its logs have moved.
+        // Stop waiting once the member is evicted. A frozen one might never answer.
         Some(address) => tokio::select! {
             attempts = forward(&coordinator.pipeline, address, batch) => attempts,
             _ = roster.wait_for(|roster| !roster.members.contains_key(&member)).map(drop) => Ok(Vec::new()),

@@ -109,8 +109,8 @@ pub(super) fn write_answer(attempts: Vec<Forwarded>) -> Result<Vec<u8>, Error> {
 
 /// An attempt for each input of `load`, if that is what the answer has.
 pub(super) fn read_answer(bytes: &[u8], batch: &ForwardBatch) -> Option<Vec<Forwarded>> {
-    let (returned, inputs) =
-        (postcard::from_bytes::<Vec<Returned>>(bytes).ok()?, || batch.iter().flat_map(|run| &run.1));
+    let returned = postcard::from_bytes::<Vec<Returned>>(bytes).ok()?;
+    let inputs = || batch.iter().flat_map(|run| &run.1);
     let attempt = |(returned, input): (Returned, &Input)| match returned {
         Returned::Decided(Whole(outcome), redecided) => {
             Ok(Receipt::Decided { outcome, redecided: redecided.into_iter().map(|whole| whole.0).collect() })

@@ -99,7 +99,7 @@ impl Engine {
         Ok(())
     }
 
-    /// See [`Instance::close`](crate::Instance::close).
+    /// See `Instance::close`.
     pub(crate) async fn close(&self) -> Result<(), Error> {
         if let Some(owner) = self.owner.clone() {
             blocking(move || owner.shut_down()).await??;
@@ -123,7 +123,7 @@ impl Engine {
         self.running.membership.as_ref()
     }
 
-    /// See [`Instance::enqueue`](crate::Instance::enqueue).
+    /// See `Instance::enqueue`.
     pub(crate) async fn enqueue(
         &self,
         submitter: &Submitter,
@@ -189,7 +189,7 @@ impl Engine {
         .await
     }
 
-    /// See [`Instance::members`](crate::Instance::members).
+    /// See `Instance::members`.
     pub(crate) async fn members(&self) -> Result<Vec<Member>, Error> {
         match self.membership() {
             Some(membership) => membership.members().await,
@@ -223,10 +223,12 @@ impl Owner {
         pipeline.shut_down();
 
         pipeline.shared.pending_notes.abandon();
-        // A lasting failure says more than that the instance is closed.
+        // Keep reporting a permanent failure, which is more useful than that the instance is closed.
         match pipeline.shared.running() {
             Err(Error::Stopped(_)) => pipeline.shared.committed.notify_waiters(),
-            _ => drop(pipeline.shared.halt(Error::Closed)),
+            _ => {
+                pipeline.shared.halt(Error::Closed);
+            }
         }
         pipeline.shared.pending_trust.abandon()
     }

@@ -15,13 +15,9 @@ use crate::write::WriteScope;
 const MAX_PENDING: usize = 10_000;
 
 impl Engine {
-    /// See [`Instance::audit`](crate::Instance::audit).
+    /// See `Instance::audit`.
     pub(crate) async fn audit(&self, submitter: &Submitter, event: Event) -> Result<(), Error> {
-        // The log can't be redacted, so each value has to pass the test for a hop's.
-        let event = event.members().fold(event.clone(), |admitted, (key, value)| match value {
-            hopseal_core::Value::Text(text) => with_text(admitted, key, text),
-            _ => admitted,
-        });
+        let event = with_admissible_texts(&event);
         self.shared().store_answers()?;
         if let Some(membership) = self.membership()
             && membership.pass_note(submitter, &event).await
@@ -39,7 +35,7 @@ impl Engine {
         .await
     }
 
-    /// See [`Instance::audit_or_defer`](crate::Instance::audit_or_defer).
+    /// See `Instance::audit_or_defer`.
     pub(crate) async fn audit_or_defer(&self, submitter: &Submitter, event: Event) -> Result<(), Error> {
         let at = self.shared().clock.observation_time();
         let Err(error) = self.audit(submitter, event.clone()).await else { return Ok(()) };
@@ -54,7 +50,7 @@ impl Engine {
         Ok(())
     }
 
-    /// See [`Instance::audit_entries`](crate::Instance::audit_entries).
+    /// See `Instance::audit_entries`.
     pub(crate) async fn audit_entries(&self, from: u64, limit: usize) -> Result<Vec<AuditEntry>, Error> {
         let _guard = self.read_guard(None).await?;
         let own = self.shared().own_log();
@@ -90,7 +86,7 @@ impl Engine {
         .await
     }
 
-    /// See [`Instance::notes`](crate::Instance::notes).
+    /// See `Instance::notes`.
     pub(crate) async fn tenant_notes(&self, tenant: &Tenant) -> Result<Vec<Record>, Error> {
         let _guard = self.read_guard(Some(tenant)).await?;
         let notes = self.shared().tenant_log(tenant)?.listed(index::NOTES).await?;
@@ -113,4 +109,15 @@ impl Engine {
         });
         Ok(notes.collect())
     }
+}
+
+/// A log can't be redacted, so a text that is too long or looks like a credential is replaced by its hash.
+fn with_admissible_texts(event: &Event) -> Event {
+    let mut admissible = event.clone();
+    for (key, value) in event.members() {
+        if let hopseal_core::Value::Text(text) = value {
+            admissible = with_text(admissible, key, text);
+        }
+    }
+    admissible
 }

@@ -57,11 +57,12 @@ impl Engine {
         task.await
     }
 
-    /// Other processes' logs agree with the trust if it was settled, and the same, before and after they were read.
+    /// Other processes' logs agree with the trust if that was settled and unchanged both before and after they were
+    /// read.
     async fn snapshot_if_settled(&self, only: Option<&Tenant>) -> Result<Option<Snapshot>, Error> {
         let shared = self.shared();
         let Some(before) = shared.settled_revision().await? else { return Ok(None) };
-        // From before the tenants' are listed, so that it names none that is missing.
+        // Take the instance's own head first, so that every tenant's log that it mentions is in the snapshot.
         let own = LogHead::of(shared.own_log());
         shared.refresh(only).await?;
         let mut snapshot = self.snapshot_here(only).await?;
@@ -115,7 +116,8 @@ impl Snapshot {
         head.ok_or_else(|| tenant.map_or(Error::Closed, |tenant| Error::NoSuchTenant(tenant.clone())))
     }
 
-    /// Fails if trails have since been removed, by another process or by recovery. A reader would take that for tampering.
+    /// Fails if trails have since been removed, by another process or by recovery. A reader would take that for
+    /// tampering.
     pub(crate) async fn check_undisturbed(&self, shared: &Shared) -> Result<(), Error> {
         for LogHead { log, size, .. } in &self.heads {
             shared.refresh_log(log.tenant.as_ref()).await?;

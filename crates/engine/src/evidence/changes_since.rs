@@ -11,7 +11,7 @@ use crate::logs::index;
 use crate::logs::load::{Purpose, SWEEP};
 use crate::read::query::Query;
 
-/// See [`Instance::changes_since`](crate::Instance::changes_since).
+/// See `Instance::changes_since`.
 pub(crate) async fn changes_since(engine: &Engine, bundle: &BundleHeader) -> Result<Vec<TrailChange>, Error> {
     let _guard = engine.shared().maintenance.read().await;
     let snapshot = engine.snapshot(Some(&bundle.tenant)).await?;
@@ -29,7 +29,8 @@ pub(crate) async fn changes_since(engine: &Engine, bundle: &BundleHeader) -> Res
     trails.sort_unstable();
     let ids: Vec<_> = trails.into_iter().map(|(_, id)| id).collect();
 
-    let (period, old_trust) = (Query::default().observed(period.0, period.1), log.trust_at(then.size).await?);
+    let period = Query::default().observed(period.0, period.1);
+    let old_trust = log.trust_at(then.size).await?;
     let mut changes = Vec::new();
     let mut rest = &ids[..];
     while !rest.is_empty() {
@@ -48,7 +49,9 @@ pub(crate) async fn changes_since(engine: &Engine, bundle: &BundleHeader) -> Res
             } else if let Some((status, steps)) = old {
                 let now = Some(new.trail.status(&snapshot.trust));
                 let change = TrailChange { trail, then: Some(status), now, new_records: new.trail.steps() - steps };
-                changes.extend((change.status_differs() || change.new_records > 0).then_some(change));
+                if change.status_differs() || change.new_records > 0 {
+                    changes.push(change);
+                }
             }
         }
     }

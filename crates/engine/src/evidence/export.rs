@@ -21,7 +21,7 @@ use crate::peers::cosign;
 use crate::read::query::Query;
 use crate::read::trails::TrailReader;
 
-/// What the auditor of a bundle will hold it against.
+/// What the auditor will check a bundle against.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ExportOptions {
@@ -42,7 +42,7 @@ struct Selection {
     authors: Option<BTreeSet<AgentId>>,
 }
 
-/// See [`Instance::export_with`](crate::Instance::export_with).
+/// See `Instance::export_with`.
 pub(crate) async fn export_with<W: Write + Send + 'static>(
     engine: &Engine,
     tenant: &Tenant,
@@ -74,10 +74,9 @@ pub(crate) async fn export_trails<W: Write + Send + 'static>(
         let (head, as_of) = cosign::cosigned_head(&engine, &snapshot, &tenant, &options.witnesses).await?;
         let head = &head;
         if let Scope::Period { since, until } = scope {
-            let (mut found, ids) = (
-                TrailReader::new(&engine, Query::default().tenant(tenant.clone()).observed(since, until).in_parts()),
-                trails.insert(Vec::new()),
-            );
+            let mut found =
+                TrailReader::new(&engine, Query::default().tenant(tenant.clone()).observed(since, until).in_parts());
+            let ids = trails.insert(Vec::new());
             while let Some(loaded) = found.next_loaded().await? {
                 ids.push(loaded.trail.id().clone());
             }
@@ -86,7 +85,9 @@ pub(crate) async fn export_trails<W: Write + Send + 'static>(
             Some(ids) => select_trails(head, ids).await?,
             None => select_all(head).await?,
         };
-        if let (Scope::Trail(root), true) = (&scope, selection.wanted.is_empty()) {
+        if let Scope::Trail(root) = &scope
+            && selection.wanted.is_empty()
+        {
             return Err(Error::NoSuchTrail(TrailId { tenant, root: *root }));
         }
         for saved in &options.saved {
@@ -96,7 +97,8 @@ pub(crate) async fn export_trails<W: Write + Send + 'static>(
         let mut agents: Vec<_> = trust.agents().into_iter().cloned().collect();
         agents.retain(|agent| selection.authors.as_ref().is_none_or(|authors| authors.contains(agent.id())));
 
-        let (checkpoint, endorsements) = (head.checkpoint.clone(), snapshot.identity.endorsements());
+        let checkpoint = head.checkpoint.clone();
+        let endorsements = snapshot.identity.endorsements();
         let header = BundleHeader { tenant, scope, as_of, checkpoint, endorsements };
         let mut bundle = BundleWriter::new(out, header, agents)?;
         let records = write(head, &selection, &mut bundle).await?;
@@ -113,7 +115,8 @@ async fn select_all(head: &LogHead) -> Result<Selection, Error> {
 }
 
 async fn select_trails(LogHead { log, size, .. }: &LogHead, ids: &[TrailId]) -> Result<Selection, Error> {
-    let (mut selection, mut authors) = (Selection::default(), BTreeSet::new());
+    let mut selection = Selection::default();
+    let mut authors = BTreeSet::new();
     for ids in ids.chunks(2 * SWEEP) {
         let mut steps: HashMap<TrailId, Vec<u64>> = HashMap::default();
         let note = |index, record: Record| {
@@ -143,7 +146,8 @@ async fn write(head: &LogHead, selection: &Selection, bundle: &mut BundleWriter<
     let mut walk = Walk::new(&head.log, &selection.saved_sizes);
     let mut wanted = selection.wanted.iter();
     let mut indexes = Vec::new();
-    let (mut index, mut written) = (0, 0);
+    let mut index = 0;
+    let mut written = 0;
     while index < head.size {
         indexes.retain(|left| *left >= index);
         indexes.extend(wanted.by_ref().take(PAGE as usize - indexes.len()));
@@ -152,7 +156,8 @@ async fn write(head: &LogHead, selection: &Selection, bundle: &mut BundleWriter<
             match piece {
                 Piece::Leaf(leaf) => {
                     leaves.push((index, leaf, selection.last.contains(index)));
-                    (index, written) = (index + 1, written + 1);
+                    index += 1;
+                    written += 1;
                 }
                 Piece::Gap { end, hashes } => {
                     bundle.records(&std::mem::take(&mut leaves))?;

@@ -8,7 +8,7 @@ use crate::engine::Engine;
 use crate::engine::snapshot::LogHead;
 use crate::error::Error;
 
-/// See [`Instance::prove_inclusion`](crate::Instance::prove_inclusion).
+/// See `Instance::prove_inclusion`.
 pub(crate) async fn prove_inclusion(
     engine: &Engine,
     tenant: Option<&Tenant>,
@@ -34,7 +34,7 @@ pub(crate) async fn prove_inclusion(
     })
 }
 
-/// See [`Instance::prove_consistency`](crate::Instance::prove_consistency).
+/// See `Instance::prove_consistency`.
 pub(crate) async fn prove_consistency(engine: &Engine, saved: &str) -> Result<ConsistencyProof, Error> {
     let snapshot = engine.snapshot(None).await?;
     let (LogHead { log, size, checkpoint }, old) = snapshot.extending(saved).await?;

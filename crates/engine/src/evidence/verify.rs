@@ -18,7 +18,7 @@ use crate::error::Error;
 use crate::logs::record_log::{PAGE, PAGE_BYTES};
 use crate::peers::cosign;
 
-/// What to hold an instance's logs against, beside their own checkpoints.
+/// What to check an instance's logs against, beside their own checkpoints.
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct VerifyOptions {
@@ -34,7 +34,7 @@ pub struct VerifyOptions {
     pub progress: Option<Arc<dyn Fn(u64, u64) + Send + Sync>>,
 }
 
-/// See [`Instance::verify`](crate::Instance::verify).
+/// See `Instance::verify`.
 pub(crate) async fn verify(engine: &Engine, options: VerifyOptions) -> Result<Report, Error> {
     let guard = engine.shared().maintenance.clone().read_owned().await;
     let mut snapshot = engine.snapshot(None).await?;
@@ -47,7 +47,9 @@ pub(crate) async fn verify(engine: &Engine, options: VerifyOptions) -> Result<Re
         let _guard = guard;
         let mut report =
             Verifier { snapshot: &snapshot, options: &options, done: 0, opened: BTreeSet::new() }.run().await?;
-        unwitnessed.into_iter().for_each(|(tenant, problem)| report.add(Finding::new(name_of(Some(&tenant)), problem)));
+        for (tenant, problem) in unwitnessed {
+            report.add(Finding::new(name_of(Some(&tenant)), problem));
+        }
         if !report.findings.is_empty() {
             snapshot.check_undisturbed(&shared).await?;
         }
@@ -66,7 +68,8 @@ struct Verifier<'a> {
 
 impl Verifier<'_> {
     async fn run(mut self) -> Result<Report, Error> {
-        let (mut report, mut saved) = (Report::default(), Vec::new());
+        let mut report = Report::default();
+        let mut saved = Vec::new();
         for signed in &self.options.saved {
             match self.snapshot.locate(signed) {
                 Ok((_, checkpoint)) => saved.push(checkpoint),
@@ -100,7 +103,8 @@ impl Verifier<'_> {
             is_whole: true,
         });
         let last = log.last_records(*size).await?;
-        let (mut frontier, mut wrong_node) = (Frontier::default(), None);
+        let mut frontier = Frontier::default();
+        let mut wrong_node = None;
         while frontier.size() < *size {
             let range = frontier.size()..(*size).min(frontier.size() + 2 * PAGE);
             let read = async {
@@ -118,18 +122,22 @@ impl Verifier<'_> {
                 Err(error) if error.is_damage() => return Ok(auditor.abandon(Finding::new(name, error))),
                 other => other?.into_iter().flatten().unzip(),
             };
-            let mut nodes: (Vec<Subtree>, Vec<Hash>) = Default::default();
+            let mut subtrees = Vec::new();
+            let mut computed = Vec::new();
             for hash in hashes {
                 frontier.push(hash, |subtree, hash| {
-                    nodes.extend((subtree.height >= STORED_HEIGHT).then_some((subtree, hash)))
+                    if subtree.height >= STORED_HEIGHT {
+                        subtrees.push(subtree);
+                        computed.push(hash);
+                    }
                 });
             }
-            let stored = log.raw.subtree_hashes(&nodes.0).await?;
-            wrong_node = wrong_node.or(stored
-                .iter()
-                .zip(nodes.1)
-                .position(|(stored, due)| *stored != due)
-                .map(|at| nodes.0[at]));
+            let stored = log.raw.subtree_hashes(&subtrees).await?;
+            if wrong_node.is_none()
+                && let Some(at) = stored.iter().zip(&computed).position(|(stored, computed)| stored != computed)
+            {
+                wrong_node = Some(subtrees[at]);
+            }
 
             self.opened.extend(items.iter().filter_map(|item| match &item.record()?.body {
                 Body::LogOpened(tenant) => Some(tenant.clone()),
@@ -137,10 +145,9 @@ impl Verifier<'_> {
             }));
             self.done += items.len() as u64;
             auditor.feed(items);
-            self.options
-                .progress
-                .iter()
-                .for_each(|tell| tell(self.done, self.snapshot.heads.iter().map(|head| head.size).sum()));
+            if let Some(progress) = &self.options.progress {
+                progress(self.done, self.snapshot.heads.iter().map(|head| head.size).sum());
+            }
         }
         let mut report = auditor.finish(name);
         if let Some(leaves) = wrong_node.map(Subtree::leaves) {

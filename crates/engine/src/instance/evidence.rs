@@ -24,7 +24,7 @@ impl Instance {
         self.export_with(tenant, scope, ExportOptions::default(), out).await
     }
 
-    /// As [`Instance::export`], for an auditor with demands.
+    /// As [`Instance::export`], for an auditor who has saved checkpoints or requires witnesses.
     pub async fn export_with<W: Write + Send + 'static>(
         &self,
         tenant: &Tenant,

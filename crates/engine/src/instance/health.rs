@@ -9,13 +9,14 @@ use crate::error::Error;
 pub struct Check {
     /// `instance`, `store`, `trust` or `forwarding`.
     pub name: &'static str,
-    /// What is wrong, if anything. An error that isn't [passing](Error::is_transient) takes a restart.
+    /// What is wrong, if anything. An error that isn't [transient](Error::is_transient) needs a restart.
     pub result: Result<(), Error>,
     pub(crate) remedy: &'static str,
 }
 
 impl Instance {
-    /// Fails while deliveries can't be acknowledged. If the error isn't [passing](Error::is_transient), it takes a restart.
+    /// Fails while deliveries can't be acknowledged. An error that isn't [transient](Error::is_transient) needs a
+    /// restart.
     pub fn health(&self) -> Result<(), Error> {
         self.checks().into_iter().try_for_each(|check| check.result)
     }
@@ -32,16 +33,16 @@ impl Instance {
             None => Ok(()),
         };
         let store_remedy = match shared.is_shared() {
-            true => "check the database and the way to it; no restart is needed",
+            true => "check the database and the network; no restart is needed",
             false => "free space on the disk, or repair it; no restart is needed",
         };
         [
-            Check { name: "instance", result: instance, remedy: "mend the cause, then restart this process" },
+            Check { name: "instance", result: instance, remedy: "fix the cause, then restart this process" },
             Check { name: "store", result: store, remedy: store_remedy },
             Check {
                 name: "trust",
                 result: shared.pending_trust.check(),
-                remedy: "mend the store, and keep this process running; it retries the change",
+                remedy: "fix the store, and keep this process running; it retries the change",
             },
             Check {
                 name: "forwarding",

@@ -1,4 +1,5 @@
-//! [`Instance`], the public face of the engine. Each file here has the methods of one area, which call down into a part.
+//! [`Instance`], the public face of the engine. Each file here has the methods of one area, which call down into a
+//! part.
 
 #[cfg(feature = "a2a")]
 mod a2a;

@@ -20,7 +20,8 @@ impl Instance {
 
     /// As [`Instance::audit`], for an act that mustn't wait for a full disk or an absent database.
     ///
-    /// The event is then logged, and recorded once the store is back, with the time of the act as `at` unless it has one.
+    /// The event is then logged, and recorded once the store is back, with the time of the act as `at` unless it has
+    /// one.
     pub async fn audit_or_defer(&self, submitter: &Submitter, event: Event) -> Result<(), Error> {
         self.engine.audit_or_defer(submitter, event).await
     }

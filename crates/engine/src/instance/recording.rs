@@ -84,6 +84,10 @@ impl AuditLog for Instance {
         self.save_keys().await
     }
 
+    fn check_writable(&self) -> Result<(), Error> {
+        self.shared().running()
+    }
+
     fn event_time(&self) -> Timestamp {
         self.now()
     }
@@ -93,8 +97,6 @@ impl AuditLog for Instance {
         submitter: &Submitter,
         hops: Vec<Delivery>,
     ) -> Result<impl Future<Output = Result<Vec<HopOutcome>, Error>> + Send, Error> {
-        // On a shared store, `enqueue` would wait for a recovery, and hold up the agent meanwhile.
-        self.shared().running()?;
         let pending = self.enqueue(submitter, hops).await?;
         Ok(async move { Ok(pending.receipts().await?.iter().map(outcome_of).collect()) })
     }

@@ -27,7 +27,7 @@ impl Instance {
         self.enqueue(submitter, deliveries).await?.receipts().await
     }
 
-    /// Queues deliveries behind all that were queued before, and waits only for room. A stream that keeps several
+    /// Queues deliveries behind all that were queued before, and waits only if the queue is full. Keeping several
     /// thousand queued keeps every core busy.
     pub async fn enqueue(
         &self,
@@ -45,7 +45,9 @@ impl Instance {
         number: u64,
         reason: &str,
     ) -> Result<(), Error> {
-        let (submitter, trail, reason) = (submitter.clone(), trail.clone(), remark(reason)?.to_owned());
+        let submitter = submitter.clone();
+        let trail = trail.clone();
+        let reason = remark(reason)?.to_owned();
         let home = WriteScope::HomeOf(trail.tenant.clone());
         self.engine.write_to(home, move |writer| Box::pin(writer.discard(submitter, trail, number, reason))).await
     }

@@ -42,7 +42,7 @@ async fn report(instance: &Instance) -> Infallible {
     }
 }
 
-/// Starts again from a store that is this process's alone. On a shared store, the steward does that.
+/// Reloads the instance after a failed write. On a shared store, the coordinator does that instead.
 async fn recover(instance: &Instance) -> Infallible {
     let shared = instance.shared();
     loop {

@@ -81,11 +81,11 @@ impl Identity {
 
     pub(crate) fn erase_old_secrets(&self, keyring: &dyn Keyring) -> Result<(), Error> {
         let current = secret_name(self.keys.len() - 1);
-        keyring
-            .names(SECRET)
-            .iter()
-            .filter(|name| **name != current)
-            .try_for_each(|name| keyring.erase(name).map(drop))?;
+        for name in keyring.names(SECRET) {
+            if name != current {
+                keyring.erase(&name)?;
+            }
+        }
         Ok(())
     }
 

@@ -13,14 +13,15 @@ use crate::error::Error;
 pub(crate) const VAULT_PREFIX: &str = "a2a/";
 const TAG_BYTES: usize = 16;
 
-/// Stands for a secret's real name.
+/// A hash of a secret's real name.
 type Tag = [u8; TAG_BYTES];
 
 /// The instance's [`Keys`], for making a [`Redactor`](hopseal_a2a::Redactor).
 ///
-/// New keys gather in memory, so that many share one sync. Call [`Instance::save_keys`](crate::Instance::save_keys) before signing any event that
-/// was made with them.
-// A keyring may keep an erased secret's name, so those are random. Half of each secret is the tag by which it is found.
+/// New keys gather in memory, so that many share one sync. Call [`Instance::save_keys`](crate::Instance::save_keys)
+/// before signing any event that was made with them.
+// A keyring may keep the name of an erased secret, so stored names are random. A secret is found by its first half,
+// which is a hash of its real name.
 pub struct Vault {
     keyring: Arc<dyn Keyring>,
     known: RwLock<Secrets>,
@@ -74,10 +75,13 @@ impl Vault {
 
     /// Blocks until the secret is gone from the disk.
     pub(crate) fn erase(&self, name: &str) -> Result<(), Error> {
-        let (_disk, tag) = (self.disk.lock(), tag_of(name));
+        let _disk = self.disk.lock();
+        let tag = tag_of(name);
         self.known.write().unsaved.remove(&tag);
         let saved_as = self.known.read().saved.get(&tag).cloned();
-        saved_as.map(|name| self.keyring.erase(&name)).transpose()?;
+        if let Some(name) = saved_as {
+            self.keyring.erase(&name)?;
+        }
         self.known.write().saved.remove(&tag);
         Ok(())
     }
@@ -89,7 +93,8 @@ impl Keys for Vault {
     }
 
     fn get_or_insert(&self, name: &str, mut fresh: Secret) -> Secret {
-        let (mut known, tag) = (self.known.write(), tag_of(name));
+        let mut known = self.known.write();
+        let tag = tag_of(name);
         fresh[..TAG_BYTES].copy_from_slice(&tag);
         self.find(&known, &tag).unwrap_or_else(|| known.unsaved.entry(tag).or_insert(fresh).clone())
     }

@@ -1,4 +1,4 @@
-//! Finding the trails that need attention, without a look at the others.
+//! Finding the trails that have a concern, such as a fork, without reading the others.
 
 use hopseal_core::{Decision, Opening, Reason, Trust, Verdict};
 use hopseal_evidence::{Body, Record};
@@ -57,7 +57,7 @@ impl Concern {
         branches.iter().flat_map(|branch| branch.deliveries()).filter(raises).collect()
     }
 
-    /// Records among which is at least one of each trail that has it.
+    /// The records to look at. They include at least one of each trail that has this concern.
     pub(crate) async fn candidates(self, log: &RecordLog, trust: &Trust) -> Result<RoaringTreemap, Error> {
         if self != Self::RevokedKey {
             return Ok(log.raw.search(self.term()).await?.into_iter().collect());
@@ -109,8 +109,11 @@ impl Openings {
         }
         let mut forked_earlier = foldhash::HashSet::default();
         // Its second opener may have been held until now.
-        let note =
-            |_, record: Record| forked_earlier.extend(record.trail().filter(|_| self.opens_again(&record)).cloned());
+        let note = |_, record: Record| {
+            if self.opens_again(&record) {
+                forked_earlier.extend(record.trail().cloned());
+            }
+        };
         log.each_record_of(&begun_earlier, start, note).await?;
         let mut repeats = Vec::new();
         for (index, record) in records {

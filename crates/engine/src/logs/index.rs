@@ -132,7 +132,8 @@ impl IndexKeys<'_> {
         move |index, record| {
             let mut add = |change| changes.extend([(index, change)]);
             let hour = hour_of(record.observed);
-            if last_hour.replace(hour) != Some(hour) {
+            if last_hour != Some(hour) {
+                last_hour = Some(hour);
                 add(List(key_of(&[HOUR, &hour.to_be_bytes()])));
             }
             if counts_against_quota(record) {
@@ -142,7 +143,9 @@ impl IndexKeys<'_> {
                     add(Term { term: extra_quota_term(&record.submitter, record.observed, bit), group: index });
                 }
             }
-            record.trail().into_iter().for_each(|trail| add(List(self.of_trail(TRAIL, trail))));
+            if let Some(trail) = record.trail() {
+                add(List(self.of_trail(TRAIL, trail)));
+            }
             match &record.body {
                 Body::Step { trail, number, step, .. } => self.of_step(index, trail, *number, step, &mut add),
                 Body::Trust { id, .. } => {
@@ -152,9 +155,13 @@ impl IndexKeys<'_> {
                     }
                 }
                 Body::Removal { .. } => {
-                    [List(REMOVALS.into()), Set(UNSETTLED.into(), Some(Vec::new()))].into_iter().for_each(add)
+                    add(List(REMOVALS.into()));
+                    add(Set(UNSETTLED.into(), Some(Vec::new())));
                 }
-                Body::Settled => [List(SETTLED.into()), Set(UNSETTLED.into(), None)].into_iter().for_each(add),
+                Body::Settled => {
+                    add(List(SETTLED.into()));
+                    add(Set(UNSETTLED.into(), None));
+                }
                 Body::InstanceKey { .. } => add(List(INSTANCE_KEYS.into())),
                 Body::Note(_) => add(List(NOTES.into())),
                 _ => {}
@@ -209,7 +216,9 @@ impl IndexKeys<'_> {
 
 fn key_of(parts: &[&[u8]]) -> IndexKey {
     let mut key = IndexKey::new();
-    parts.iter().for_each(|part| key.extend_from_slice(part));
+    for part in parts {
+        key.extend_from_slice(part);
+    }
     key
 }
 

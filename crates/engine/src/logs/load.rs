@@ -146,11 +146,11 @@ impl RecordLog {
                 folds[own].take(*index, record, lacking.and_then(|lacking| delivery_at(lacking, [&page, &earlier])));
             }
 
-            // A query that has to wait for its turn should do so with little in hand.
+            // Free these first, since the query may have to wait for a permit below.
             drop(page);
             drop(earlier);
 
-            // Halving bounds the reading that is thrown away, wherever in the log the later trails lie.
+            // Over budget, drop the later half of the trails. Halving bounds how much reading is wasted.
             while folds.len() > 1 && budget < usize::MAX && folds.iter().map(Fold::bytes).sum::<usize>() > budget {
                 folds.truncate(folds.len() / 2);
             }
@@ -166,7 +166,8 @@ impl RecordLog {
         folds.into_iter().map(|fold| fold.finish(&permits).map_err(|cause| self.damaged(cause))).collect()
     }
 
-    /// An index that an earlier release wrote lists none, and then they are read like any other record.
+    /// Leaves out the records under unknown keys that the writer needn't read. If the index doesn't list them, all are
+    /// read.
     async fn skip_unverified(&self, folds: &mut [Fold<'_>], lists: &mut [Vec<u64>]) -> Result<(), Error> {
         let long: Vec<_> = folds.iter_mut().zip(lists).filter(|(_, list)| list.len() > SKIP_ABOVE).collect();
         let ids = long.iter().map(|(fold, _)| fold.loaded.trail.id());
@@ -192,7 +193,9 @@ impl RecordLog {
     pub(crate) async fn lists_of(&self, ids: &[TrailId], size: u64) -> Result<Vec<Vec<u64>>, Error> {
         let keys: Vec<_> = ids.iter().map(|id| self.keys().trail(id)).collect();
         let mut lists = self.raw.lists(&keys).await?;
-        lists.iter_mut().for_each(|list| list.retain(|index| *index < size));
+        for list in &mut lists {
+            list.retain(|index| *index < size);
+        }
         Ok(lists)
     }
 
@@ -257,7 +260,7 @@ struct Fold<'a> {
     terms: &'a [(Field, Vec<String>)],
     /// Its records that won't be read, by their indexes: rejections, and held deliveries with their stubs.
     to_skip: BTreeMap<u64, Option<Box<Stub>>>,
-    /// A step that didn't fit. It is damage unless a removal follows, which may have taken the steps before it.
+    /// Describes a step that didn't fit. That is damage, unless a later removal explains why earlier steps are missing.
     damage: Option<String>,
 }
 

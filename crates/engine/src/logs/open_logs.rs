@@ -16,7 +16,7 @@ use crate::keys::identity::Identity;
 pub(crate) struct OpenLogs {
     own: RwLock<Arc<RecordLog>>,
     tenants: RwLock<BTreeMap<Tenant, Arc<RecordLog>>>,
-    /// Taken to move or replace a followed book.
+    /// Locked while a followed log is advanced or replaced.
     pub(crate) replacing: tokio::sync::Mutex<()>,
 }
 
@@ -37,18 +37,20 @@ impl OpenLogs {
         [self.own_log()].into_iter().chain(self.tenants.read().values().cloned()).collect()
     }
 
-    /// Replaces any book of the same log. Queries that are under way keep the old one.
+    /// Replaces any earlier handle to the same log. Queries that are under way keep the old one.
     pub(crate) fn put(&self, log: impl Into<Arc<RecordLog>>) -> Arc<RecordLog> {
         let log = log.into();
         match &log.tenant {
-            Some(tenant) => drop(self.tenants.write().insert(tenant.clone(), log.clone())),
+            Some(tenant) => {
+                self.tenants.write().insert(tenant.clone(), log.clone());
+            }
             None => *self.own.write() = log.clone(),
         }
         log
     }
 }
 
-/// A log that was claimed and never written is as good as none.
+/// A log that was claimed but never written counts as absent.
 pub(crate) fn is_written(head: &Head) -> bool {
     head.len > 0 || !head.checkpoint.is_empty()
 }

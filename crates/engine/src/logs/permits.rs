@@ -1,4 +1,4 @@
-//! Queries take turns with trails whose state is large. Memory is the process's, so the turns are too.
+//! Limits how many large trails queries load at once. The limits protect memory, so they apply to the whole process.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use crate::error::Error;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A state of over 8 MiB needs one of two turns, and one of over 64 MiB also needs the single turn.
+/// A trail of over 8 MiB needs one of two permits. One of over 64 MiB also needs the single permit of the next tier.
 static TIERS: [Tier; 2] = [Tier::new(8, 2), Tier::new(64, 1)];
 
 struct Tier {
@@ -39,7 +39,7 @@ impl Tier {
     }
 }
 
-/// The turns that a query has. They end with their last holder.
+/// The permits that a query has. They are released when their last owner is dropped.
 #[derive(Default)]
 pub(crate) struct Permits(Vec<Arc<SemaphorePermit<'static>>>);
 
@@ -48,7 +48,7 @@ impl Permits {
         self.0.is_empty()
     }
 
-    /// Waits for those that a state of this size needs beyond the ones that it has.
+    /// Waits for the further permits that a trail of this size needs.
     pub(super) async fn acquire_for(&mut self, bytes: usize) -> Result<(), Error> {
         while let Some(tier) = TIERS.get(self.0.len()).filter(|tier| tier.applies_to(bytes)) {
             self.0.push(Arc::new(tier.take().await?));
@@ -56,7 +56,7 @@ impl Permits {
         Ok(())
     }
 
-    /// Those of them that a state of this size needs.
+    /// A share in those of the permits that a trail of this size needs.
     pub(super) fn share(&self, bytes: usize) -> Self {
         let needed = self.0.iter().zip(&TIERS).filter(|(_, tier)| tier.applies_to(bytes));
         Self(needed.map(|(permit, _)| permit.clone()).collect())
@@ -67,7 +67,7 @@ impl Permits {
 mod tests {
     use futures_util::FutureExt;
 
-    use Permits;
+    use super::Permits;
 
     #[test]
     fn one_huge_and_one_large_trail_are_read_at_a_time() {

@@ -45,7 +45,7 @@ impl RecordLog {
         if *log.raw.id() == Self::log_id(log.tenant.as_ref()) {
             Ok(log)
         } else {
-            Err(log.damaged("no instance names a log so"))
+            Err(log.damaged("its name isn't one that an instance gives"))
         }
     }
 
@@ -64,7 +64,8 @@ impl RecordLog {
 
     /// The records at these ascending indexes, but for those that retention removed.
     ///
-    /// They are all in memory at once. Where their sizes aren't known, use [`RecordLog::page`] or [`RecordLog::each_record`].
+    /// They are all in memory at once. Where their sizes aren't known, use [`RecordLog::page`] or
+    /// [`RecordLog::each_record`].
     pub(crate) async fn records(&self, indexes: &[u64]) -> Result<Vec<(u64, Record)>, Error> {
         let blocks = self.raw.blocks_with(indexes).await?;
         self.decode(&blocks, |index| indexes.binary_search(&index).is_ok())
@@ -93,7 +94,9 @@ impl RecordLog {
     ) -> Result<(), Error> {
         while !indexes.is_empty() {
             let (records, taken) = self.page(indexes).await?;
-            records.into_iter().for_each(|(index, record)| each(index, record));
+            for (index, record) in records {
+                each(index, record);
+            }
             indexes = &indexes[taken..];
         }
         Ok(())
@@ -116,7 +119,11 @@ impl RecordLog {
         let mut found = Vec::new();
         let note = |key: &[u8], mut list: Vec<u64>| {
             list.retain(|index| *index < size);
-            found.extend(index::agent_in(key).zip(list.last()).map(|(id, last)| (id, list.len() as u64, *last)));
+            if let Some(id) = index::agent_in(key)
+                && let Some(last) = list.last()
+            {
+                found.push((id, list.len() as u64, *last));
+            }
         };
         self.raw.each_list(index::AGENT, note).await?;
         Ok(found)
@@ -149,10 +156,12 @@ impl RecordLog {
 
     pub(crate) async fn each_held(&self, mut each: impl FnMut(HeldEntry)) -> Result<(), Error> {
         let keys = self.keys();
-        Ok(self
-            .raw
-            .each_value(index::HELD, |key, value| keys.held_in(key, value).into_iter().for_each(&mut each))
-            .await?)
+        let visit = |key: &[u8], value: &[u8]| {
+            if let Some(held) = keys.held_in(key, value) {
+                each(held);
+            }
+        };
+        Ok(self.raw.each_value(index::HELD, visit).await?)
     }
 
     pub(crate) async fn is_unsettled(&self) -> Result<bool, Error> {
@@ -168,10 +177,14 @@ impl RecordLog {
             return Ok(0..size);
         }
         let hours = since.map_or(0, index::hour_of)..=until.map_or(u64::MAX, index::hour_of);
-        let (mut inside, mut outside) = (RoaringTreemap::new(), RoaringTreemap::new());
+        let mut inside = RoaringTreemap::new();
+        let mut outside = RoaringTreemap::new();
         let sort = |key: &[u8], starts: Vec<u64>| {
-            if index::hour_in(key).is_some_and(|hour| hours.contains(&hour)) { &mut inside } else { &mut outside }
-                .extend(starts);
+            if index::hour_in(key).is_some_and(|hour| hours.contains(&hour)) {
+                inside.extend(starts);
+            } else {
+                outside.extend(starts);
+            }
         };
         self.raw.each_list(index::HOUR, sort).await?;
         let Some((first, last)) = inside.min().zip(inside.max()) else { return Ok(0..0) };

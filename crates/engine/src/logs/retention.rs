@@ -28,7 +28,9 @@ pub(crate) async fn retention_policy(tenant: &Tenant, log: &RecordLog) -> Result
         match (note.kind(), note.get("keep_seconds")) {
             (POLICY, Some(Value::Integer(seconds))) => keep_seconds = Some(seconds.unsigned_abs()),
             (POLICY, _) => keep_seconds = None,
-            (HOLD, _) => drop(holds.entry((name, trail)).or_insert(observed)),
+            (HOLD, _) => {
+                holds.entry((name, trail)).or_insert(observed);
+            }
             (RELEASE, _) => holds.retain(|(held, _), _| *held != name),
             _ => {}
         }
@@ -40,14 +42,15 @@ pub(crate) async fn retention_policy(tenant: &Tenant, log: &RecordLog) -> Result
 impl RecordLog {
     /// Whether it still has a record whose removal it announces.
     pub(crate) async fn is_half_removed(&self) -> Result<bool, Error> {
-        // They are taken out in order, so the last tells.
+        // Records are removed in order, so it is enough to look for the last.
         Ok(!self.records(self.to_remove().await?.max().as_slice()).await?.is_empty())
     }
 
     /// The records that are listed by removals since the log was last settled.
     pub(crate) async fn to_remove(&self) -> Result<RoaringTreemap, Error> {
         let mut lists = self.raw.lists(&[index::REMOVALS.to_vec(), index::SETTLED.to_vec()]).await?;
-        let (settled, mut to_remove) = (lists[1].pop(), RoaringTreemap::new());
+        let settled = lists[1].pop();
+        let mut to_remove = RoaringTreemap::new();
         lists[0].retain(|index| Some(*index) > settled);
         for indexes in lists[0].chunks(PAGE as usize) {
             for (_, record) in self.records(indexes).await? {

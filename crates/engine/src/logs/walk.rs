@@ -42,12 +42,12 @@ impl<'a> Walk<'a> {
         }
         let unpack = |packed: &Packed| packed.unpack(|index| indexes.binary_search(&index).is_ok());
         let blocks = blocks.par_iter().map(unpack).collect::<Result<Vec<_>, _>>()?;
-        let (mut gaps, mut pieces) =
-            (self.cover(gaps).await?.into_iter().peekable(), Vec::with_capacity(indexes.len()));
+        let mut gaps = self.cover(gaps).await?.into_iter().peekable();
+        let mut pieces = Vec::with_capacity(indexes.len());
         for (index, stored) in blocks.into_iter().flatten() {
-            pieces.extend(std::iter::from_fn(|| {
-                gaps.next_if(|gap| matches!(gap, Piece::Gap { end, .. } if *end <= index))
-            }));
+            while let Some(gap) = gaps.next_if(|gap| matches!(gap, Piece::Gap { end, .. } if *end <= index)) {
+                pieces.push(gap);
+            }
             pieces.push(match stored {
                 Stored::Leaf(leaf) => Piece::Leaf(leaf),
                 // One by one, so that a checkpoint of any size can still be compared.
@@ -66,7 +66,10 @@ impl<'a> Walk<'a> {
 
     fn add_gaps(&mut self, end: u64, gaps: &mut Vec<Range<u64>>) {
         for end in self.splits.range(self.next..end).copied().chain([end]) {
-            gaps.extend(Some(std::mem::replace(&mut self.next, end)..end).filter(|gap| !gap.is_empty()));
+            if self.next < end {
+                gaps.push(self.next..end);
+            }
+            self.next = end;
         }
     }
 

@@ -28,7 +28,7 @@ struct Cosigned {
     lines: BTreeMap<String, String>,
 }
 
-/// See [`Instance::cosigned_checkpoint`](crate::Instance::cosigned_checkpoint).
+/// See `Instance::cosigned_checkpoint`.
 pub(crate) async fn cosigned_checkpoint(engine: &Engine, tenant: &Tenant) -> Result<String, Error> {
     engine.shared().refresh(Some(tenant)).await?;
     let signed = engine.shared().checkpoint(Some(tenant))?;
@@ -102,7 +102,8 @@ pub(crate) async fn collect_cosignatures(
     link: &dyn PeerLink,
     pulled: &mut Pulled,
 ) -> Result<(), Error> {
-    let (snapshot, mut results) = (engine.snapshot(None).await?, Vec::new());
+    let snapshot = engine.snapshot(None).await?;
+    let mut results = Vec::new();
     for head in &snapshot.heads {
         let Some(tenant) = head.log.tenant.as_ref().filter(|tenant| peer.audience.tenants.contains(tenant)) else {
             continue;
@@ -148,7 +149,9 @@ async fn keep_cosignature(
         let mut cell = stored_cosignatures(engine, tenant).await?;
         let mut all = cell.value.take().unwrap_or_default();
         let at = all.iter().position(|other| other.checkpoint == cosigned.checkpoint).unwrap_or(all.len());
-        all.extend((at == all.len()).then(|| cosigned.clone()));
+        if at == all.len() {
+            all.push(cosigned.clone());
+        }
         all[at].lines.insert(peer.key.name().to_owned(), line.clone());
         all.sort_by_key(|cosigned| cosigned.size);
 
@@ -169,7 +172,9 @@ async fn stored_cosignatures(engine: &Engine, tenant: &Tenant) -> Result<StateCe
 
 impl Cosigned {
     fn note(&self) -> String {
-        self.lines.values().fold(self.checkpoint.clone(), |note, line| note + line)
+        let mut note = self.checkpoint.clone();
+        note.extend(self.lines.values().map(String::as_str));
+        note
     }
 }
 
@@ -188,11 +193,11 @@ async fn ask(
         }
         let proof = head.log.raw.roots(&merkle::consistency_path(*old_size, cosigned.size).unwrap_or_default()).await?;
         let request = AddCheckpoint { old_size: *old_size, proof, checkpoint: cosigned.checkpoint.clone() };
-        match link.add_checkpoint(&request).await.map_err(|error| peer_error(&peer, error))? {
+        match link.add_checkpoint(&request).await.map_err(|error| peer_error(peer, error))? {
             Answer::Conflict(size) if size <= head.size => *old_size = size,
             Answer::Conflict(size) => {
                 return Err(peer_error(
-                    &peer,
+                    peer,
                     format!(
                         "it has cosigned {size} records of a log of ours that has {}; was this store restored from a backup?",
                         head.size
@@ -208,13 +213,13 @@ async fn ask(
                     .lines()
                     .take(16)
                     .find(is_good)
-                    .ok_or_else(|| peer_error(&peer, "its cosignature doesn't hold"))?;
+                    .ok_or_else(|| peer_error(peer, "its cosignature isn't valid"))?;
                 return Ok(Some(format!("{line}\n")));
             }
             refusal => {
-                return Err(peer_error(&peer, format!("it won't cosign: {}", refusal.to_http().1.trim_end())));
+                return Err(peer_error(peer, format!("it won't cosign: {}", refusal.to_http().1.trim_end())));
             }
         }
     }
-    Err(peer_error(&peer, "it keeps changing what it last cosigned"))
+    Err(peer_error(peer, "it keeps changing what it last cosigned"))
 }

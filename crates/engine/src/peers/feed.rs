@@ -20,7 +20,7 @@ use crate::logs::walk::Walk;
 const MAX_PAGE_BYTES: usize = 16 << 20;
 const RUN: usize = 512;
 
-/// See [`Instance::heads`](crate::Instance::heads).
+/// See `Instance::heads`.
 pub(crate) fn heads(engine: &Engine, audience: &Audience) -> Heads {
     let log = |log: &std::sync::Arc<RecordLog>| {
         Some((log.tenant.clone().filter(|tenant| audience.tenants.contains(tenant))?, log.raw.head().1))
@@ -30,9 +30,10 @@ pub(crate) fn heads(engine: &Engine, audience: &Audience) -> Heads {
     Heads { endorsements: engine.shared().identity().endorsements(), sight, logs }
 }
 
-/// See [`Instance::page`](crate::Instance::page).
+/// See `Instance::page`.
 pub(crate) async fn page(engine: &Engine, audience: &Audience, request: PageRequest) -> Result<Page, Error> {
-    let (guard, sight) = (engine.read_guard(Some(&request.tenant)).await?, audience.sight.clone());
+    let guard = engine.read_guard(Some(&request.tenant)).await?;
+    let sight = audience.sight.clone();
     let log = engine.shared().tenant_log(&request.tenant).ok().filter(|_| audience.tenants.contains(&request.tenant));
     let log = log.ok_or_else(|| Error::NoSuchTenant(request.tenant.clone()))?;
     off_runtime(async move {
@@ -47,8 +48,11 @@ pub(crate) async fn page(engine: &Engine, audience: &Audience, request: PageRequ
         };
         wanted.retain(|index| *index >= unsent);
 
-        let (no_splits, mut pieces, mut bytes) = (BTreeSet::new(), Vec::new(), 0);
-        let (mut walk, mut runs) = (Walk::new(&log, &no_splits), wanted.chunks(RUN));
+        let no_splits = BTreeSet::new();
+        let mut pieces = Vec::new();
+        let mut bytes = 0;
+        let mut walk = Walk::new(&log, &no_splits);
+        let mut runs = wanted.chunks(RUN);
         while bytes < MAX_PAGE_BYTES
             && let Some(run) = runs.next()
         {
@@ -82,7 +86,8 @@ async fn visible_deliveries(
     range: &Range<u64>,
 ) -> Result<Vec<u64>, Error> {
     let indexes = Vec::from_iter(range.clone());
-    let (mut seen, mut begun_earlier) = (HashSet::default(), Vec::new());
+    let mut seen = HashSet::default();
+    let mut begun_earlier = Vec::new();
     let note = |_, record: Record| {
         if let Body::Step { trail, number, .. } = record.body
             && seen.insert(trail.clone())
@@ -93,7 +98,9 @@ async fn visible_deliveries(
     };
     log.each_record(&indexes, note).await?;
     let mut earlier = log.raw.lists(&begun_earlier.iter().map(|id| log.keys().trail(id)).collect::<Vec<_>>()).await?;
-    earlier.iter_mut().for_each(|list| list.retain(|index| *index < range.start));
+    for list in &mut earlier {
+        list.retain(|index| *index < range.start);
+    }
 
     // A trail's first record usually settles it, so the rest is read only where that didn't.
     let mut visibility = Visibility { agents, trails: HashMap::default() };
@@ -107,7 +114,10 @@ async fn visible_deliveries(
         indexes.sort_unstable();
         log.each_record(&indexes, |index, record| visibility.read(index, &record)).await?;
     }
-    visibility.trails.values_mut().filter(|trail| trail.is_visible).for_each(|trail| trail.deliveries.clear());
+    // The peer already has the earlier deliveries of a trail that was visible before this range.
+    for trail in visibility.trails.values_mut().filter(|trail| trail.is_visible) {
+        trail.deliveries.clear();
+    }
     log.each_record(&indexes, |index, record| visibility.read(index, &record)).await?;
 
     let mut wanted: Vec<_> =

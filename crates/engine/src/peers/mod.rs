@@ -17,7 +17,7 @@ use crate::config::LinkError;
 use crate::error::Error;
 use crate::submission::PEER_PREFIX;
 
-/// The way to one peer. Its calls may fail, and their answers may be stale or false.
+/// The transport to one peer. Its calls may fail, and their answers may be stale or false.
 #[async_trait]
 pub trait PeerLink: Send + Sync {
     /// The peer's [`Instance::heads`](crate::Instance::heads).

@@ -18,10 +18,11 @@ use crate::shared::state_cell::StateCell;
 const HEARD_PRECISION: Duration = Duration::from_secs(30);
 const MAX_ERROR_CHARS: usize = 500;
 
-/// See [`Instance::exchange`](crate::Instance::exchange).
+/// See `Instance::exchange`.
 pub(crate) async fn exchange(engine: &Engine, name: &str, link: &dyn PeerLink) -> Result<Pulled, Error> {
     let (_, PeerEntry { peer, .. }) = registry::entry_named(engine, name).await?;
-    let (mut pulled, mut has_answered) = (Pulled::default(), false);
+    let mut pulled = Pulled::default();
+    let mut has_answered = false;
     let result = exchange_with(engine, peer, link, &mut pulled, &mut has_answered).await;
 
     let (mut cell, mut entry) = registry::entry_named(engine, name).await?;
@@ -50,7 +51,7 @@ async fn exchange_with(
     let key =
         successors(std::slice::from_ref(&peer.key), &heads.endorsements).pop().unwrap_or_else(|| peer.key.clone());
     let peer = registry::follow_rotation(engine, peer, key).await?;
-    // Trouble with one log holds up no other.
+    // A failure in one log doesn't stop the others from being pulled.
     let mut results = Vec::new();
     for (tenant, signed) in heads.logs.iter().filter(|(tenant, _)| peer.audience.tenants.contains(tenant)) {
         results.push(pull_log(engine, &peer, link, (tenant, signed, &heads.sight), pulled).await);
@@ -78,7 +79,7 @@ async fn pull_log(
     let origin = Checkpoint::origin(&peer.key, Some(tenant));
     let was_caught = || {
         peer_error(
-            &peer,
+            peer,
             format!(
                 "it rewrote, forked or cut back its log of tenant {tenant}, which isn't read until the peer is reset"
             ),
@@ -87,7 +88,7 @@ async fn pull_log(
     if registry::is_caught(engine, peer, &origin).await? {
         return Err(was_caught());
     }
-    let mut cell = engine.shared().cell::<PullProgress>(progress_key(&peer, tenant.as_str())).await?;
+    let mut cell = engine.shared().cell::<PullProgress>(progress_key(peer, tenant.as_str())).await?;
     let fresh = PullProgress {
         tenant: tenant.clone(),
         cursor: Cursor::default(),
@@ -96,10 +97,11 @@ async fn pull_log(
     };
     let mut progress = cell.value.clone().unwrap_or(fresh);
     if progress.sight != *sight {
-        (progress.cursor, progress.sight) = (Cursor::default(), sight.clone());
+        progress.cursor = Cursor::default();
+        progress.sight = sight.clone();
     }
-    // Only as far as the log went when we began, or a busy one would starve the others.
-    let goal = Checkpoint::claimed_by(announced).map_err(|error| peer_error(&peer, error))?;
+    // Pull only up to the size that was announced. Otherwise a busy log would starve the others.
+    let goal = Checkpoint::claimed_by(announced).map_err(|error| peer_error(peer, error))?;
     let mut known = Checkpoint::claimed_by(&progress.checkpoint).ok();
     if known.as_ref() == Some(&goal) && progress.cursor.next >= goal.size {
         return Ok(());
@@ -112,7 +114,7 @@ async fn pull_log(
                 cursor: progress.cursor,
                 known_size: known.as_ref().map_or(0, |known| known.size),
             };
-            let page = link.page(&request).await.map_err(|error| peer_error(&peer, error))?;
+            let page = link.page(&request).await.map_err(|error| peer_error(peer, error))?;
             let checkpoint = open(peer, &origin, &request, &page)?;
             if known.as_ref().is_some_and(|old| {
                 !merkle::proves_consistency(&page.consistency, (old.size, old.root), (checkpoint.size, checkpoint.root))
@@ -122,14 +124,18 @@ async fn pull_log(
             }
             let is_done = page.cursor.next >= goal.size.min(checkpoint.size);
             if page.cursor.next > checkpoint.size || !(is_done || is_further(page.cursor, progress.cursor)) {
-                return Err(peer_error(&peer, "its pages make no headway"));
+                return Err(peer_error(
+                    peer,
+                    "it keeps returning the same page of its log; check its version, then reset the peer",
+                ));
             }
-            (progress.cursor, progress.checkpoint) = (page.cursor, page.checkpoint.clone());
+            progress.cursor = page.cursor;
+            progress.checkpoint = page.checkpoint.clone();
             known = Some(checkpoint.clone());
             let deliveries =
-                blocking(move || page.deliveries(&checkpoint)).await?.map_err(|cause| peer_error(&peer, cause))?;
+                blocking(move || page.deliveries(&checkpoint)).await?.map_err(|cause| peer_error(peer, cause))?;
             // The next page is fetched while this one is decided.
-            let pending = engine.enqueue(&submitter_of(&peer)?, deliveries).await?;
+            let pending = engine.enqueue(&submitter_of(peer)?, deliveries).await?;
             save_progress(in_flight.replace((pending, progress.clone())), &mut cell, pulled).await?;
             if is_done {
                 return Ok(());
@@ -145,10 +151,10 @@ async fn pull_log(
 fn open(peer: &Peer, origin: &str, request: &PageRequest, page: &Page) -> Result<Checkpoint, Error> {
     let checkpoint = Checkpoint::open(&page.checkpoint, std::slice::from_ref(&peer.key));
     let checkpoint = checkpoint.map_err(|error| {
-        peer_error(&peer, format!("its checkpoint can't be trusted: {error}; if it revoked its key, add its new card"))
+        peer_error(peer, format!("its checkpoint can't be trusted: {error}; if it revoked its key, add its new card"))
     })?;
     if page.request != *request || checkpoint.origin != origin || page.checkpoint.len() > Checkpoint::MAX_BYTES {
-        return Err(peer_error(&peer, "it answered another request than ours"));
+        return Err(peer_error(peer, "its answer doesn't match the request"));
     }
     Ok(checkpoint)
 }

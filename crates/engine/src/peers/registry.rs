@@ -31,13 +31,13 @@ pub(super) struct PullProgress {
     pub(super) checkpoint: String,
 }
 
-// The keys under which something is kept for one peer go by its key's name, which no other peer can take.
+// A peer's state is stored under the name of its public key, which no other peer can take.
 
 pub(super) fn progress_key(peer: &Peer, tenant: &str) -> String {
     format!("peers/progress/{} {tenant}", peer.key.name())
 }
 
-/// See [`Instance::add_peer`](crate::Instance::add_peer).
+/// See `Instance::add_peer`.
 pub(crate) async fn add(engine: &Engine, submitter: &Submitter, peer: Peer) -> Result<(), Error> {
     let is_name = (1..=64).contains(&peer.name.len())
         && peer.name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
@@ -66,14 +66,14 @@ pub(crate) async fn add(engine: &Engine, submitter: &Submitter, peer: Peer) -> R
         .await
 }
 
-/// See [`Instance::remove_peer`](crate::Instance::remove_peer).
+/// See `Instance::remove_peer`.
 pub(crate) async fn remove(engine: &Engine, submitter: &Submitter, name: &str) -> Result<(), Error> {
     let (mut cell, PeerEntry { peer, .. }) = entry_named(engine, name).await?;
     note_peer(engine, submitter, "peer.remove", &peer, |note| note).await?;
     cell.set(None).await
 }
 
-/// See [`Instance::reset_peer`](crate::Instance::reset_peer).
+/// See `Instance::reset_peer`.
 pub(crate) async fn reset(engine: &Engine, submitter: &Submitter, name: &str) -> Result<(), Error> {
     let (_, PeerEntry { peer, .. }) = entry_named(engine, name).await?;
     note_peer(engine, submitter, "peer.reset", &peer, |note| note).await?;
@@ -86,12 +86,12 @@ pub(crate) async fn reset(engine: &Engine, submitter: &Submitter, name: &str) ->
     Ok(())
 }
 
-/// See [`Instance::peer`](crate::Instance::peer).
+/// See `Instance::peer`.
 pub(crate) async fn get(engine: &Engine, name: &str) -> Result<Option<Peer>, Error> {
     Ok(engine.shared().cell::<PeerEntry>(format!("{PEERS}{name}")).await?.value.map(|entry| entry.peer))
 }
 
-/// See [`Instance::peers`](crate::Instance::peers).
+/// See `Instance::peers`.
 pub(crate) async fn statuses(engine: &Engine) -> Result<Vec<PeerStatus>, Error> {
     let mut statuses = Vec::new();
     for PeerEntry { peer, last_heard, error } in
@@ -121,7 +121,7 @@ pub(crate) async fn statuses(engine: &Engine) -> Result<Vec<PeerStatus>, Error> 
     Ok(statuses)
 }
 
-/// See [`Instance::authenticate_peer`](crate::Instance::authenticate_peer).
+/// See `Instance::authenticate_peer`.
 pub(crate) async fn authenticate(engine: &Engine, token: &str) -> Result<Option<Peer>, Error> {
     let Some(credential) = Credential::parse(token) else { return Ok(None) };
     let Some(PeerEntry { peer, .. }) = entry_of(engine, credential.issuer()).await?.and_then(|cell| cell.value) else {
@@ -146,7 +146,7 @@ pub(crate) async fn follow_rotation(engine: &Engine, peer: Peer, key: VerifierKe
     Ok(Peer { key, ..peer })
 }
 
-/// Keeps two checkpoints that can't both be true, unless this log is known for that already.
+/// Records two checkpoints that can't both be true, unless this log of the peer is already marked.
 pub(crate) async fn record_equivocation(
     engine: &Engine,
     peer: &Peer,
@@ -164,11 +164,11 @@ pub(crate) async fn record_equivocation(
     })
     .await?;
     let caught = Caught { origin: origin.to_owned(), noticed: engine.shared().now(), earlier, later };
-    engine.shared().cell(caught_key(&peer, origin)).await?.swap(Some(caught)).await.map(drop)
+    engine.shared().cell(caught_key(peer, origin)).await?.swap(Some(caught)).await.map(drop)
 }
 
 pub(crate) async fn is_caught(engine: &Engine, peer: &Peer, origin: &str) -> Result<bool, Error> {
-    Ok(engine.shared().cell::<IgnoredAny>(caught_key(&peer, origin)).await?.value.is_some())
+    Ok(engine.shared().cell::<IgnoredAny>(caught_key(peer, origin)).await?.value.is_some())
 }
 
 pub(super) async fn entry_named(engine: &Engine, name: &str) -> Result<(StateCell<PeerEntry>, PeerEntry), Error> {

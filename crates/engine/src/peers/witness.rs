@@ -10,7 +10,7 @@ use crate::engine::Engine;
 use crate::error::Error;
 use crate::shared::witnessed::checkpoint_size;
 
-/// See [`Instance::witness`](crate::Instance::witness).
+/// See `Instance::witness`.
 pub(crate) async fn witness(engine: &Engine, peer: &Peer, request: &AddCheckpoint) -> Result<Answer, Error> {
     let AddCheckpoint { old_size, proof, checkpoint: signed } = request;
     let claimed = Checkpoint::claimed_by(signed).ok().filter(|_| signed.len() <= Checkpoint::MAX_BYTES);
@@ -23,7 +23,7 @@ pub(crate) async fn witness(engine: &Engine, peer: &Peer, request: &AddCheckpoin
         return Ok(Answer::Malformed);
     }
     let shared = engine.shared();
-    let key = witnessed_key(&peer, &new.origin);
+    let key = witnessed_key(peer, &new.origin);
     loop {
         shared.not_halted()?;
         let seen = shared.witnessed.size(&key);

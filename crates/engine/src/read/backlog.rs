@@ -16,7 +16,7 @@ pub struct Backlog {
     pub oldest: Option<Timestamp>,
 }
 
-/// See [`Instance::backlog`](crate::Instance::backlog).
+/// See `Instance::backlog`.
 pub(crate) async fn backlog(engine: &Engine, tenant: &Tenant) -> Result<Backlog, Error> {
     let _guard = engine.read_guard(Some(tenant)).await?;
     let mut backlog = Backlog::default();

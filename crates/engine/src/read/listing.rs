@@ -42,7 +42,7 @@ pub struct TrailPage {
     pub next: Option<Cursor>,
 }
 
-/// See [`Instance::list`](crate::Instance::list).
+/// See `Instance::list`.
 pub(crate) async fn list(
     engine: &Engine,
     tenant: &Tenant,

@@ -43,7 +43,7 @@ pub struct RecordPage {
     pub next: Option<u64>,
 }
 
-/// See [`Instance::trail_parts`](crate::Instance::trail_parts).
+/// See `Instance::trail_parts`.
 pub(crate) async fn trail_parts(engine: &Engine, id: &TrailId) -> Result<Option<TrailParts>, Error> {
     let _guard = engine.read_guard(Some(&id.tenant)).await?;
     let log = engine.shared().home(&id.tenant);
@@ -53,7 +53,7 @@ pub(crate) async fn trail_parts(engine: &Engine, id: &TrailId) -> Result<Option<
     Ok(loaded.map(|loaded| TrailParts::new(engine, &log, loaded, &engine.shared().trust(), &peers)))
 }
 
-/// See [`Instance::trail_records`](crate::Instance::trail_records).
+/// See `Instance::trail_records`.
 pub(crate) async fn trail_records(
     engine: &Engine,
     id: &TrailId,

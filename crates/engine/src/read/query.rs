@@ -72,30 +72,33 @@ impl Query {
         self
     }
 
-    /// Has [`Instance::trails`](crate::Instance::trails) give a very large trail as [several parts](TrailParts) in turn, which bounds its
-    /// memory. With [`Query::held`] or [`Query::concerning`], it gives only the parts that have such a delivery.
+    /// Has [`Instance::trails`](crate::Instance::trails) give a very large trail as [several parts](TrailParts) in
+    /// turn, which bounds its memory. With [`Query::held`] or [`Query::concerning`], it gives only the parts that have
+    /// such a delivery.
     pub fn in_parts(mut self) -> Self {
         self.in_parts = true;
         self
     }
 
-    /// Bounds the records that are read in one go. [`Instance::list`](crate::Instance::list) then ends its page, however short.
-    /// [`Instance::trails`](crate::Instance::trails) lets retention and reindexing take a turn, and goes on.
+    /// Bounds the records that are read in one go. [`Instance::list`](crate::Instance::list) then ends its page,
+    /// however short. [`Instance::trails`](crate::Instance::trails) lets retention and reindexing take a turn, and goes
+    /// on.
     pub fn scan_limit(mut self, records: usize) -> Self {
         self.scan_limit = Some(records);
         self
     }
 
-    /// Within each log, the newest first. [`Instance::trails`](crate::Instance::trails) goes by each trail's latest record. [`Instance::list`](crate::Instance::list)
-    /// goes by its first, so that a trail that grows keeps its position between pages.
+    /// Within each log, the newest first. [`Instance::trails`](crate::Instance::trails) goes by each trail's latest
+    /// record. [`Instance::list`](crate::Instance::list) goes by its first, so that a trail that grows keeps its
+    /// position between pages.
     pub fn newest_first(mut self) -> Self {
         self.newest_first = true;
         self
     }
 
-    /// As [`Query::newest_first`], but [`Instance::list`](crate::Instance::list) goes by each trail's latest record and not its first. That
-    /// reads far less of a busy log. A trail that grows meanwhile moves to the front, so later pages miss it.
-    /// With an end to the time, what is sought must be in a record from before the end of that hour.
+    /// As [`Query::newest_first`], but [`Instance::list`](crate::Instance::list) goes by each trail's latest record and
+    /// not its first. That reads far less of a busy log. A trail that grows meanwhile moves to the front, so later
+    /// pages miss it. With an end to the time, what is sought must be in a record from before the end of that hour.
     pub fn latest_first(mut self) -> Self {
         self.by_latest = true;
         self.stops_at_until = true;
@@ -119,7 +122,7 @@ impl Query {
             && self.status.is_none_or(|status| loaded.trail.status(trust) == status)
     }
 
-    /// A concern is a matter of single deliveries, so it is asked of each part.
+    /// A concern is raised by single deliveries, so each part of a trail is checked separately.
     pub(super) fn is_raised_in(&self, history: &History, trust: &Trust) -> bool {
         self.concern.is_none_or(|concern| !concern.deliveries(history, trust).is_empty())
     }

@@ -1,7 +1,7 @@
 //! The query engine: one pass over the trails of one log that meet a query, in order.
 //!
-//! The index gives candidate records. Each step finds the trails of the next few candidates, loads them, and checks them
-//! against the query. A trail can be found before the scan has reached its position, and then it waits.
+//! The index gives candidate records. Each step finds the trails of the next few candidates, loads them, and checks
+//! them against the query. A trail can be found before the scan has reached its position, and then it waits.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;

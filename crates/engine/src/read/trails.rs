@@ -50,7 +50,7 @@ struct CurrentLog {
     last_given: Option<TrailId>,
 }
 
-/// See [`Instance::trail`](crate::Instance::trail).
+/// See `Instance::trail`.
 pub(crate) async fn trail(engine: &Engine, id: &TrailId) -> Result<Option<History>, Error> {
     let _guard = engine.read_guard(Some(&id.tenant)).await?;
     let loaded = engine.shared().home(&id.tenant).load(std::slice::from_ref(id), u64::MAX).await?.pop();
@@ -58,7 +58,7 @@ pub(crate) async fn trail(engine: &Engine, id: &TrailId) -> Result<Option<Histor
     Ok(loaded.and_then(|loaded| loaded.into_history(&engine.shared().trust(), &peers)))
 }
 
-/// See [`Instance::trails_starting_with`](crate::Instance::trails_starting_with).
+/// See `Instance::trails_starting_with`.
 pub(crate) async fn trails_starting_with(engine: &Engine, digits: &str) -> Result<Vec<TrailId>, Error> {
     let digits = digits.to_ascii_lowercase();
     let whole_bytes = digits.get(..digits.len() & !1).and_then(|even| const_hex::decode(even).ok());

@@ -25,7 +25,7 @@ struct State {
     is_behind: bool,
     /// A reading that is at least one observation window old, or else the first.
     trusted: Moment,
-    /// The reading that replaces `proven` once it is that old.
+    /// The reading that replaces `trusted` once it is that old.
     candidate: Moment,
 }
 
@@ -41,7 +41,7 @@ impl Moment {
         Self { time, instant: Instant::now() }
     }
 
-    /// What time it is now, if it was right then.
+    /// The present time, supposing that this time was right when it was read.
     fn extrapolated(self) -> Timestamp {
         self.time.after(self.instant.elapsed())
     }

@@ -1,4 +1,4 @@
-//! What is wrong with a running instance, and whether it takes a restart.
+//! What is wrong with a running instance, and whether it needs a restart.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -130,7 +130,7 @@ impl Shared {
             {
                 Error::Unavailable(format!("another process has taken log {log}"))
             }
-            // The steward starts again from the store until the database's operator has mended it.
+            // The coordinator keeps reloading from the store, so this passes once the database is repaired.
             Error::Log(LogError::Store(_)) if self.is_shared() && !cause.is_damage() => {
                 Error::Unavailable(cause.cause())
             }

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use crate::error::Error;
 
-/// Until when the others can't have taken this process for dead.
+/// The time until which the other members can't have evicted this process.
 #[derive(Default)]
 pub(crate) struct Lease(Mutex<Option<Instant>>);
 
@@ -17,8 +17,9 @@ impl Lease {
 
     pub(crate) fn check(&self) -> Result<(), Error> {
         let is_current = self.0.lock().is_some_and(|until| Instant::now() < until);
-        is_current.then_some(()).ok_or_else(|| {
-            Error::Unavailable("the database hasn't answered this process's heartbeat for a whole lease".into())
-        })
+        if is_current {
+            return Ok(());
+        }
+        Err(Error::Unavailable("the database hasn't answered this process's heartbeat for a whole lease".into()))
     }
 }

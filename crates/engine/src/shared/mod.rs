@@ -36,7 +36,8 @@ pub(crate) struct Shared {
     pub(crate) config: Config,
     pub(crate) open_logs: OpenLogs,
     pub(crate) appender: tokio::sync::Mutex<Appender>,
-    /// Readers share it; retention and reindexing take it alone, since the index is incomplete meanwhile.
+    /// Queries lock it for reading. Retention and reindexing lock it for writing, since the index is incomplete
+    /// meanwhile.
     pub(crate) maintenance: Arc<tokio::sync::RwLock<()>>,
     /// Wakes followers after each commit.
     pub(crate) committed: tokio::sync::Notify,
@@ -118,7 +119,7 @@ impl Shared {
     pub(crate) async fn reload(&self) -> Result<(), Error> {
         let mut appender = self.appender.lock().await;
         *appender = Appender::new(self.storage.store.clone());
-        // A write comes first, since that has the store recover, and shows that it has.
+        // Write first. A write makes the store recover, and its success shows that it has.
         appender.take(&[RecordLog::log_id(None)]).await?;
         let Contents { open_logs, identity, trust } = Contents::read(&self.storage, &mut appender, self.now()).await?;
         for log in self.logs() {

@@ -9,7 +9,7 @@ use crate::error::Error;
 use crate::logs::open_logs::{check_head, is_written, unwritten};
 use crate::logs::record_log::RecordLog;
 
-/// A writer stores its index long before it lags this far, unless it is rebuilding it.
+/// If a log's stored index is further behind than this, its writer is rebuilding it.
 const MAX_FOLLOWED_LAG: u64 = 1 << 20;
 
 impl Shared {
@@ -49,7 +49,8 @@ impl Shared {
     /// Returns once the log is at this head or past it.
     async fn reach(&self, head: &Head) -> Result<(), Error> {
         let tenant = RecordLog::tenant_of(&head.log);
-        // Followers can show our own commit before we hear of it, and a peer would take an older answer for a cut.
+        // The store can show our own commit before the committer hears of it. Wait for that, because a peer would take
+        // an older head for a log that was cut back.
         let heard = async {
             loop {
                 let committed = self.committed.notified();
@@ -70,7 +71,8 @@ impl Shared {
     }
 
     async fn follow(&self, tenant: Option<&Tenant>) -> Result<(), Error> {
-        let (store, id) = (&self.storage.store, RecordLog::log_id(tenant));
+        let store = &self.storage.store;
+        let id = RecordLog::log_id(tenant);
         let _replacing = self.open_logs.replacing.lock().await;
         // Read again, so that heads are applied in order.
         let Some(head) = store.head(&id).await?.filter(|head| self.is_behind(head)) else { return Ok(()) };
@@ -88,7 +90,7 @@ impl Shared {
         Ok(())
     }
 
-    /// Shelves every log that is new to us.
+    /// Starts following every log that this process hasn't seen before.
     pub(crate) async fn discover(&self) -> Result<(), Error> {
         let _replacing = self.open_logs.replacing.lock().await;
         for head in self.storage.store.logs().await? {
@@ -105,7 +107,7 @@ impl Shared {
         for head in self.storage.store.logs().await? {
             self.follow_from(head)?;
         }
-        // What is left was never claimed.
+        // Any log that is still writable isn't in the store yet.
         for log in self.open_logs.all().into_iter().filter(|log| log.is_writable()) {
             self.follow_from(unwritten(log.raw.id().clone()))?;
         }

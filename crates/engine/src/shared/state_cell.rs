@@ -59,15 +59,19 @@ impl<T: Serialize> StateCell<T> {
         let is_done = new == self.stored
             || self.state.compare_and_swap(self.key.as_bytes(), self.stored.as_deref(), new.as_deref()).await?;
         if is_done {
-            (self.stored, self.value) = (new, value);
+            self.stored = new;
+            self.value = value;
         }
         Ok(is_done)
     }
 
     /// As [`StateCell::swap`], where losing a race is an error.
     pub(crate) async fn set(&mut self, value: impl Into<Option<T>>) -> Result<(), Error> {
-        let lost = || Error::Conflict("another process changed it meanwhile; try again".to_owned());
-        self.swap(value.into()).await?.then_some(()).ok_or_else(lost)
+        if self.swap(value.into()).await? {
+            Ok(())
+        } else {
+            Err(Error::Conflict("another process changed it meanwhile; try again".to_owned()))
+        }
     }
 }
 

@@ -32,7 +32,7 @@ impl Witnessed {
 impl Shared {
     /// Halts the instance if the state lacks a checkpoint that was cosigned.
     pub(crate) async fn check_cosigned(&self) -> Result<(), Error> {
-        // Copied first, or a cosignature that is made during the scan would seem lost.
+        // Copy first. Otherwise a cosignature that is made during the scan would seem lost.
         let mut unconfirmed = self.witnessed.0.lock().clone();
         for cell in self.cells_under::<String>(WITNESSED).await? {
             let Some(signed) = cell.value.as_deref() else { continue };
@@ -44,7 +44,7 @@ impl Shared {
         let Some(lost) = unconfirmed.values().next().and_then(|signed| Checkpoint::claimed_by(signed).ok()) else {
             return Ok(());
         };
-        // They are written back, or the restart that a failing probe brings about would forget them for good.
+        // Write them back. Otherwise the restart that follows the halt would forget them for good.
         for (key, signed) in unconfirmed {
             let mut cell = self.cell::<String>(key).await?;
             if checkpoint_size(cell.value.as_deref()) < checkpoint_size(Some(&signed)) {

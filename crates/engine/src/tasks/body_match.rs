@@ -42,7 +42,7 @@ struct PartHashes {
     whole: Option<[u8; 32]>,
 }
 
-/// See [`Instance::match_body`](crate::Instance::match_body).
+/// See `Instance::match_body`.
 pub(crate) async fn match_body(engine: &Engine, search: Search, body: &[u8]) -> Result<Vec<BodyMatch>, Error> {
     key_owner::check(engine).await?;
     let parts = PartHashes::of(body, MAX_PARTS)?;

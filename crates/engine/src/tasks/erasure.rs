@@ -32,7 +32,7 @@ pub enum UnderHold {
     Erase,
 }
 
-/// See [`Instance::forget`](crate::Instance::forget).
+/// See `Instance::forget`.
 pub(crate) async fn forget(
     engine: &Engine,
     submitter: &Submitter,

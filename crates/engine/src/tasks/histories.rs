@@ -18,7 +18,7 @@ use crate::read::trails::TrailReader;
 /// A trace or a context with more trails than this says little about any one task, and isn't followed.
 const MAX_NEIGHBOURING_TRAILS: usize = 1000;
 
-/// See [`Instance::task`](crate::Instance::task).
+/// See `Instance::task`.
 pub(crate) async fn task(engine: &Engine, tenant: Option<&Tenant>, task_id: &str) -> Result<Vec<TaskHistory>, Error> {
     let mut found = Vec::new();
     for tenant in search::tenants_among(engine, tenant).await? {
@@ -33,14 +33,15 @@ pub(crate) async fn task(engine: &Engine, tenant: Option<&Tenant>, task_id: &str
     Ok(found)
 }
 
-/// See [`Instance::compare`](crate::Instance::compare).
+/// See `Instance::compare`.
 pub(crate) async fn compare(engine: &Engine, history: &TaskHistory, reported: &[u8]) -> Result<Vec<Difference>, Error> {
     let unusable = |cause: &dyn std::fmt::Display| Error::Invalid(cause.to_string());
     let tenant: Tenant = history.tenant.parse().map_err(|error| unusable(&error))?;
     let redactor = Redactor::new(engine.shared().vault(), tenant.as_str());
     let reported = ReportedTask::read(reported, &redactor).map_err(|error| unusable(&error))?;
     let erased = erasure::digests_erased(engine, &tenant).await?;
-    // A sidecar digests under a key of its own, and digests a very large artifact in its abridged form.
+    // Digests can't be compared if their key was erased or is another recorder's, or if they cover an abridged
+    // artifact.
     let key_id = redactor.key_id();
     let is_opaque = history.timeline.iter().any(|Recorded { stored_at, raw, .. }| {
         erased.is_some_and(|erased| *stored_at <= erased)
@@ -60,19 +61,20 @@ pub(crate) async fn with_stored_id(engine: &Engine, tenant: &Tenant, id: &str) -
 }
 
 async fn linked_histories(engine: &Engine, tenant: &Tenant, id: &str) -> Result<Vec<TaskHistory>, Error> {
-    let (mut records, mut seen) = (Vec::new(), BTreeSet::new());
+    let mut records = Vec::new();
+    let mut seen = BTreeSet::new();
     gather(engine, tenant, (Field::Task, id), usize::MAX, &mut seen, &mut records).await?;
     let own = replay::tasks(records.iter().filter(|record| record.event.task_id.as_deref() == Some(id)).cloned());
-    let mut leads = Vec::new();
+    let mut links = Vec::new();
     for task in &own {
         // A `reference` event has the task that it refers to under `to`.
-        leads.push((Field::State, id));
-        leads.extend(task.references().into_iter().map(|id| (Field::Task, id)));
-        leads.extend(task.context_id().map(|id| (Field::Context, id)));
-        leads.extend(task.trace_ids().into_iter().map(|id| (Field::Trace, id)));
+        links.push((Field::State, id));
+        links.extend(task.references().into_iter().map(|id| (Field::Task, id)));
+        links.extend(task.context_id().map(|id| (Field::Context, id)));
+        links.extend(task.trace_ids().into_iter().map(|id| (Field::Trace, id)));
     }
-    for lead in leads {
-        gather(engine, tenant, lead, MAX_NEIGHBOURING_TRAILS, &mut seen, &mut records).await?;
+    for link in links {
+        gather(engine, tenant, link, MAX_NEIGHBOURING_TRAILS, &mut seen, &mut records).await?;
     }
     Ok(replay::task(id, records))
 }

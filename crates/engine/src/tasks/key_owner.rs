@@ -1,4 +1,4 @@
-//! Of the data folders on one database, one alone keeps the keys behind digests and pseudonyms.
+//! Of the data folders on one database, only one owns the keys behind digests and pseudonyms.
 //!
 //! Keys never go into the database. With two sets, one person would have two pseudonyms, and an erasure would miss one.
 
@@ -9,11 +9,11 @@ use crate::engine::Engine;
 use crate::error::Error;
 use crate::keys::vault::VAULT_PREFIX;
 
-/// In the store's state: the name of a secret that only the keeper's keyring has.
+/// A key in the store's state. Its value is the name of a secret that only the owner's keyring has.
 const OWNER: &[u8] = b"a2a/keeper";
 const MARKER_PREFIX: &str = "keeper/";
 
-/// Fails if another folder keeps the keys, so that an answer without them isn't taken for the truth.
+/// Fails if another folder owns the keys. Without them a search would wrongly find nothing.
 pub(crate) async fn check(engine: &Engine) -> Result<(), Error> {
     let storage = &engine.shared().storage;
     let marker = if engine.shared().is_shared() { storage.state.get(OWNER).await? } else { None };
@@ -25,7 +25,7 @@ pub(crate) async fn check(engine: &Engine) -> Result<(), Error> {
     Ok(())
 }
 
-/// Makes this folder the keeper, unless another is. To be called before a new key is stored.
+/// Makes this folder the owner, unless another is. Call it before storing a new key.
 pub(crate) async fn claim(engine: &Engine) -> Result<(), Error> {
     let storage = engine.shared().storage.clone();
     if engine.shared().is_shared() && storage.state.get(OWNER).await?.is_none() {
@@ -37,19 +37,19 @@ pub(crate) async fn claim(engine: &Engine) -> Result<(), Error> {
     check(engine).await
 }
 
-/// A folder that was migrated with keys in it is their keeper from the start.
+/// A folder that was migrated with keys in it owns them from the start.
 pub(crate) async fn claim_if_keys_exist(engine: &Engine) -> Result<(), Error> {
     if engine.shared().storage.keyring.names(VAULT_PREFIX).is_empty() {
         return Ok(());
     }
     match claim(engine).await {
-        // Another folder is the keeper, which matters only to the calls that need the keys.
+        // Another folder is the owner, which matters only to the calls that need the keys.
         Err(Error::Conflict(_)) => Ok(()),
         taken => taken,
     }
 }
 
-/// See [`Instance::save_keys`](crate::Instance::save_keys).
+/// See `Instance::save_keys`.
 pub(crate) async fn save_keys(engine: &Engine) -> Result<(), Error> {
     if !engine.shared().vault().has_unsaved_keys() {
         return Ok(());

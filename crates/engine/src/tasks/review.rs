@@ -26,7 +26,7 @@ pub(crate) struct ReviewPass {
     replayed: HashMap<String, Vec<Finding>>,
 }
 
-/// See [`Instance::findings`](crate::Instance::findings).
+/// See `Instance::findings`.
 pub(crate) async fn find_all(
     engine: &Engine,
     tenant: Option<&Tenant>,
@@ -43,8 +43,14 @@ pub(crate) async fn find_all(
 impl ReviewPass {
     /// One that has read nothing yet.
     pub(crate) fn new(tenant: Tenant) -> Self {
-        let (review, held, replayed) = Default::default();
-        Self { tenant, review, next: 0, began_at: None, held, replayed }
+        Self {
+            tenant,
+            review: Review::default(),
+            next: 0,
+            began_at: None,
+            held: HashMap::default(),
+            replayed: HashMap::default(),
+        }
     }
 
     /// Reads the records that are new, and returns all findings.
@@ -102,8 +108,11 @@ impl ReviewPass {
         let events: Vec<_> = accepted.into_par_iter().map(read).collect();
         for event in &events {
             self.review.see(event);
-            event.event.task_id.as_deref().map(|id| self.replayed.remove(id));
+            if let Some(id) = event.event.task_id.as_deref() {
+                self.replayed.remove(id);
+            }
         }
+        // Freeing a page is slow enough to be worth sharing among the cores.
         events.into_par_iter().for_each(drop);
         page.into_par_iter().for_each(drop);
         self.next = end;

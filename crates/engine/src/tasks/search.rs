@@ -35,7 +35,7 @@ pub(super) struct EventReader {
     current: Option<(TrailReader, Vec<Condition>)>,
 }
 
-/// See [`Instance::stored_forms`](crate::Instance::stored_forms).
+/// See `Instance::stored_forms`.
 pub(crate) async fn stored_forms(
     engine: &Engine,
     tenant: &Tenant,
@@ -118,7 +118,10 @@ impl EventReader {
         }
         let Some(tenant) = self.tenants.as_ref().and_then(VecDeque::front).cloned() else { return Ok(false) };
         let conditions = stored_forms(&self.engine, &tenant, &self.search).await?;
-        self.tenants.as_mut().and_then(VecDeque::pop_front);
+        // Removed only now, so that a call that is dropped skips no tenant.
+        if let Some(tenants) = &mut self.tenants {
+            tenants.pop_front();
+        }
         let mut query = Query::default().tenant(tenant).observed(self.search.stored_since, self.search.stored_until);
         for (field, forms) in &conditions {
             query = query.with_any(*field, forms.clone());

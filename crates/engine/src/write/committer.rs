@@ -32,7 +32,8 @@ pub(crate) async fn run(shared: Arc<Shared>, mut commits: mpsc::UnboundedReceive
         let received = timeout(IDLE, commits.recv_many(&mut waiting, usize::MAX)).await;
         let (records, acknowledge): (Vec<_>, Vec<_>) =
             waiting.drain(..).map(|commit| (commit.records, commit.acknowledge)).unzip();
-        // The lock is held past the answers, so that a writer that drained finds the appender at rest.
+        // The lock is kept until after the answers, so a task that follows a drain can't use the appender during a
+        // flush.
         let mut appender = shared.appender.lock().await;
         *shared.health.committing_since.lock() = Some(Instant::now());
         if shared.running().is_ok()
@@ -40,7 +41,9 @@ pub(crate) async fn run(shared: Arc<Shared>, mut commits: mpsc::UnboundedReceive
         {
             shared.stop(error);
         }
-        acknowledge.into_iter().flatten().for_each(|acknowledge| acknowledge(shared.running()));
+        for acknowledge in acknowledge.into_iter().flatten() {
+            acknowledge(shared.running());
+        }
         shared.committed.notify_waiters();
 
         let is_closing = received == Ok(0);
@@ -71,7 +74,8 @@ async fn append(
     if by_log.is_empty() {
         return Ok(());
     }
-    let (identity, tenants) = (shared.identity(), Vec::from_iter(by_log.keys().cloned()));
+    let identity = shared.identity();
+    let tenants = Vec::from_iter(by_log.keys().cloned());
     let batches = by_log.into_values().map(|(log, runs)| batch_of(&log, runs)).collect::<Result<_, _>>()?;
     let sign = |at: usize, size, root| {
         Checkpoint { origin: identity.origin(tenants[at].as_ref()), size, root }.sign(&identity.notes)
@@ -79,10 +83,13 @@ async fn append(
     Ok(appender.append(batches, sign).await?)
 }
 
-/// Each record is indexed, hashed, packed and dropped in one go, since fetching it from memory is half of the cost.
+/// Each record is indexed, hashed, packed and dropped in one pass, because cache misses are half of the cost.
 fn batch_of(log: &RecordLog, runs: Vec<Vec<Record>>) -> Result<Batch, Error> {
-    let (first, count) = (log.raw.size(), runs.iter().map(Vec::len).sum());
-    let (mut leaves, mut index, mut leaf) = (Leaves::expecting(count), IndexChanges::default(), Vec::new());
+    let first = log.raw.size();
+    let count = runs.iter().map(Vec::len).sum();
+    let mut leaves = Leaves::expecting(count);
+    let mut index = IndexChanges::default();
+    let mut leaf = Vec::new();
     index.extend(log.forks.lock().extract_if(.., |at| *at < first + count as u64).map(fork_at));
     let mut add_to_index = log.keys().indexer(&mut index);
     for (at, record) in (first..).zip(runs.into_iter().flatten()) {

@@ -44,7 +44,7 @@ impl Reply {
 /// What became of a submission's items.
 #[derive(Default)]
 pub(crate) struct Answer {
-    /// Of all that were decided here, in order.
+    /// The receipts of the items that were decided here, in order.
     pub(crate) receipts: Vec<Receipt>,
     /// The positions of the others, each with the log whose writer it needs.
     pub(crate) elsewhere: Vec<(usize, LogName)>,
@@ -58,7 +58,7 @@ pub(crate) enum NotDecided {
     Elsewhere(LogName),
 }
 
-/// Submissions that have been through rows 1 and 2 under `trust`.
+/// Submissions that have been parsed, and whose signatures have been checked under `trust`.
 pub(crate) struct CheckedBatch {
     pub(crate) trust: Arc<Trust>,
     pub(crate) submissions: Vec<Submission<CheckResult>>,
@@ -70,7 +70,7 @@ pub(crate) struct Intake {
     queues: Mutex<(mpsc::UnboundedReceiver<Job>, Option<mpsc::UnboundedSender<Work>>)>,
     /// The submitters whose signatures have failed lately.
     suspects: Mutex<HashMap<Submitter, ForgeryRate>>,
-    /// For the trust that was last in force.
+    /// It is replaced whenever the trust changes.
     checker: Mutex<Arc<Checker>>,
 }
 
@@ -87,14 +87,16 @@ impl Intake {
     pub(crate) fn run(&self) {
         while let Some((submissions, done)) = self.take() {
             let checker = self.checker();
-            let (trust, submissions) = (checker.trust().clone(), self.check_submissions(submissions, &checker));
+            let trust = checker.trust().clone();
+            let submissions = self.check_submissions(submissions, &checker);
             // If the writer is gone, dropping the replies tells the submitters.
             let _ = done.send(CheckedBatch { trust, submissions });
         }
     }
 
     fn checker(&self) -> Arc<Checker> {
-        let (mut checker, trust) = (self.checker.lock(), self.shared.trust());
+        let mut checker = self.checker.lock();
+        let trust = self.shared.trust();
         if !Arc::ptr_eq(checker.trust(), &trust) {
             *checker = Checker::new(trust).into();
         }
@@ -103,7 +105,9 @@ impl Intake {
 
     fn take(&self) -> Option<(Vec<Submission<Input>>, oneshot::Sender<CheckedBatch>)> {
         let (jobs, work) = &mut *self.queues.lock();
-        let (mut submissions, mut size, mut task) = (Vec::new(), 0, None);
+        let mut submissions = Vec::new();
+        let mut size = 0;
+        let mut task = None;
         while submissions.is_empty() {
             let Some(first) = jobs.blocking_recv() else {
                 *work = None;
@@ -124,14 +128,16 @@ impl Intake {
             }
         }
         let (done, batch) = oneshot::channel();
-        [Work::Batch(batch)]
-            .into_iter()
-            .chain(task.map(Work::Task))
-            .try_for_each(|next| work.as_ref()?.send(next).ok())?;
+        let work = work.as_ref()?;
+        work.send(Work::Batch(batch)).ok()?;
+        if let Some(task) = task {
+            work.send(Work::Task(task)).ok()?;
+        }
         Some((submissions, done))
     }
 
-    /// Clean submitters share one batch. A suspect's signatures are checked apart, so that it slows only itself.
+    /// Submitters share one batch of signature checks. One with recent forgeries gets its own, so that it slows only
+    /// itself.
     fn check_submissions(
         &self,
         submissions: Vec<Submission<Input>>,
@@ -158,13 +164,18 @@ impl Intake {
         let counts: Vec<_> = group.iter().map(|(_, submission)| submission.items.len()).collect();
         let inputs: Vec<_> = group.iter_mut().flat_map(|(_, submission)| submission.items.drain(..)).collect();
         let mut refusals = Vec::with_capacity(inputs.len());
-        let deliveries = inputs.into_iter().filter_map(|input| {
-            let (delivery, refusal) =
-                self.parse(input).map_or_else(|refusal| (None, Some(refusal)), |delivery| (Some(delivery), None));
-            refusals.push(refusal);
-            delivery
+        let deliveries = inputs.into_iter().filter_map(|input| match self.parse(input) {
+            Ok(delivery) => {
+                refusals.push(None);
+                Some(delivery)
+            }
+            Err(refusal) => {
+                refusals.push(Some(refusal));
+                None
+            }
         });
-        let (mut results, mut refusals) = (checker.check_all(deliveries, rate).into_iter(), refusals.into_iter());
+        let mut results = checker.check_all(deliveries, rate).into_iter();
+        let mut refusals = refusals.into_iter();
 
         let check_submissions = |((at, Submission { submitter, reply, .. }), count): ((_, Submission<_>), usize)| {
             let mut suspects = self.suspects.lock();

@@ -1,4 +1,4 @@
-//! The three stages' threads, and the ways into them.
+//! The threads of the three stages, and the queue that leads into them.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -50,7 +50,7 @@ impl Pipeline {
         Ok(Self { shared, budget: InFlightBudget::new(), jobs: Some(jobs).into(), threads: threads.into() })
     }
 
-    /// Queues a chunk behind all that were queued before, and waits only for room.
+    /// Queues a chunk behind all that were queued before. It waits only while the budget for bytes in flight is spent.
     pub(crate) async fn submit(&self, submitter: &Submitter, items: Vec<Input>) -> Result<Awaited<Answer>, Error> {
         let (answer, awaited) = oneshot::channel();
         let reply = Reply { answer, _budget: self.budget.take(&items).await? };
@@ -82,7 +82,7 @@ impl Pipeline {
         result.await.map_err(|_| Error::Closed)?
     }
 
-    /// Each stage ends when the one before it has.
+    /// Closes the queue and waits for the threads. Each stage ends once the one before it has.
     pub(crate) fn shut_down(&self) {
         self.jobs.write().take();
         for thread in self.threads.lock().drain(..) {
@@ -107,11 +107,12 @@ impl InFlightBudget {
     }
 }
 
-/// Cuts a submission into pieces that each fit the room, and make a batch.
+/// Cuts a submission into chunks, each of at most one batch and about [`CHUNK_BYTES`].
 pub(crate) fn chunks(inputs: Vec<Input>) -> impl Iterator<Item = Vec<Input>> {
     let mut inputs = inputs.into_iter();
     std::iter::from_fn(move || {
-        let (mut items, mut weight) = (Vec::with_capacity(inputs.len().min(BATCH)), 0);
+        let mut items = Vec::with_capacity(inputs.len().min(BATCH));
+        let mut weight = 0;
         while items.len() < BATCH
             && weight < CHUNK_BYTES
             && let Some(input) = inputs.next()

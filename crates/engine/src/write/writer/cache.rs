@@ -1,4 +1,5 @@
-//! Hot trails, bounded by bytes. A trail leaves only once its records are durable, so a cold one loads whole.
+//! The cache of trails, bounded by bytes. A trail is evicted only once its records are durable, so it can be loaded
+//! again.
 
 mod lean;
 mod spill;
@@ -23,7 +24,7 @@ const KEPT_STEPS: usize = 1024;
 pub(super) struct Cache {
     trails: LruCache<TrailId, CachedTrail, foldhash::fast::RandomState>,
     spill: Spill,
-    /// The cached trails that retention has removed for good. Nearly always empty, which makes asking free.
+    /// The cached trails that retention has removed for good. It is usually empty, so ingest can skip the look-up.
     pub(super) sealed: foldhash::HashSet<TrailId>,
     /// The cached trails that were loaded without some rejections, each with the index of the first of those.
     partial: foldhash::HashMap<TrailId, u64>,
@@ -31,7 +32,8 @@ pub(super) struct Cache {
     steps: Vec<(u64, Step)>,
     budget: usize,
     bytes: usize,
-    /// Counts trims. What was used since the last one stays, or a trail larger than the budget would thrash.
+    /// Counts trims. A trail that was used since the last one stays, or one larger than the budget would be reloaded
+    /// for every batch.
     round: u64,
 }
 
@@ -72,29 +74,35 @@ impl Cache {
     fn remove(&mut self, id: &TrailId) -> Option<CachedTrail> {
         self.sealed.remove(id);
         self.partial.remove(id);
-        self.trails.remove(id).inspect(|cached| self.bytes -= cached.trail.footprint())
+        let cached = self.trails.remove(id)?;
+        self.bytes -= cached.trail.footprint();
+        Some(cached)
     }
 
-    /// Makes hot those of `ids` that are spilled, and gives the others.
+    /// Caches those of `ids` that are in the spill file, and returns the others.
     fn take_spilled(&mut self, ids: &BTreeSet<TrailId>, tail: TailId, trust: &Trust) -> Vec<TrailId> {
         let serialized = Vec::from_iter(ids.iter().filter_map(|id| self.spill.take(id, tail)));
         if serialized.is_empty() {
             return Vec::from_iter(ids.iter().cloned());
         }
         let trails = serialized.into_par_iter().with_min_len(PARALLEL_TRAILS).map(|bytes| Trail::unstow(&bytes, trust));
-        trails.collect::<Vec<_>>().into_iter().flatten().for_each(|trail| self.insert(trail, tail));
+        for trail in trails.collect::<Vec<_>>().into_iter().flatten() {
+            self.insert(trail, tail);
+        }
         ids.iter().filter(|id| !self.trails.contains_key(*id)).cloned().collect()
     }
 
     fn spill_all(&mut self, leaving: Vec<CachedTrail>) {
         let serialize = |cached: CachedTrail| Some((cached.trail.id().clone(), cached.tail, cached.trail.stow()?));
         let serialized: Vec<_> = leaving.into_par_iter().with_min_len(PARALLEL_TRAILS).map(serialize).collect();
-        serialized.into_iter().flatten().for_each(|(id, tail, bytes)| self.spill.put(id, tail, &bytes));
+        for (id, tail, bytes) in serialized.into_iter().flatten() {
+            self.spill.put(id, tail, &bytes);
+        }
     }
 }
 
 impl Writer {
-    /// Makes these trails hot until the next trim, with one look-up for each log.
+    /// Keeps these trails in the cache until the next trim, with one look-up for each log.
     pub(super) async fn load_into_cache(&mut self, ids: impl IntoIterator<Item = TrailId>) -> Result<(), Error> {
         let mut cold: BTreeMap<TailId, BTreeSet<TrailId>> = BTreeMap::new();
         let mut wanting = BTreeSet::new();
@@ -120,8 +128,12 @@ impl Writer {
             let all = self.log(tail).load_to_decide(&unspilled).await?;
             self.cache.spill.grow(wasted_blocks(&all));
             for loaded in all {
-                self.cache.sealed.extend(loaded.is_sealed().then(|| loaded.trail.id().clone()));
-                self.cache.partial.extend(loaded.first_skipped.map(|index| (loaded.trail.id().clone(), index)));
+                if loaded.is_sealed() {
+                    self.cache.sealed.insert(loaded.trail.id().clone());
+                }
+                if let Some(index) = loaded.first_skipped {
+                    self.cache.partial.insert(loaded.trail.id().clone(), index);
+                }
                 self.cache.insert(loaded.trail, tail);
             }
             for id in ids {
@@ -136,14 +148,15 @@ impl Writer {
         Ok(())
     }
 
-    /// Changes a hot trail and records the steps. Returns what `change` does, and the new decisions on held deliveries.
+    /// Changes a cached trail and records the steps. Returns the result of `change`, and new decisions on held
+    /// deliveries.
     pub(super) fn change<T>(
         &mut self,
         id: &TrailId,
         (submitter, remark): (&Submitter, &str),
         change: impl FnOnce(&mut Trail, &Trust, &mut Changes) -> T,
     ) -> (T, Vec<Outcome>) {
-        let cached = self.cache.trails.peek_mut(id).expect("a trail is warmed before it is changed");
+        let cached = self.cache.trails.peek_mut(id).expect("a trail is cached before it is changed");
         let mut changes = Changes { steps: std::mem::take(&mut self.cache.steps), redecided: Vec::new() };
         let before = cached.trail.footprint();
         let result = change(&mut cached.trail, &self.trust, &mut changes);
@@ -155,7 +168,9 @@ impl Writer {
         self.record_steps(tail, id, submitter, &mut changes.steps, remark);
         changes.steps.shrink_to(KEPT_STEPS);
         self.cache.steps = changes.steps;
-        changes.redecided.iter().for_each(|outcome| self.note_fork(outcome));
+        for outcome in &changes.redecided {
+            self.note_fork(outcome);
+        }
         (result, changes.redecided)
     }
 
@@ -174,8 +189,10 @@ impl Writer {
     }
 
     pub(super) fn trim_cache(&mut self) {
-        let (cache, mut leaving) = (&mut self.cache, Vec::new());
-        // Only a repeat comes for a finished trail, so until repeats cost loads, the budget is kept for the others.
+        let cache = &mut self.cache;
+        let mut leaving = Vec::new();
+        // A finished trail is needed again only for a duplicate. Such trails get an eighth of the budget, and more as
+        // the spill's capacity shows that loads are costly.
         let for_finished = cache.budget.min(cache.budget / 8 + cache.spill.capacity());
         while cache.bytes > for_finished
             && let Some((id, cached)) = cache.trails.iter().next()
@@ -184,7 +201,10 @@ impl Writer {
             && cached.durable_at <= self.tails[cached.tail.0].log.raw.size()
         {
             let is_kept = cache.bytes > cache.budget && cache.spill.capacity() > 0 && !cache.sealed.contains(id);
-            leaving.extend(cache.remove(&id.clone()).filter(|_| is_kept));
+            let removed = cache.remove(&id.clone());
+            if is_kept {
+                leaving.extend(removed);
+            }
         }
         if !leaving.is_empty() {
             cache.spill_all(leaving);

@@ -18,10 +18,14 @@ impl Writer {
     pub(super) async fn ingest(&mut self, mut batch: CheckedBatch) {
         self.now = self.shared.clock.observation_time();
         if !Arc::ptr_eq(&batch.trust, &self.trust) {
-            batch.submissions.iter_mut().for_each(|submission| self.check_again(&mut submission.items));
+            for submission in &mut batch.submissions {
+                self.check_again(&mut submission.items);
+            }
         }
         if self.shared.is_shared() {
-            batch.submissions.iter_mut().flat_map(|submission| &mut submission.items).for_each(|item| self.place(item));
+            for item in batch.submissions.iter_mut().flat_map(|submission| &mut submission.items) {
+                self.redirect_if_not_ours(item);
+            }
         }
         let mut moved = self.prepare(&batch.submissions).await.map_err(|error| self.shared.stop(error));
         let mut acknowledge: Vec<Acknowledge> = Vec::new();
@@ -43,8 +47,8 @@ impl Writer {
         self.trim_cache();
     }
 
-    /// Turns away what would go into a log that another process writes.
-    fn place(&self, item: &mut CheckResult) {
+    /// Marks an item for forwarding if it belongs in a log that another process writes.
+    fn redirect_if_not_ours(&self, item: &mut CheckResult) {
         let tenant = match item.as_ref().map_err(Box::as_ref) {
             Ok(checked) if self.is_writable(self.home(checked.delivery().hop().tenant())) => return,
             Ok(checked) => Some(checked.delivery().hop().tenant()),
@@ -54,12 +58,12 @@ impl Writer {
         *item = Err(NotDecided::Elsewhere(tenant.cloned()).into());
     }
 
-    /// The instance's own; or where another process writes that, the log of the tenant that the hop names.
+    /// Where a refusal is recorded: in the instance's own log if this process writes that, or else in the tenant's.
     fn log_for(&self, refusal: &Refusal) -> TailId {
         refusal.tenant().filter(|_| !self.is_writable(OWN)).map_or(OWN, |tenant| self.home(tenant))
     }
 
-    /// The trust changed while these were being checked.
+    /// Checks signatures again, because the trust changed after intake had checked them.
     fn check_again(&self, items: &mut [CheckResult]) {
         let delivery = |item: &CheckResult| match item.as_ref().map_err(Box::as_ref) {
             Ok(checked) => Some(checked.delivery().clone()),
@@ -119,7 +123,7 @@ impl Writer {
         {
             let refusal =
                 |cause: &str| Refusal::of(checked.delivery().clone(), Reason::UnknownSigner, cause.to_owned());
-            // Or peers would hand an expired delivery back and forth for ever.
+            // Refuse a peer's copy of an expired delivery. Otherwise two peers would keep sending it to each other.
             if is_peer(submitter) && cached.trail.has_dropped(checked.delivery()) {
                 return Receipt::Refused(refusal(
                     "it has already left quarantine here, and a peer's copy doesn't bring it back",
@@ -134,7 +138,7 @@ impl Writer {
         self.admit(submitter, checked, self.now)
     }
 
-    /// Decides a delivery whose trail is hot, after recording the trust that this consults.
+    /// Decides a delivery whose trail is cached. It first records the author's keys in the log, if they aren't there.
     pub(super) fn admit(&mut self, submitter: &Submitter, checked: Checked, first_seen: Timestamp) -> Receipt {
         let hop = checked.delivery().hop();
         let id = hop.trail();
@@ -161,7 +165,8 @@ impl Writer {
     }
 
     fn over_quota(&self, submitter: &Submitter, refusal: Refusal) -> Receipt {
-        let (cause, quota) = (refusal.cause, self.shared.config.quota);
+        let cause = refusal.cause;
+        let quota = self.shared.config.quota;
         let cause = format!(
             "{cause}; it wasn't stored, since {submitter} is past today's {quota} deliveries that can't be verified"
         );

@@ -40,7 +40,7 @@ pub(crate) enum Work {
     Task(Task),
 }
 
-/// A log, by its place in [`Writer::tails`].
+/// A log, by its position in [`Writer::tails`].
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct TailId(usize);
 
@@ -60,18 +60,18 @@ pub(crate) struct Writer {
     /// The observation time of what is being recorded.
     pub(crate) now: Timestamp,
     trust: Arc<Trust>,
-    /// Which revision of the recorded trust that is, where another process records it.
+    /// The revision of that trust, if another process records it.
     followed: Option<u64>,
     /// The tenants that the trust file names.
     named: foldhash::HashSet<Tenant>,
     tails: Vec<Tail>,
     by_tenant: HashMap<Tenant, TailId>,
     touched: Vec<TailId>,
-    /// The size that the instance's own log must reach for every trail that waits there to be in its index.
+    /// Once the instance's own log has this size, its index lists every trail that waits there for a tenant's log.
     waiting_at: u64,
     cache: Cache,
     quota: Quota,
-    /// No listed delivery was first seen before this.
+    /// No delivery on the quarantine list was first seen before this.
     oldest_listed: Option<Timestamp>,
     last_expiry: Timestamp,
     /// Whether the running task has begun a change that a failure would leave half done. Adding a record sets it.
@@ -113,7 +113,9 @@ impl Writer {
                 Ok(Some(Work::Task(task))) => task(&mut self).await,
                 Ok(Some(Work::Batch(batch))) => match batch.await {
                     Ok(batch) => self.ingest(batch).await,
-                    Err(_) => drop(self.shared.halt(Error::Panicked("hopseal-intake"))),
+                    Err(_) => {
+                        self.shared.halt(Error::Panicked("hopseal-intake"));
+                    }
                 },
                 Err(_idle) => {
                     self.now = self.shared.clock.observation_time();
@@ -218,7 +220,7 @@ impl Writer {
         })
     }
 
-    /// Goes on from the end of this book, in place of any other of the same log.
+    /// Makes the writer append to this log, in place of any earlier handle to it.
     fn set_tail(&mut self, log: Arc<RecordLog>) -> TailId {
         let next = TailId(self.tails.len());
         let id = log.tenant.clone().map_or(OWN, |tenant| *self.by_tenant.entry(tenant).or_insert(next));

@@ -1,4 +1,4 @@
-//! Taking up logs, and letting them go. On a shared store each process writes only some.
+//! Becoming a log's writer, and ceasing to be. On a shared store each process writes only some logs.
 
 use hopseal_core::{Submitter, Timestamp, Trust};
 use hopseal_log::{Appender, Log};
@@ -79,7 +79,8 @@ impl Writer {
         Ok(())
     }
 
-    /// After a failure, forgets all that may not be stored. The instance then runs again, and holds no log.
+    /// After a failure, drops everything in memory that may not be stored. The instance then runs again, and writes no
+    /// log.
     pub(crate) async fn reset(&mut self) -> Result<(), Error> {
         // Everything that was decided before has to be answered with the failure.
         let _ = self.drain().await;

@@ -76,8 +76,11 @@ impl Writer {
     ) -> Result<Vec<TrailId>, Error> {
         let mut ids = BTreeSet::new();
         // The instance's own index goes on listing what has since moved to a tenant's log.
-        let pick =
-            |held: HeldEntry| ids.extend((self.home(&held.trail.tenant) == tail && which(&held)).then_some(held.trail));
+        let pick = |held: HeldEntry| {
+            if self.home(&held.trail.tenant) == tail && which(&held) {
+                ids.insert(held.trail);
+            }
+        };
         self.log(tail).each_held(pick).await?;
         Ok(Vec::from_iter(ids))
     }

@@ -47,7 +47,8 @@ impl Writer {
             self.quota = Quota { day, spent: HashMap::default() };
         }
         if !self.quota.spent.contains_key(submitter) {
-            let (mut spent, is_alone) = (Spent::default(), !self.shared.is_shared());
+            let mut spent = Spent::default();
+            let is_alone = !self.shared.is_shared();
             for log in self.tail_ids().into_iter().map(|tail| self.log(tail)) {
                 let mut found = log.raw.search(index::quota_term(submitter, self.now)).await?;
                 spent.count += found.len() as u64;
@@ -86,7 +87,9 @@ impl Writer {
     }
 
     pub(super) fn note_refused(&mut self, submitter: &Submitter, refusal: &Refusal) {
-        self.quota.spent.get_mut(submitter).map(|spent| spent.refused.insert((refusal.digest, refusal.reason)));
+        if let Some(spent) = self.quota.spent.get_mut(submitter) {
+            spent.refused.insert((refusal.digest, refusal.reason));
+        }
     }
 
     /// Spends `units` of the submitter's quota, unless that many aren't left. Says whether it did.
@@ -94,7 +97,8 @@ impl Writer {
         let quota = self.shared.config.quota;
         let spent = self.quota.spent.entry(submitter.clone()).or_default();
         if units > quota.saturating_sub(spent.count) {
-            if !std::mem::replace(&mut spent.has_warned, true) {
+            if !spent.has_warned {
+                spent.has_warned = true;
                 tracing::warn!(%submitter, quota, "unverifiable deliveries are refused for the rest of the day");
             }
             return false;
@@ -115,14 +119,17 @@ impl Writer {
     }
 
     async fn report_quota(&mut self, submitter: &Submitter) -> Result<(), Error> {
-        let (today, spent) = (self.quota.day, self.quota.spent.entry(submitter.clone()).or_default());
+        let today = self.quota.day;
+        let spent = self.quota.spent.entry(submitter.clone()).or_default();
         loop {
             let mut cell = self.shared.cell::<(u64, u64)>(format!("quota/{submitter}")).await?;
             // Around midnight, another server's clock may be a day ahead.
             let (day, count) = cell.value.filter(|(day, _)| *day >= today).unwrap_or((today, 0));
             let count = count + spent.unreported;
             if spent.unreported == 0 || cell.swap(Some((day, count))).await? {
-                (spent.count, spent.unreported, spent.reported) = (count.max(spent.count), 0, Some(Instant::now()));
+                spent.count = count.max(spent.count);
+                spent.unreported = 0;
+                spent.reported = Some(Instant::now());
                 return Ok(());
             }
         }

@@ -13,7 +13,8 @@ use crate::logs::retention::{early_copies, retention_policy};
 impl Writer {
     pub(crate) async fn remove(&mut self, submitter: Submitter, expired: Expired) -> Result<Vec<ExpiredTrail>, Error> {
         let tail = self.home(&expired.tenant);
-        let (log, mut removed) = (self.log(tail), Vec::new());
+        let log = self.log(tail);
+        let mut removed = Vec::new();
         let retention = retention_policy(&expired.tenant, &log).await?;
         let mut rest = &expired.trails[..];
         while !rest.is_empty() {
@@ -27,7 +28,8 @@ impl Writer {
                     continue;
                 }
                 let indexes: Vec<_> = loaded.steps.iter().map(|step| step.index).collect();
-                // With nothing placed, only held copies were here, and they mustn't shut out the real trail.
+                // A trail with nothing placed isn't sealed. It had only held copies, which mustn't block the real
+                // trail.
                 self.announce_removal(tail, &submitter, &expired.trail, loaded.trail.has_placed(), &indexes);
                 self.forget(&expired.trail);
                 removed.push(expired.clone());
@@ -58,7 +60,8 @@ impl Writer {
 
     /// Takes out of the blocks what the log's removal records list. It is safe to repeat after a crash.
     pub(super) async fn finish_removal(&mut self, tail: TailId) -> Result<(), Error> {
-        let (shared, log) = (self.shared.clone(), self.log(tail));
+        let shared = self.shared.clone();
+        let log = self.log(tail);
         if !log.is_unsettled().await? {
             return Ok(());
         }

@@ -81,7 +81,12 @@ impl Writer {
                     };
                     let has_moved =
                         before.decision.verdict() == Verdict::Quarantine && outcome.decision != before.decision;
-                    has_moved.then_some(outcome).into_iter().chain(redecided).for_each(&mut *report);
+                    if has_moved {
+                        report(outcome);
+                    }
+                    for outcome in redecided {
+                        report(outcome);
+                    }
                 }
                 Err(forged) => self.record_refusal(submitter, &Refusal::forged(forged)),
             }

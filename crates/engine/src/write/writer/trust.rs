@@ -44,7 +44,7 @@ impl Writer {
         change.plan(&self.trust, instance, &self.shared.own_log()).await
     }
 
-    /// Takes up the trust that the instance's own log now has, whoever wrote it, and returns its revision.
+    /// Applies the trust that the instance's own log now has, whoever wrote it, and returns its revision.
     pub(crate) async fn follow_trust(&mut self) -> Result<u64, Error> {
         self.shared.refresh_log(None).await?;
         let own = self.shared.own_log();
@@ -57,7 +57,7 @@ impl Writer {
         Ok(revision)
     }
 
-    /// Records that every log has taken up this revision of the trust, unless there is a later one.
+    /// Records that this revision of the trust has been applied to every log, unless there is a later one.
     pub(crate) async fn settle(&mut self, revision: u64) -> Result<(), Error> {
         if self.is_writable(OWN) && self.follow_trust().await? == revision && !self.log(OWN).is_half_removed().await? {
             self.record_own(&Submitter::INSTANCE, Body::Settled);
@@ -87,7 +87,8 @@ impl Writer {
         Ok(trust)
     }
 
-    /// On a shared store that is left to [`Writer::settle`], once every member has done its part.
+    /// Records that a change of trust is finished. On a shared store [`Writer::settle`] does that, once every member is
+    /// done.
     pub(super) async fn settle_if_alone(&mut self, submitter: &Submitter) -> Result<(), Error> {
         if !self.shared.is_shared() {
             self.record_own(submitter, Body::Settled);
@@ -95,9 +96,10 @@ impl Writer {
         self.drain().await
     }
 
-    /// Goes by `new` in the logs that this process writes, and says whether that is a change.
+    /// Applies `new` to the logs that this process writes, and says whether it differs from the trust in force.
     async fn adopt(&mut self, submitter: &Submitter, new: Trust, report: OnRedecided<'_>) -> Result<bool, Error> {
-        let (old, new) = (self.trust.clone(), Arc::new(new));
+        let old = self.trust.clone();
+        let new = Arc::new(new);
         let changed = differing(&old, &new);
         if changed.is_empty() {
             return Ok(false);
@@ -143,7 +145,9 @@ impl Writer {
                     self.open_vouched_logs(ids, report).await?;
                 }
                 self.load_into_cache(ids.to_vec()).await?;
-                ids.iter().for_each(|id| self.reconsider(submitter, id, report));
+                for id in ids {
+                    self.reconsider(submitter, id, report);
+                }
                 self.drain().await?;
             }
         }
@@ -155,10 +159,11 @@ impl Writer {
         for author in authors.cloned().collect::<BTreeSet<_>>() {
             self.record_author(self.home(&id.tenant), &author);
         }
-        self.change(id, (submitter, ""), |trail, trust, changes| trail.reconsider(trust, changes))
-            .1
-            .into_iter()
-            .for_each(report);
+        let ((), redecided) =
+            self.change(id, (submitter, ""), |trail, trust, changes| trail.reconsider(trust, changes));
+        for outcome in redecided {
+            report(outcome);
+        }
     }
 
     /// Nothing may be placed in the instance's own log, so tenants that the new trust vouches for get theirs first.
@@ -209,12 +214,9 @@ impl Writer {
 
     fn as_seen_by(&self, tail: TailId, trust: &Trust, id: &AgentId) -> Option<Arc<Agent>> {
         let agent = trust.agent(id)?;
-        Some(
-            self.tails[tail.0]
-                .log
-                .tenant
-                .as_ref()
-                .map_or_else(|| agent.clone(), |tenant| Arc::new(agent.within(tenant))),
-        )
+        match &self.tails[tail.0].log.tenant {
+            Some(tenant) => Some(Arc::new(agent.within(tenant))),
+            None => Some(agent.clone()),
+        }
     }
 }

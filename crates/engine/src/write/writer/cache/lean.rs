@@ -1,4 +1,4 @@
-//! Handing a hot trail what strangers sent to it, at the few moments when that matters.
+//! A cached trail leaves out the deliveries under unknown keys. This reads them back when a decision needs them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,7 +13,8 @@ use crate::logs::index;
 use crate::write::writer::{TailId, Writer};
 
 impl CachedTrail {
-    /// Whether it holds deliveries without their bytes, whose keys `trust` knows. It looks once for each trust.
+    /// Whether it lacks the bytes of held deliveries whose keys `trust` knows. It looks once for each version of the
+    /// trust.
     pub(super) fn wants_more(&mut self, trust: &Arc<Trust>) -> bool {
         if self.supplied.as_ref().is_some_and(|supplied| Arc::ptr_eq(supplied, trust)) {
             return false;
@@ -25,7 +26,7 @@ impl CachedTrail {
 }
 
 impl Cache {
-    /// Changes what a hot trail has in memory, without a step.
+    /// Changes what a cached trail has in memory, without recording a step.
     fn amend(&mut self, id: &TrailId, amend: impl FnOnce(&mut Trail)) {
         let Some(cached) = self.trails.peek_mut(id) else { return };
         self.bytes -= cached.trail.footprint();

@@ -1,8 +1,8 @@
 //! Trails that left the cache, in a temporary file without a name.
 //!
 //! Loading a trail from the log unpacks a block for each of its records, which is slow once many trails are
-//! interleaved. The spill has no room until such loads earn it some, and loses room for each trail that never came
-//! back. All that it holds is in the log too, so any failure only means a load.
+//! interleaved. The spill's capacity starts at zero. It grows with each such slow load, and shrinks for each trail
+//! that is evicted unused. Everything in it is also in the log, so a failure here only costs a load.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -16,7 +16,7 @@ use crate::write::writer::TailId;
 
 const CAPACITY_PER_BLOCK: usize = 64 << 10;
 const MAX_FILE_BYTES: usize = (2 << 30) - 1;
-/// It bounds the number of trails, and so the memory that finding them takes.
+/// A minimum size bounds the number of spilled trails, and so the memory of the table that finds them.
 const SMALLEST_SLOT: usize = 2048;
 
 #[derive(Default)]
@@ -78,7 +78,9 @@ impl Spill {
     }
 
     pub(super) fn remove(&mut self, id: &TrailId) {
-        self.slots.remove(id).map(|slot| self.release(&slot));
+        if let Some(slot) = self.slots.remove(id) {
+            self.release(&slot);
+        }
     }
 
     fn allocate(&mut self, size: usize) -> Option<usize> {
