@@ -36,8 +36,10 @@ pub struct Items<T>(BoxStream<'static, Result<T, Error>>);
 /// An answer that is a file. Nothing is read or sent until it is [written](Download::write_to).
 pub struct Download {
     media_type: String,
-    write: Box<dyn FnOnce(Box<dyn Write + Send>) -> BoxFuture<'static, Result<(), Error>> + Send>,
+    write: WriteFile,
 }
+
+type WriteFile = Box<dyn FnOnce(Box<dyn Write + Send>) -> BoxFuture<'static, Result<(), Error>> + Send>;
 
 impl<T> Page<T> {
     /// A listing that has only this page.

@@ -141,8 +141,7 @@ async fn recorders_at_once_give_a_person_one_pseudonym_that_erasure_ends() {
     let before = keyring.names("").len();
     assert!(instance.forget(&queue(), &acme(), Erasure::Principal(PERSON), UnderHold::Refuse).await.unwrap());
     assert_eq!(keyring.names("").len(), before - 1);
-    let mut search = Search::default();
-    search.principal = Some(PERSON.into());
+    let search = Search { principal: Some(PERSON.into()), ..Search::default() };
     assert!(instance.find(search).next().await.unwrap().is_none());
     assert_ne!(record(20).await.unwrap()[0].caller.principal, events[0].caller.principal);
 }

@@ -40,7 +40,7 @@ impl Instance {
 
     /// Reads every accepted event of a tenant, or of each, and gives its findings, oldest first.
     ///
-    /// To ask more than once, keep a [`Reviewer`].
+    /// To ask more than once, keep a [`Reviewer`](crate::a2a::Reviewer).
     pub async fn findings(&self, tenant: Option<&Tenant>, thresholds: &Thresholds) -> Result<Vec<Finding>, Error> {
         review::find_all(&self.engine, tenant, thresholds).await
     }

@@ -72,9 +72,9 @@ impl Query {
         self
     }
 
-    /// Has [`Instance::trails`](crate::Instance::trails) give a very large trail as [several parts](TrailParts) in
-    /// turn, which bounds its memory. With [`Query::held`] or [`Query::concerning`], it gives only the parts that have
-    /// such a delivery.
+    /// Has [`Instance::trails`](crate::Instance::trails) give a very large trail as [several parts](crate::TrailParts)
+    /// in turn, which bounds its memory. With [`Query::held`] or [`Query::concerning`], it gives only the parts that
+    /// have such a delivery.
     pub fn in_parts(mut self) -> Self {
         self.in_parts = true;
         self

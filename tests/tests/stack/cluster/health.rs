@@ -86,7 +86,7 @@ async fn a_revocation_during_an_outage_holds_before_any_delivery_is_taken() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_note_is_recorded_by_the_lead_without_a_loan() {
+async fn a_note_is_recorded_by_the_leader_without_moving_its_log() {
     let mut site = Site::new(trusting(&MEMBERS));
     site.config.lease = Duration::from_secs(20);
     let one = site.server("one", false).await;

@@ -225,8 +225,7 @@ async fn one_folder_keeps_the_keys_of_pseudonyms_and_the_others_say_so() {
         node.recorder(&queue(), agent("a"), acme()).record(report).await.map(drop)
     };
     let find = async |node: &Node| {
-        let mut search = Search::default();
-        search.principal = Some("zoe@example.com".to_owned());
+        let search = Search { principal: Some("zoe@example.com".to_owned()), ..Search::default() };
         node.refresh(None).await?;
         node.find(search).next().await.map(|found| found.is_some())
     };
