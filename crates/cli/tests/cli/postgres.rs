@@ -115,7 +115,7 @@ fn cluster_a_server_stops_while_its_database_is_frozen() {
     let frozen = server.freeze().unwrap();
     let started = std::time::Instant::now();
     assert!(serving.stop(Signal::TERM).is_some());
-    assert!(started.elapsed().as_secs() < 45, "{:?}", started.elapsed());
+    assert!(started.elapsed().as_secs() < 20, "{:?}", started.elapsed());
     drop(frozen);
     shell.expect(0, "verify");
 }
