@@ -93,7 +93,7 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
     let patience = settings.shutdown_timeout;
     let proxy = Proxy::bind(Sidecar::start(instance.clone(), signer.clone(), settings).await?).await?;
     remember(signer.id(), &folder.storage()).await?;
-    let host = Host::bind(Served { tokens: Tokens::load(&instance).await?, instance: instance.lend(), folder })?;
+    let host = Host::bind(Served { tokens: Tokens::load(&instance).await?, instance: instance.clone(), folder })?;
     let member: serde_json::Value = serde_json::from_str(&signer.member(Tenants::All)?.to_json())?;
     let started = json!({"url": proxy.url(), "local": proxy.local_url(), "metrics": proxy.metrics_url(), "agent": signer.id(), "keys": member["keys"]});
     out.result(&started, format_args!("listening on {}", proxy.url()))?;

@@ -75,7 +75,7 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
     if tokens.list().is_empty() {
         out::notice("There is no token yet; `hopseal token create` makes one.");
     }
-    let host = Host::bind(Served { instance: instance.lend(), tokens, folder })?;
+    let host = Host::bind(Served { instance: instance.clone(), tokens, folder })?;
     out.result(&json!({"url": server.url()}), format_args!("listening on {}", server.url()))?;
     out.flush()?;
 
@@ -83,7 +83,7 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
     let mut tasks = JoinSet::<Result<()>>::new();
     #[cfg(feature = "nats")]
     if let Some(consumer) = super::consume::ServerConsumer::new(&consuming, &server) {
-        let instance = instance.lend();
+        let instance = instance.clone();
         let stopping = stopping.clone();
         tasks.spawn(async move { consumer.run(&instance, stopping).await });
     }

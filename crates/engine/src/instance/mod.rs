@@ -41,18 +41,17 @@ use crate::write::WriteScope;
 #[derive(Clone)]
 pub struct Instance {
     engine: Engine,
-    is_lent: bool,
 }
 
 impl Instance {
     /// Opens a store, or starts a new one with a new key. It finishes whatever a crash interrupted.
     pub async fn open(storage: impl Into<Storage>, config: Config) -> Result<Self, Error> {
-        let instance = Self { engine: Engine::start(storage.into(), config).await?, is_lent: false };
+        let instance = Self { engine: Engine::start(storage.into(), config).await? };
         match instance.engine.membership() {
             Some(membership) => instance.join(membership).await?,
             None => instance.engine.with_writer(|writer| Box::pin(writer.start())).await?,
         }
-        instance.engine.supervise(|engine| supervisor::run(Self { engine, is_lent: false }))?;
+        instance.engine.supervise(|engine| supervisor::run(Self { engine }))?;
         Ok(instance)
     }
 
@@ -76,13 +75,7 @@ impl Instance {
     /// It fails with [`Error::TrustUnrecorded`] if changes of trust were still waiting for the store. It doesn't wait
     /// for a shared database that has stopped answering.
     pub async fn close(self) -> Result<(), Error> {
-        if self.is_lent { Ok(()) } else { self.engine.close().await }
-    }
-
-    /// A clone whose [`Instance::close`] leaves the instance open.
-    #[must_use]
-    pub fn lend(&self) -> Self {
-        Self { is_lent: true, ..self.clone() }
+        self.engine.close().await
     }
 
     /// The settings that it was opened with.

@@ -53,7 +53,7 @@ pub(crate) async fn run(arguments: Arguments, context: &Context, out: &mut Out) 
     } else {
         let folder = Arc::new(context.create_folder(context.data())?);
         let instance = context.open_in(&folder, config).await?;
-        let served = Served { tokens: context.tokens(&instance).await?, instance: instance.lend(), folder };
+        let served = Served { tokens: context.tokens(&instance).await?, instance: instance.clone(), folder };
         (instance, Some(Host::bind(served)?))
     };
 
