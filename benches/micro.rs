@@ -7,7 +7,8 @@ use divan::counter::ItemsCount;
 use divan::{Bencher, black_box};
 use hopseal::evidence::merkle::{Frontier, leaf_hash};
 use hopseal::evidence::{Body, Record};
-use hopseal::{Checked, Delivery, ForgeryRate, Hash, Submitter, Timestamp, Trust};
+use hopseal::{Delivery, Hash, Submitter, Timestamp, Trust};
+use hopseal_core::{Checked, ForgeryRate};
 use hopseal_benches::{HOPS_A_TRAIL, Load};
 use hopseal_federation::{Changes, Trail};
 

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use ed25519_dalek::{Signature, SigningKey, Verifier};
-use hopseal::{Delivery, ForgeryRate, Trust};
+use hopseal::{Delivery, Trust};
+use hopseal_core::ForgeryRate;
 use hopseal_benches::{secret, signed_bytes};
 use rayon::prelude::*;
 use rustix::time::{ClockId, clock_gettime};

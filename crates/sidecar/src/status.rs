@@ -102,7 +102,7 @@ impl Status {
     /// This logs nothing, because the instance logs its own failures.
     fn check_store(&self) -> Result<(), Failure> {
         let health = self.sidecar.recorder.writer.instance.health();
-        health.map_err(|error| if error.is_passing() { Failure::StoreUnavailable } else { Failure::StoreFailed })
+        health.map_err(|error| if error.is_transient() { Failure::StoreUnavailable } else { Failure::StoreFailed })
     }
 
     fn check_key(&self) -> Result<(), Failure> {

@@ -1,6 +1,7 @@
 //! Row 2: checking in a batch and checking alone always agree.
 
-use hopseal::{Algorithm, Delivery, Event, ForgeryRate, Hop, Signer, SigningKey, Standing, Tenants, Trust};
+use hopseal::{Algorithm, Delivery, Event, Hop, Signer, SigningKey, Standing, Tenants, Trust};
+use hopseal_core::ForgeryRate;
 use hopseal_tests::{Forger, START, acme, agent, on, with_broken_signature};
 use rand::prelude::*;
 

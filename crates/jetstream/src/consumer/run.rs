@@ -205,7 +205,7 @@ impl<'a> Run<'a> {
 /// Whether a failure to decide a batch may end by itself.
 fn is_transient(error: &Error) -> bool {
     match error {
-        Error::Instance(cause) => cause.is_passing(),
+        Error::Instance(cause) => cause.is_transient(),
         Error::Server(cause) => cause.kind().is_transient(),
         _ => false,
     }

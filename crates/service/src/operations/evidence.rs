@@ -6,7 +6,7 @@ use futures_util::{StreamExt, stream};
 use hopseal_api::evidence::{GetCheckpoint, ListChanges, ProveConsistency, ProveInclusion, ProveTrail, Verify};
 use hopseal_api::{Error, Items, Text};
 use hopseal_core::Tenant;
-use hopseal_engine::FolderCheck;
+use hopseal_engine::VerifyOptions;
 use hopseal_evidence::{Checkpoint, Finding};
 
 use super::{Call, Execute};
@@ -71,7 +71,7 @@ impl Execute for ProveConsistency {
 
 impl Execute for Verify {
     async fn execute(self, call: Call) -> Result<Self::Answer, Error> {
-        let mut check = FolderCheck::default();
+        let mut check = VerifyOptions::default();
         if self.tenant.is_some() || !call.caller.sees_every_tenant() {
             let tenants = BTreeSet::from_iter(call.tenants_with_logs(self.tenant.as_ref()).await?);
             // A log that a saved checkpoint is of may have been lost, which is a finding.

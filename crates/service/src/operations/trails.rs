@@ -31,7 +31,7 @@ impl Execute for ListTrails {
             kind: self.kind,
             ..Search::default()
         };
-        let mut terms = call.instance.stored_forms(&self.tenant, &search).await?;
+        let mut terms = call.instance.stored_forms(&self.tenant, &search);
         if let Some(text) = self.state {
             // An event's `to` needn't be a task state, or be spelt as A2A does.
             match terms.iter_mut().find(|(field, _)| *field == Field::State) {

@@ -12,7 +12,7 @@ use hopseal_api::evidence::{Export, ExportFormat};
 use hopseal_api::wire::JSON_LINES;
 use hopseal_api::{Download, Error};
 use hopseal_core::{Event, TrailId};
-use hopseal_engine::{Demands, History, Query};
+use hopseal_engine::{ExportOptions, History, Query};
 use hopseal_evidence::Scope;
 
 use self::row::Row;
@@ -62,11 +62,11 @@ fn bundle(call: Call, export: Export, trail: Option<TrailId>) -> Download {
         None if since.or(until).is_some() => Scope::Period { since, until },
         None => Scope::Tenant,
     };
-    let mut options = Demands::default();
+    let mut options = ExportOptions::default();
     options.saved = checkpoint;
     options.witnesses = witness;
     Download::new(JSON_LINES, async move |out| {
-        call.instance.export_meeting(&tenant, scope, options, out).await?;
+        call.instance.export_with(&tenant, scope, options, out).await?;
         Ok(())
     })
 }
