@@ -6,14 +6,20 @@
 
 mod access;
 mod answer;
+#[cfg(feature = "a2a")]
+pub mod cards;
 pub mod deliveries;
 mod error;
 pub mod evidence;
+#[cfg(feature = "a2a")]
+pub mod findings;
 pub mod instance;
 mod operation;
 pub mod peers;
 pub mod quarantine;
 pub mod retention;
+#[cfg(feature = "a2a")]
+pub mod search;
 #[cfg(feature = "a2a")]
 pub mod tasks;
 pub mod tokens;

@@ -15,6 +15,17 @@ use crate::{Done, Input, Page};
 pub struct ListPeers {}
 operation!(ListPeers -> Page<PeerStatus>, Get ["/v1/peers"], Input::Query, Lookup, Instance(Read));
 
+/// List the peers that share a tenant, as a reader of that tenant may see them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ListTenantPeers {
+    /// Only this tenant's. Without it, those of every tenant that has a log and that the caller may see.
+    pub tenant: Option<Tenant>,
+}
+operation!(
+    ListTenantPeers -> Page<TenantPeer>, Get ["/v1/tenant-peers"], Input::Query, Lookup, Tenant(Read) in tenant
+);
+
 /// Make the card with which another instance adds this one. It holds no secret.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -162,6 +173,24 @@ pub struct PeerStatus {
     pub logs: Vec<LogStatus>,
     /// The first two checkpoints of each log that can't both be true.
     pub caught: Vec<Caught>,
+}
+
+/// A peer's state, without its address, its key or the names of its other tenants.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct TenantPeer {
+    /// The peer's name.
+    pub name: String,
+    /// When its logs were last read without a failure.
+    pub last_heard: Option<Timestamp>,
+    /// How many of its records we have yet to read, in the tenants that were asked about.
+    pub behind: u64,
+    /// Whether it was caught rewriting any of its logs.
+    pub caught: bool,
+    /// Whether the last exchange failed.
+    pub failing: bool,
+    /// Why it failed. The text may name any tenant, so only a reader of every tenant gets it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
 }
 
 /// A peer that shares a trail's tenant. A status speaks only of the evidence here, which may lack the peer's.

@@ -1,6 +1,6 @@
 //! Held deliveries. Nothing here can force an accept.
 
-use hopseal_core::{Branch, Hash, Submitter, Tenant, Timestamp, TrailId};
+use hopseal_core::{Branch, BranchStatus, Hash, Submitter, Tenant, Timestamp, TrailId};
 use hopseal_federation::DeliveryView;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -22,6 +22,37 @@ pub struct ListQuarantine {
 }
 operation!(
     ListQuarantine -> Page<HeldDelivery>, Get ["/v1/tenants/{tenant}/quarantine"], Input::Query, Scan,
+    Tenant(Read) in tenant
+);
+
+/// Count a tenant's held deliveries. It reads only the index.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CountHeld {
+    /// Which tenant.
+    pub tenant: Tenant,
+}
+operation!(CountHeld -> HeldCount, Get ["/v1/tenants/{tenant}/quarantine/count"], Input::Query, Scan, Tenant(Read) in tenant);
+
+/// List a tenant's trails that have held deliveries, in order of trail id, with the oldest few of each.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ListHeldTrails {
+    /// Which tenant.
+    pub tenant: Tenant,
+    /// How many deliveries of each trail to give.
+    #[serde(default)]
+    pub per_trail: Limit,
+    /// The `next` of the page before.
+    pub after: Option<String>,
+    /// How many items the page may have.
+    #[serde(default)]
+    pub limit: Limit,
+    /// End the page, however short, after reading about this many records. It is capped at 131,072, the default.
+    pub scan_limit: Option<usize>,
+}
+operation!(
+    ListHeldTrails -> Page<HeldTrail>, Get ["/v1/tenants/{tenant}/quarantine/trails"], Input::Query, Scan,
     Tenant(Read) in tenant
 );
 
@@ -74,4 +105,27 @@ pub struct HeldDelivery {
     pub expires: Timestamp,
     /// What would release it, in words.
     pub released_by: String,
+}
+
+/// How full a tenant's quarantine list is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct HeldCount {
+    /// How many deliveries are on it.
+    pub deliveries: usize,
+    /// When the oldest of them was first seen.
+    pub oldest: Option<Timestamp>,
+}
+
+/// A trail that has deliveries on the quarantine list.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct HeldTrail {
+    /// Which trail.
+    #[serde(flatten)]
+    pub id: TrailId,
+    /// The status of its worst branch.
+    pub status: BranchStatus,
+    /// How many of its deliveries are held.
+    pub held: usize,
+    /// The oldest of them, oldest first. Of a very large trail, they come from the first part that has any.
+    pub deliveries: Vec<HeldDelivery>,
 }

@@ -1,8 +1,8 @@
 //! Finding, reading and drawing trails.
 
 use hopseal_core::{AgentId, Branch, BranchStatus, Decision, Event, Hash, Submitter, Tenant, Timestamp, TrailId};
-use hopseal_evidence::Finding;
-use hopseal_federation::{Part, Totals, TrailView};
+use hopseal_evidence::{Finding, VerifierKey};
+use hopseal_federation::{DeliveryView, Part, Totals, TrailView};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -124,6 +124,30 @@ pub struct DrawTrail {
     pub part: Option<usize>,
 }
 operation!(DrawTrail -> Drawing, Get ["/v1/drawing"], Input::Query, Scan, Tenant(Read) in tenant);
+
+/// Draw one trail as fragments of HTML, to embed in a page. A server has their style sheet at `/ui/style.css`.
+///
+/// Their links are relative, and set `hop`, `at`, `branch` and `part`. The page should pass those on to this operation.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RenderTrail {
+    /// Which tenant.
+    pub tenant: Tenant,
+    /// The trail's id.
+    pub trail: Hash,
+    /// Choose this delivery, by its number or the start of its hop's hash.
+    pub hop: Option<String>,
+    /// Unfold the graph around the delivery with this number.
+    pub at: Option<u64>,
+    /// Without `at`, draw the branches from this position on, counted from 0.
+    pub branch: Option<usize>,
+    /// Which part of a very large trail, from 1. The part that has `hop` takes precedence.
+    pub part: Option<usize>,
+}
+operation!(
+    RenderTrail -> RenderedTrail, Get ["/v1/tenants/{tenant}/trails/{trail}/html"], Input::Query, Scan,
+    Tenant(Read) in tenant
+);
 
 /// Verify a trail's evidence, and write its report: one HTML file that opens anywhere.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -290,6 +314,49 @@ pub struct Drawing {
     pub part: Option<Part>,
 }
 
+/// A trail, or one part of a very large one, ready to be shown.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct RenderedTrail {
+    /// Which trail.
+    #[serde(flatten)]
+    pub id: TrailId,
+    /// The status of its worst branch.
+    pub status: BranchStatus,
+    /// The counts for the whole trail.
+    pub total: Totals,
+    /// Set if this is only one part of a very large trail.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub part: Option<Part>,
+    /// When retention removed it, if it did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub removed: Option<Timestamp>,
+    /// Up to 8 of the tasks in its accepted hops. The chosen hop's task comes first.
+    pub task_ids: Vec<String>,
+    /// The delivery that `hop` names, if the trail has it.
+    pub chosen: Option<DeliveryView>,
+    /// The key that verifies its bundle. A trail whose tenant has no log has no bundle.
+    pub key: Option<VerifierKey>,
+    /// The fragments, unless retention removed it.
+    pub html: Option<TrailHtml>,
+}
+
+/// Fragments of HTML that show a trail. All text from hops is escaped.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct TrailHtml {
+    /// A list of what went wrong or is in doubt, if anything is.
+    pub concerns: Option<String>,
+    /// The graph.
+    pub graph: String,
+    /// Whether the graph leaves out some deliveries or branches.
+    pub is_folded: bool,
+    /// A table of the branches.
+    pub branches: String,
+    /// The chosen delivery's signer, event and checks.
+    pub details: Option<String>,
+    /// The relative address of the same view with no delivery chosen. It is plain text, not HTML.
+    pub close_href: String,
+}
+
 /// A report, or why none was written.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "outcome", rename_all = "snake_case")]
@@ -323,6 +390,11 @@ pub struct ReportSummary {
     /// Set if it shows only one part of a very large trail.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub part: Option<Part>,
+}
+
+impl RenderedTrail {
+    /// The most `task_ids` that are given.
+    pub const MAX_TASKS: usize = 8;
 }
 
 impl ListTrails {

@@ -1,4 +1,6 @@
 //! The pages for people: rendered here, with no script, and with nothing loaded from elsewhere.
+//!
+//! A page reads only through operations, with its viewer's rights. Long reads run inside `App::query`.
 
 mod findings;
 mod frame;
@@ -40,7 +42,7 @@ const HEADERS: [(&str, &str); 5] = [
     ("x-frame-options", "DENY"),
 ];
 
-/// The style sheet, and a digest of it that goes into its address so that it can be kept for good.
+/// The style sheet, and a digest of it that goes into its address so that it can be cached indefinitely.
 static STYLE: LazyLock<(String, String)> = LazyLock::new(|| {
     let text = [hopseal_report::STYLE, include_str!("../../templates/pages.css")].concat();
     let digest = Hash::of(&[text.as_bytes()]).short();
@@ -64,17 +66,19 @@ pub(crate) fn table() -> Table {
     ]
 }
 
-/// Goes around the guard of each page. Only here does a cookie stand for a token, so the API never acts on one.
+/// Middleware that runs before each page's access check. Only this accepts a session cookie, so the API never does.
 pub(crate) async fn for_browsers(app: Shared, mut request: Request, next: Next) -> Response {
     let is_safe = matches!(*request.method(), Method::GET | Method::HEAD);
     let address = request.uri().path_and_query().filter(|_| is_safe).map_or(HOME, |path| path.as_str()).to_owned();
-    let viewer = session::viewer(&app, request.headers()).await;
-    let (trouble, viewer) = (viewer.as_ref().err().cloned(), viewer.unwrap_or_default());
+    let (viewer, session_error) = match session::viewer(&app, request.headers()).await {
+        Ok(viewer) => (viewer, None),
+        Err(problem) => (None, Some(problem)),
+    };
     if let Some(viewer) = &viewer {
         request.extensions_mut().insert(viewer.caller.clone());
         request.extensions_mut().insert(viewer.clone());
     }
-    let mut response = if let Some(problem) = trouble {
+    let mut response = if let Some(problem) = session_error {
         problem.into_response()
     } else if is_safe || is_same_origin(request.headers()) {
         next.run(request).await
@@ -83,7 +87,7 @@ pub(crate) async fn for_browsers(app: Shared, mut request: Request, next: Next) 
     };
     if let Some(problem) = response.extensions_mut().remove::<Problem>() {
         let page = match problem.status {
-            StatusCode::UNAUTHORIZED => session::ask(&address, None),
+            StatusCode::UNAUTHORIZED => session::sign_in_page(&address, None),
             _ => frame::problem_page(viewer.as_ref(), &problem),
         };
         response.headers_mut().remove(header::CONTENT_LENGTH);

@@ -2,22 +2,25 @@
 
 use askama::Template;
 use axum::response::Html;
+use hopseal_api::instance::GetInstance;
+use hopseal_api::quarantine::CountHeld;
+use hopseal_api::search::{ProblemKind, SearchTrails, TrailSummary};
 use hopseal_core::{Tenant, Timestamp};
-use hopseal_engine::{Instance, Query};
 use hopseal_report::{Badge, Sentence, count, moment};
 use serde::Deserialize;
 
 use super::findings::{self, Findings};
 use super::frame::{Frame, encoded, relative};
-use super::listing::{Row, TROUBLES, Trouble, newest_first, share};
-use super::peers::{self, Standing};
+use super::listing::{PROBLEM_FILTERS, ProblemFilter, Row, limit, per_tenant, scan_limit};
+use super::peers::{self, PeerRow};
 use super::session::Viewer;
+use crate::app::App;
 use crate::routes::Answer;
 use crate::routes::extract::{Params, Shared};
 
 const PER_GROUP: usize = 5;
-/// How many records are read for one group, among all tenants.
-const EFFORT: usize = 1000;
+/// How many trails are fetched for one group, among all tenants. The newest `PER_GROUP` of them are shown.
+const FETCHED_PER_GROUP: usize = 8;
 
 #[derive(Deserialize)]
 pub(super) struct Choice {
@@ -32,57 +35,86 @@ struct Overview {
     now: Timestamp,
     tenant: String,
     tenants: Vec<Tenant>,
+    lists: Lists,
+    findings: Findings,
+    peers: Vec<PeerRow>,
+}
+
+/// The parts of the page that read trails.
+struct Lists {
     groups: Vec<Group>,
     held: usize,
-    findings: Findings,
-    peers: Vec<Standing>,
-    rows: Vec<Row>,
+    latest: Vec<Row>,
 }
 
 struct Group {
-    trouble: Trouble,
+    filter: ProblemFilter,
     rows: Vec<Row>,
     /// Whether there may be more than these.
-    goes_on: bool,
+    has_more: bool,
 }
 
 pub(super) async fn page(app: Shared, viewer: Viewer, Params(choice): Params<Choice>) -> Answer<Html<String>> {
-    let (shown, tenants) = (viewer.tenants(&app, &choice.tenant)?, viewer.tenants(&app, "")?);
-    let peers = peers::standings(&app, &viewer, &shown).await?;
-    let listed = shown.clone();
-    let lists = app.query(async move |instance| {
-        let (mut groups, mut held) = (Vec::new(), 0);
-        for trouble in TROUBLES {
-            let (rows, goes_on) = latest(&instance, &listed, Some(trouble)).await?;
-            groups.push(Group { trouble, rows, goes_on });
-        }
-        for tenant in &listed {
-            held += instance.backlog(tenant).await?.deliveries;
-        }
-        Ok((groups, held, latest(&instance, &listed, None).await?.0))
+    let tenants = viewer.tenants(&app, &choice.tenant).await?;
+    let now = viewer.call(&app, GetInstance {}).await?.now;
+    let peers = peers::rows(&app, &viewer, tenants.chosen.clone(), now).await?;
+    let lists = app.query({
+        let app = app.0.clone();
+        let viewer = viewer.clone();
+        let shown = tenants.shown().to_vec();
+        async move |_| lists(&app, &viewer, &shown).await
     });
-    let (lists, findings) = tokio::join!(lists, findings::of(&app, &shown));
-    let ((groups, held, rows), frame, now) = (lists?, Frame::new("Overview", Some(&viewer)), app.instance.now());
-    Ok(Html(Overview { frame, now, tenant: choice.tenant, tenants, groups, held, findings, peers, rows }.to_string()))
+    let (lists, findings) = tokio::join!(lists, findings::of(&app, &viewer, tenants.shown(), now));
+    let page = Overview {
+        frame: Frame::new("Overview", Some(&viewer)),
+        now,
+        tenant: choice.tenant,
+        tenants: tenants.all,
+        lists: lists?,
+        findings: findings?,
+        peers,
+    };
+    Ok(Html(page.to_string()))
 }
 
-async fn latest(instance: &Instance, tenants: &[Tenant], trouble: Option<Trouble>) -> Answer<(Vec<Row>, bool)> {
-    let query = Query::default().latest_first().reading_about(share(EFFORT, tenants, 1));
-    let query = trouble.into_iter().fold(query, |query, trouble| trouble.narrow(query));
-    let (trust, mut rows, mut goes_on) = (instance.trust(), Vec::new(), false);
-    for tenant in tenants {
-        let keep = |history: &_| trouble.is_none_or(|trouble| !trouble.deliveries(history, &trust).is_empty());
-        let page = instance.list(tenant, &query, None, share(PER_GROUP + 3, tenants, 1).min(PER_GROUP), keep).await?;
-        goes_on |= page.next.is_some();
-        for history in &page.trails {
-            let troubled = trouble.map(|trouble| trouble.deliveries(history, &trust)).unwrap_or_default();
-            rows.push(Row::of(history, &troubled, None));
-        }
+async fn lists(app: &App, viewer: &Viewer, tenants: &[Tenant]) -> Answer<Lists> {
+    let mut groups = Vec::new();
+    for filter in PROBLEM_FILTERS {
+        let (rows, has_more) = latest(app, viewer, tenants, Some(filter.kind)).await?;
+        groups.push(Group { filter, rows, has_more });
     }
-    newest_first(&mut rows);
-    goes_on |= rows.len() > PER_GROUP;
-    rows.truncate(PER_GROUP);
-    Ok((rows, goes_on))
+    let mut held = 0;
+    for tenant in tenants {
+        held += viewer.call(app, CountHeld { tenant: tenant.clone() }).await?.deliveries;
+    }
+    let (latest, _) = latest(app, viewer, tenants, None).await?;
+    Ok(Lists { groups, held, latest })
+}
+
+/// The latest trails, or the latest with a problem, and whether there may be more.
+async fn latest(
+    app: &App,
+    viewer: &Viewer,
+    tenants: &[Tenant],
+    problem: Option<ProblemKind>,
+) -> Answer<(Vec<Row>, bool)> {
+    let mut trails = Vec::new();
+    let mut has_more = false;
+    for tenant in tenants {
+        let search = SearchTrails {
+            tenant: Some(tenant.clone()),
+            problem,
+            limit: limit(per_tenant(FETCHED_PER_GROUP, tenants).min(PER_GROUP)),
+            scan_limit: scan_limit(tenants),
+            ..SearchTrails::default()
+        };
+        let page = viewer.call(app, search).await?;
+        has_more |= page.next.is_some();
+        trails.extend(page.items);
+    }
+    TrailSummary::sort_and_dedup(&mut trails);
+    has_more |= trails.len() > PER_GROUP;
+    Ok((trails.into_iter().take(PER_GROUP).map(Row::of).collect(), has_more))
 }
 
 impl Overview {
@@ -90,9 +122,9 @@ impl Overview {
         self.peers.iter().filter(|peer| peer.needs_attention).count()
     }
 
-    fn is_calm(&self) -> bool {
-        self.groups.iter().all(|group| group.rows.is_empty() && !group.goes_on)
+    fn is_all_clear(&self) -> bool {
+        self.lists.groups.iter().all(|group| group.rows.is_empty() && !group.has_more)
             && self.findings.is_clear()
-            && self.held + self.lagging() == 0
+            && self.lists.held + self.lagging() == 0
     }
 }

@@ -9,9 +9,10 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{Html, IntoResponse, Redirect};
 use cookie::{Cookie, SameSite};
-use hopseal_api::{Access, Role};
+use hopseal_api::instance::ListTenants;
+use hopseal_api::{Access, ErrorKind, Role};
 use hopseal_core::{Hash, Tenant};
-use hopseal_service::Caller;
+use hopseal_service::{Caller, Execute};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -27,12 +28,19 @@ const PLAIN_COOKIE: &str = "hopseal";
 /// With this prefix, no other host of the domain can set it.
 const SECURE_COOKIE: &str = "__Host-hopseal";
 
-/// Who looks at a page.
+/// The signed-in user of a page.
 #[derive(Clone)]
 pub(super) struct Viewer {
     pub(super) caller: Arc<Caller>,
-    /// What its forms must send back; `None` if it came with a token instead of a cookie.
+    /// The CSRF token that its forms must send back; `None` if it came with a token instead of a cookie.
     pub(super) form_key: Option<String>,
+}
+
+/// The tenants that a page offers, and the one that the viewer picked.
+pub(super) struct TenantChoice {
+    /// Those that have a log and that the viewer may see.
+    pub(super) all: Vec<Tenant>,
+    pub(super) chosen: Option<Tenant>,
 }
 
 #[derive(Template)]
@@ -50,7 +58,7 @@ struct Credentials {
     next: String,
 }
 
-/// Whose session the request's cookie names, if it still holds.
+/// The viewer of the session that the request's cookie names, if that session is still valid.
 pub(super) async fn viewer(app: &App, headers: &HeaderMap) -> Answer<Option<Viewer>> {
     let Some(cookie) = cookie_in(app, headers) else { return Ok(None) };
     Ok(app.session(cookie).await?.map(|(caller, form_key)| Viewer { caller, form_key: Some(form_key) }))
@@ -68,7 +76,7 @@ fn cookie_in(app: &App, headers: &HeaderMap) -> Option<Hash> {
     Some(Hash::of(&[cookie.value().as_bytes()]))
 }
 
-/// Behind a proxy that ends TLS, only the form's origin tells that the browser is on HTTPS.
+/// Behind a proxy that terminates TLS, only the form's origin shows that the browser is on HTTPS.
 fn cookie_for(app: &App, headers: &HeaderMap, value: String) -> Cookie<'static> {
     let is_secure = app.settings.tls.is_some()
         || headers.get(header::ORIGIN).is_some_and(|origin| origin.as_bytes().starts_with(b"https:"));
@@ -77,21 +85,38 @@ fn cookie_for(app: &App, headers: &HeaderMap, value: String) -> Cookie<'static> 
     cookie.path("/").http_only(true).secure(is_secure).same_site(SameSite::Lax).build()
 }
 
+impl TenantChoice {
+    /// The tenants that the page covers.
+    pub(super) fn shown(&self) -> &[Tenant] {
+        if self.chosen.is_some() { self.chosen.as_slice() } else { &self.all }
+    }
+}
+
 impl Viewer {
-    /// The tenants with a log that it may see; or the one that it asks for.
-    pub(super) fn tenants(&self, app: &App, asked: &str) -> Answer<Vec<Tenant>> {
-        if asked.is_empty() {
-            return Ok(app.instance.tenants().into_iter().filter(|tenant| self.caller.sees(tenant)).collect());
+    /// Runs an operation with this viewer's rights. What is missing gets the same 404 as what is out of its sight.
+    pub(super) async fn call<O: Execute>(&self, app: &App, operation: O) -> Answer<O::Answer> {
+        app.service.call(&self.caller, operation).await.map_err(|error| match error.kind() {
+            ErrorKind::NotFound => Problem::not_found(),
+            _ => error.into(),
+        })
+    }
+
+    /// `chosen` is the `tenant` of a page's address, which is empty for all tenants.
+    pub(super) async fn tenants(&self, app: &App, chosen: &str) -> Answer<TenantChoice> {
+        let all = self.call(app, ListTenants {}).await?.items;
+        if chosen.is_empty() {
+            return Ok(TenantChoice { all, chosen: None });
         }
-        let tenant = asked.parse().ok().filter(|tenant| self.caller.sees(tenant));
-        Ok(vec![tenant.ok_or_else(Problem::not_found)?])
+        let tenant = chosen.parse().map_err(|_| Problem::not_found())?;
+        self.caller.require_tenant(&tenant)?;
+        Ok(TenantChoice { all, chosen: Some(tenant) })
     }
 
     pub(super) fn is_admin(&self) -> bool {
         self.caller.grant.has(Role::Admin)
     }
 
-    /// A form that one of this viewer's own pages sent.
+    /// Parses a form, and refuses it unless it has this session's CSRF token.
     pub(super) async fn form<T: DeserializeOwned>(&self, app: &App, body: Body) -> Answer<T> {
         #[derive(Deserialize)]
         struct Keyed {
@@ -121,28 +146,33 @@ impl<S: Send + Sync> FromRequestParts<S> for Viewer {
     }
 }
 
-pub(super) fn ask(next: &str, refusal: Option<&str>) -> Html<String> {
+pub(super) fn sign_in_page(next: &str, refusal: Option<&str>) -> Html<String> {
     Html(SignIn { frame: Frame::new("Sign in", None), next, refusal }.to_string())
 }
 
 pub(super) async fn form() -> Html<String> {
-    ask(HOME, None)
+    sign_in_page(HOME, None)
 }
 
 pub(super) async fn sign_in(app: Shared, headers: HeaderMap, body: Body) -> Answer {
     // Anyone may send this, so it must be too small to take a share of the memory that callers need.
     let Credentials { token, next } = fields(&extract::bytes(&app, body, extract::SMALL_BODY_BYTES).await?)?;
-    // Only to a page of ours.
+    // Redirect only to our own pages.
     let is_ours = next.strip_prefix(HOME).is_some_and(|rest| rest.starts_with(['/', '?']));
     let next = if is_ours && next.bytes().all(|byte| byte.is_ascii_graphic()) { &next } else { HOME };
-    let caller = app.authenticate(token.trim()).await;
-    let caller = match caller.and_then(|caller| Ok(caller.require(Access::Tenant(Role::Read)).map(|()| caller)?)) {
+    let caller = match authenticate_reader(&app, token.trim()).await {
         Ok(caller) => caller,
-        Err(problem) => return Ok((problem.status, ask(next, Some(&problem.detail))).into_response()),
+        Err(problem) => return Ok((problem.status, sign_in_page(next, Some(&problem.detail))).into_response()),
     };
     end(&app, &headers).await?;
     let cookie = cookie_for(&app, &headers, app.start_session(&caller).await?);
     Ok(([(header::SET_COOKIE, cookie.to_string())], Redirect::to(next)).into_response())
+}
+
+async fn authenticate_reader(app: &App, token: &str) -> Answer<Arc<Caller>> {
+    let caller = app.authenticate(token).await?;
+    caller.require(Access::Tenant(Role::Read))?;
+    Ok(caller)
 }
 
 pub(super) async fn sign_out(app: Shared, headers: HeaderMap, body: Body) -> Answer {

@@ -1,28 +1,30 @@
-//! A task's timeline, as each agent that has a task of this id tells it.
+//! A task's timeline, once for each agent and signer that has a task with this id.
 
 use askama::Template;
 use axum::response::Html;
-use hopseal_core::{Tenant, Timestamp};
+use hopseal_api::cards::{CardCheck, FindCardCheck};
+use hopseal_api::tasks::GetTask;
+use hopseal_core::Tenant;
 use hopseal_engine::a2a::card::Verdict;
 use hopseal_engine::a2a::findings::{Finding, Kind};
-use hopseal_engine::a2a::replay::{LinkBasis, Recorded, Relation, TaskHistory};
-use hopseal_engine::a2a::{AuditEvent, Change, Detail, TaskState};
-use hopseal_engine::{Field, History, Instance, Query};
+use hopseal_engine::a2a::replay::{EventView, LinkBasis, Relation, TaskView};
+use hopseal_engine::a2a::{AuditEvent, Detail, TaskState};
 use hopseal_report::{Badge, count, moment};
 use serde::Deserialize;
 
 use super::frame::{Frame, encoded, hop_address, task_address};
 use super::session::Viewer;
+use crate::app::App;
 use crate::problem::Problem;
 use crate::routes::Answer;
 use crate::routes::extract::{InTenant, Params, Shared};
 
 const EVENTS_PER_PAGE: usize = 200;
-const TELLINGS_PER_PAGE: usize = 10;
+const TIMELINES_PER_PAGE: usize = 10;
 const LINKS: usize = 50;
 /// How many records are read in search of an agent's card.
-const EFFORT: usize = 500;
-/// A card that was stored this long after a task still counts, as one of the same capture may be.
+const CARD_SCAN_LIMIT: usize = 500;
+/// A check that was stored this long after a task's last event still counts, since an import may store it later.
 const CARD_GRACE: std::time::Duration = std::time::Duration::from_secs(60);
 /// Members that have a place of their own on the page, or say nothing to a reader.
 const NOT_LISTED: [&str; 10] =
@@ -31,9 +33,10 @@ const NOT_LISTED: [&str; 10] =
 #[derive(Deserialize)]
 pub(super) struct Choice {
     id: String,
-    /// How many tellings, and how many events of each, to pass over.
+    /// How many timelines to skip.
     #[serde(default)]
     skip: usize,
+    /// How many events of each to skip.
     #[serde(default)]
     from: usize,
 }
@@ -44,30 +47,23 @@ struct TaskPage<'a> {
     frame: Frame,
     tenant: &'a Tenant,
     choice: &'a Choice,
-    tellings: Vec<Telling<'a>>,
-    more_tellings: usize,
+    timelines: Vec<Timeline<'a>>,
+    more_timelines: usize,
 }
 
-struct Telling<'a> {
-    task: &'a TaskHistory,
-    card: Option<Card>,
+struct Timeline<'a> {
+    task: &'a TaskView,
+    card: Option<CardCheck>,
     principals: Vec<&'a str>,
     events: Vec<Entry<'a>>,
     later_events: usize,
 }
 
 struct Entry<'a> {
-    record: &'a Recorded,
+    record: &'a EventView,
     headline: String,
     flags: Vec<Badge>,
     members: Vec<(&'a str, String)>,
-}
-
-struct Card {
-    badge: Badge,
-    kid: Option<String>,
-    at: Timestamp,
-    href: String,
 }
 
 pub(super) async fn page(
@@ -76,44 +72,37 @@ pub(super) async fn page(
     InTenant(tenant): InTenant,
     Params(choice): Params<Choice>,
 ) -> Answer<Html<String>> {
-    app.query(async move |instance| {
-        let (tasks, mut tellings) = (instance.task(Some(&tenant), &choice.id).await?, Vec::new());
-        for task in tasks.iter().skip(choice.skip).take(TELLINGS_PER_PAGE) {
-            tellings.push(Telling::of(task, card(&instance, &tenant, task).await?, choice.from));
-        }
-        if tellings.is_empty() {
-            return Err(Problem::not_found());
-        }
-        let more_tellings = tasks.len() - choice.skip - tellings.len();
-        let frame = Frame::new(format_args!("Task {}", choice.id), Some(&viewer));
-        Ok(Html(TaskPage { frame, tenant: &tenant, choice: &choice, tellings, more_tellings }.to_string()))
-    })
-    .await
+    let shared = app.0.clone();
+    app.query(async move |_| render(&shared, &viewer, &tenant, &choice).await).await
+}
+
+async fn render(app: &App, viewer: &Viewer, tenant: &Tenant, choice: &Choice) -> Answer<Html<String>> {
+    let request = GetTask { tenant: Some(tenant.clone()), task_id: choice.id.clone(), agent: None, attested_by: None };
+    let tasks = viewer.call(app, request).await?.items;
+    let mut timelines = Vec::new();
+    for task in tasks.iter().skip(choice.skip).take(TIMELINES_PER_PAGE) {
+        let card = card_check(app, viewer, tenant, task).await?;
+        timelines.push(Timeline::of(task, card, choice.from));
+    }
+    if timelines.is_empty() {
+        return Err(Problem::not_found());
+    }
+    let more_timelines = tasks.len() - choice.skip - timelines.len();
+    let frame = Frame::new(format!("Task {}", choice.id), Some(viewer));
+    Ok(Html(TaskPage { frame, tenant, choice, timelines, more_timelines }.to_string()))
 }
 
 /// The last check of the agent's card before the task's last event, or else the first after it.
-async fn card(instance: &Instance, tenant: &Tenant, task: &TaskHistory) -> Answer<Option<Card>> {
+async fn card_check(app: &App, viewer: &Viewer, tenant: &Tenant, task: &TaskView) -> Answer<Option<CardCheck>> {
     let Some(last) = task.timeline.last() else { return Ok(None) };
-    let query = Query::default().with(Field::Type, "card").with(Field::Agent, &task.agent).latest_first();
-    let query = query.observed(None, Some(last.stored_at.after(CARD_GRACE))).reading_about(EFFORT);
-    let has_card = |history: &History| cards_in(history, &task.agent).next().is_some();
-    let page = instance.list(tenant, &query, None, EFFORT, has_card).await?;
-    let cards = page.trails.iter().flat_map(|history| cards_in(history, &task.agent));
-    Ok(cards.min_by_key(|card| (card.at > last.at(), card.at.millis().abs_diff(last.at().millis()))))
-}
-
-fn cards_in<'a>(history: &'a History, agent: &'a str) -> impl Iterator<Item = Card> {
-    history.view.branches.iter().flat_map(|branch| &branch.hops).filter_map(move |accepted| {
-        let hop = history.delivery(accepted.number)?.hop();
-        let event = Field::Type.matches(hop, "card").then(|| AuditEvent::from_event(&hop.event()))?;
-        let Detail::Card { outcome, kid, .. } = &event.detail else { return None };
-        (event.agent.as_deref().unwrap_or(hop.author().as_str()) == agent).then(|| Card {
-            badge: card_badge(*outcome),
-            kid: kid.as_deref().map(str::to_owned),
-            at: event.observed_at.unwrap_or(hop.claimed_time()),
-            href: hop_address(&history.view.id, accepted.number),
-        })
-    })
+    let request = FindCardCheck {
+        tenant: tenant.clone(),
+        agent: task.agent.clone(),
+        at: Some(last.at),
+        stored_until: Some(last.stored_at.after(CARD_GRACE)),
+        scan_limit: Some(CARD_SCAN_LIMIT),
+    };
+    Ok(viewer.call(app, request).await?.check)
 }
 
 fn card_badge(outcome: Verdict) -> Badge {
@@ -133,15 +122,14 @@ fn state_name(state: TaskState) -> String {
     state.name().trim_start_matches("TASK_STATE_").to_lowercase().replace('_', " ")
 }
 
-impl<'a> Telling<'a> {
-    fn of(task: &'a TaskHistory, card: Option<Card>, from: usize) -> Self {
-        let findings = task.findings();
-        let entry = |record: &'a Recorded| {
-            let own = findings.iter().filter(|finding| finding.hop.as_ref() == Some(&record.hop));
+impl<'a> Timeline<'a> {
+    fn of(task: &'a TaskView, card: Option<CardCheck>, from: usize) -> Self {
+        let entry = |record: &'a EventView| {
+            let own = task.findings.iter().filter(|finding| finding.hop.as_ref() == Some(&record.hash));
             Entry::of(record, own.map(flag).collect())
         };
         let mut seen = foldhash::HashSet::default();
-        let principals = task.timeline.iter().filter_map(|record| record.event.caller.principal.as_deref());
+        let principals = task.timeline.iter().filter_map(|record| record.principal.as_deref());
         Self {
             task,
             card,
@@ -152,24 +140,15 @@ impl<'a> Telling<'a> {
     }
 
     fn state(&self) -> String {
-        self.task.states().pop().map_or_else(|| "no state on record".to_owned(), state_name)
+        self.task.states.last().copied().map_or_else(|| "no state on record".to_owned(), state_name)
     }
 }
 
 impl<'a> Entry<'a> {
-    fn of(record: &'a Recorded, mut flags: Vec<Badge>) -> Self {
-        let moved = |Change { from, to, .. }: &Change| match from {
-            Some(from) => format!("{} → {}", state_name(*from), state_name(*to)),
-            None => format!("→ {}", state_name(*to)),
-        };
-        let headline = match &record.event.detail {
-            Detail::Transition(change) => moved(change),
-            Detail::Defect(change) => format!("defect: {}", moved(change)),
-            Detail::Reference { to } => format!("refers to task {to}"),
-            Detail::Request => "request".to_owned(),
-            _ => record.raw.kind().to_owned(),
-        };
-        match record.event.detail {
+    fn of(record: &'a EventView, mut flags: Vec<Badge>) -> Self {
+        let detail = AuditEvent::from_event(&record.event).detail;
+        let headline = headline(record, &detail);
+        match detail {
             Detail::Approval { inferred: true, .. } => flags.push(Badge::open("inferred, not reported")),
             Detail::Approval { .. } => flags.push(Badge::good("reported")),
             Detail::Card { outcome, .. } => flags.push(card_badge(outcome)),
@@ -178,13 +157,29 @@ impl<'a> Entry<'a> {
         if record.provenance > hopseal_core::BranchStatus::Confirmed {
             flags.push(Badge::status(record.provenance));
         }
-        let members = record.raw.members().filter(|(key, _)| !NOT_LISTED.contains(key));
+        let members = record.event.members().filter(|(key, _)| !NOT_LISTED.contains(key));
         Self { record, headline, flags, members: members.map(|(key, value)| (key, value.to_string())).collect() }
     }
 
-    /// Digests and traces, which are there to be compared and not read.
+    /// Whether the member is a digest, a trace or the like, which the page hides because a person can't read it.
     fn is_opaque(key: &str) -> bool {
         key.ends_with("digest") || matches!(key, "traceparent" | "credential" | "capture" | "agent_time")
+    }
+}
+
+/// The replay may rule that a signed transition is a defect or only a request, so its `kind` overrides the event's own.
+fn headline(record: &EventView, detail: &Detail) -> String {
+    if let Some(to) = record.to {
+        let change = match record.from {
+            Some(from) => format!("{} → {}", state_name(from), state_name(to)),
+            None => format!("→ {}", state_name(to)),
+        };
+        return if record.kind == "defect" { format!("defect: {change}") } else { change };
+    }
+    match detail {
+        Detail::Reference { to } => format!("refers to task {to}"),
+        _ if record.kind == "request" => "request".to_owned(),
+        _ => record.event.kind().to_owned(),
     }
 }
 

@@ -3,9 +3,9 @@
 use hopseal_api::trails::{GetTrail, ListRecords};
 use hopseal_core::Event;
 use hopseal_tests::large::{DESCENT, deep_and_wide, padded};
-use hopseal_tests::{START, acme, agent, diamond};
+use hopseal_tests::{DAY, START, acme, agent, diamond, on};
 
-use crate::rig::Rig;
+use crate::rig::{Rig, transition};
 
 #[tokio::test]
 async fn a_very_large_trail_is_summarised_and_read_in_parts() {
@@ -53,4 +53,51 @@ async fn the_quarantine_list_pages_within_a_very_large_trail() {
     hashes.sort();
     hashes.dedup();
     assert_eq!(hashes.len(), 408);
+}
+
+/// Submits a trail in two parts. The first has `early` and a replay. The second has `late`, recorded a day later.
+async fn trail_in_two_parts(rig: &Rig, early: Event, late: Event) -> String {
+    let a = agent("a");
+    let mut hops = deep_and_wide("1", 32);
+    let early = a.follow(&hops[0], early).sign(START).unwrap();
+    let late = a.follow(hops.last().unwrap(), late).sign(START.after(DAY)).unwrap();
+    let replay = on(hops[1].branch().as_str(), early.hop());
+    hops.splice(2..2, [early, replay]);
+    rig.submit(&hops).await;
+    rig.clock.advance(DAY);
+    rig.submit([late]).await;
+    hops[0].hop().hash().to_string()
+}
+
+#[tokio::test]
+async fn a_search_finds_a_very_large_trail_only_if_each_filter_holds_in_some_part() {
+    let rig = Rig::new().await;
+    let move_to = |to| Event::new("transition").with("task_id", "t-1").with("to", to);
+    let id = trail_in_two_parts(&rig, move_to("working"), move_to("completed")).await;
+    for (query, is_found) in [
+        ("with=replay&state=completed".to_owned(), true),
+        ("with=replay&state=failed".to_owned(), false),
+        ("q=t-1&with=replay&state=failed".to_owned(), false),
+        (format!("q={id}&with=replay&state=completed&since=2027-01-01T12:00"), true),
+        (format!("q={id}&with=replay&state=failed"), false),
+        (format!("q={id}&state=working&since=2027-02-01"), false),
+        (format!("q={id}&with=replay&until=2026-12-01"), false),
+    ] {
+        let page = rig.get(&format!("/ui/search?{query}")).await;
+        assert_eq!(page.status, 200, "{query}");
+        assert_eq!(page.body.contains(&format!("/trails/{id}")), is_found, "{query}");
+        assert_eq!(page.body.contains("This very large trail may have more"), is_found, "{query}");
+    }
+}
+
+#[tokio::test]
+async fn the_task_page_finds_a_card_check_in_a_later_part() {
+    let rig = Rig::new().await;
+    let check = |outcome| Event::new("card").with("outcome", outcome).with("extended", false).with("digest", "d");
+    trail_in_two_parts(&rig, check("valid"), check("invalid")).await;
+    rig.submit([transition("before", "WORKING", 1), transition("after", "WORKING", DAY.as_secs() + 1)]).await;
+    for (task, badge) in [("before", ">valid<"), ("after", ">invalid<")] {
+        let page = rig.get(&format!("/ui/tenants/acme/task?id={task}")).await.body;
+        assert!(page.contains(badge), "{page}");
+    }
 }

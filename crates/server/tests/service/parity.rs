@@ -6,12 +6,15 @@ use std::io::{self, Cursor, Write};
 use std::path::Path;
 use std::sync::Arc;
 
+use hopseal_api::cards::*;
 use hopseal_api::deliveries::SubmitOptions;
 use hopseal_api::evidence::*;
+use hopseal_api::findings::*;
 use hopseal_api::instance::*;
 use hopseal_api::peers::*;
 use hopseal_api::quarantine::*;
 use hopseal_api::retention::*;
+use hopseal_api::search::*;
 use hopseal_api::tasks::*;
 use hopseal_api::tokens::*;
 use hopseal_api::trails::*;
@@ -258,6 +261,38 @@ async fn reads(t: &mut Ways) {
     t.refuse(Read, ErrorKind::Invalid, || GetTrail { tenant: acme(), trail: root, part: Some(2), events: false }).await;
     t.check(Read, "delivered", || ListRecords { tenant: acme(), trail: root, after: None, limit: page }).await;
     t.check(Read, "missing_predecessor", || ListQuarantine { tenant: acme(), after: None, limit: page }).await;
+    t.check(Read, r#""deliveries":1"#, || CountHeld { tenant: acme() }).await;
+    t.check(Read, "released_by", || ListHeldTrails {
+        tenant: acme(),
+        per_trail: page,
+        after: None,
+        limit: page,
+        scan_limit: Some(10),
+    })
+    .await;
+    t.check(Read, r#""kind":"defect""#, || CountFindings { tenant: acme(), latest: page }).await;
+    t.check(Read, "check", || FindCardCheck {
+        tenant: acme(),
+        agent: b.to_string(),
+        at: Some(START),
+        stored_until: None,
+        scan_limit: None,
+    })
+    .await;
+    t.check(Read, r#""number":1"#, || RenderTrail {
+        tenant: acme(),
+        trail: root,
+        hop: Some("1".into()),
+        at: None,
+        branch: None,
+        part: None,
+    })
+    .await;
+    let search = || SearchTrails { tenant: Some(acme()), ..SearchTrails::default() };
+    t.check(Read, "t-9", || SearchTrails { id: Some("t-9".into()), state: "working".parse().ok(), ..search() }).await;
+    t.check(Read, "missing_predecessor", || SearchTrails { problem: Some(ProblemKind::Doubt), ..search() }).await;
+    t.refuse(Read, ErrorKind::Invalid, || SearchTrails { trail: Some("abc".into()), ..search() }).await;
+    t.refuse(Read, ErrorKind::Invalid, SearchTrails::default).await;
     t.check(Read, "holds", || GetRetention { tenant: acme() }).await;
     t.check(Read, "leaf_hash", || ProveInclusion { tenant: Some(acme()), index: 1 }).await;
     let saved = t.check(Read, "acme", || GetCheckpoint { tenant: Some(acme()) }).await;
@@ -284,6 +319,12 @@ async fn reads(t: &mut Ways) {
         .await;
         t.check(Read, "<svg", || DrawTrail { tenant: tenant(), trail: Some(short.clone()), ..DrawTrail::default() })
             .await;
+        t.check(Read, &short, || SearchTrails {
+            tenant: tenant(),
+            trail: Some(short.clone()),
+            ..SearchTrails::default()
+        })
+        .await;
         t.check(Read, "released_by", || FindHeld { tenant: tenant(), ..FindHeld::default() }).await;
         t.check(Read, "defect", || GetTask { tenant: tenant(), task_id: "t-9".into(), agent: None, attested_by: None })
             .await;
@@ -297,12 +338,7 @@ async fn reads(t: &mut Ways) {
         .await;
         t.check(Read, "t-9", || Search { tenant: tenant(), since: Some(START), ..Search::default() }).await;
         t.check(Read, "defect", || ListFindings { tenant: tenant(), ..ListFindings::default() }).await;
-        t.check(Read, "opening", || MatchBody {
-            tenant: tenant(),
-            task_id: None,
-            body: "paid".into(),
-        })
-        .await;
+        t.check(Read, "opening", || MatchBody { tenant: tenant(), task_id: None, body: "paid".into() }).await;
         t.check(Read, "a-1", || GetCoverage { tenant: tenant(), older_than_millis: 0 }).await;
         t.check(Read, "leaf_hash", || ProveTrail { tenant: tenant(), trail: short.clone(), hop: None }).await;
         t.check(Read, "old", || ProveConsistency { tenant: tenant(), checkpoint: saved.clone() }).await;
@@ -415,6 +451,11 @@ async fn changes_of_the_instance(t: &mut Ways, root: &Path) {
     };
     t.check(AdminEverywhere, "newly_trusted", add).await;
     t.check(AdminEverywhere, "it doesn't know us", SyncPeers::default).await;
+    for tenant in [Some(acme()), None] {
+        t.check(Read, r#""failing":true,"error""#, || ListTenantPeers { tenant: tenant.clone() }).await;
+    }
+    let readers_view = t.tcp[2].call(ListTenantPeers::default()).await.unwrap().items;
+    assert!(readers_view[0].failing && readers_view[0].error.is_none());
     t.check(AdminEverywhere, "done", || ResetPeer { name: "b".into() }).await;
     t.check(AdminEverywhere, "done", || RemovePeer { name: "b".into() }).await;
 

@@ -1,13 +1,15 @@
-//! Listing findings. A tenant's first review reads its whole log, and later ones read only what is new.
+//! Listing and counting findings. A tenant's first review reads its whole log, and later ones read only what is new.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use hopseal_api::findings::{CountFindings, FindingCounts, FindingGroup};
 use hopseal_api::tasks::ListFindings;
 use hopseal_api::{Error, Page};
 use hopseal_core::{Hash, Tenant, Timestamp};
 use hopseal_engine::a2a::Reviewer;
-use hopseal_engine::a2a::findings::{Finding, Thresholds};
+use hopseal_engine::a2a::findings::{Finding, Kind, Thresholds};
 use parking_lot::Mutex;
 
 use super::{Call, Execute, not_a_cursor};
@@ -47,6 +49,30 @@ impl Execute for ListFindings {
         let next = last.map(|((at, hash), _)| format!("{}-{hash}", at.millis()));
         Ok(Page { items: found.into_iter().take(limit).map(|(_, finding)| finding).collect(), next })
     }
+}
+
+impl Execute for CountFindings {
+    async fn execute(self, call: Call) -> Result<Self::Answer, Error> {
+        let Some(tenant) = call.tenants_with_logs(Some(&self.tenant)).await?.pop() else {
+            return Ok(FindingCounts::default());
+        };
+        let reviewer = call.service.0.reviewers.of(tenant);
+        let findings = reviewer.lock().await.findings(&call.instance, &Thresholds::default()).await?;
+        let (bursts, defects) = findings.into_iter().partition(is_burst);
+        Ok(FindingCounts { defects: group(defects, self.latest.get()), bursts: group(bursts, self.latest.get()) })
+    }
+}
+
+fn is_burst(finding: &Finding) -> bool {
+    matches!(finding.kind, Kind::CreationBurst | Kind::CancellationBurst | Kind::AuthenticationFailureBurst)
+}
+
+fn group(mut findings: Vec<Finding>, latest: usize) -> FindingGroup {
+    let count = findings.len();
+    findings.sort_by_cached_key(|finding| Reverse(position(finding)));
+    findings.truncate(latest);
+    findings.shrink_to_fit();
+    FindingGroup { count, latest: findings }
 }
 
 impl Reviewers {

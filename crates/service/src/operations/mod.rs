@@ -1,6 +1,7 @@
 //! What each operation does. A new one needs its types in `hopseal-api`, an [`Execute`] here, and a place in
 //! [`each_operation`]. That gives it a route, an OpenAPI description and a client call.
 
+mod cards;
 mod coverage;
 mod evidence;
 mod export;
@@ -11,6 +12,7 @@ mod peers;
 mod quarantine;
 mod report;
 mod retention;
+mod search;
 mod tasks;
 mod tokens;
 mod trails;
@@ -25,6 +27,9 @@ pub(crate) use self::findings::Reviewers;
 pub use self::folder::{copy_folder, destination};
 pub use self::report::report_on_bundle;
 use crate::{Caller, Service};
+
+/// The most records that a caller can have one page of a listing read.
+const MAX_SCAN_LIMIT: usize = 131_072;
 
 /// An operation that a [`Service`] can run.
 pub trait Execute: Operation {
@@ -56,13 +61,16 @@ pub fn each_operation(visitor: &mut impl Visitor) {
         };
     }
     visit! {
-        trails: ListTrails GetTrail ReadTrails ListRecords DrawTrail WriteReport;
-        quarantine: ListQuarantine FindHeld Discard;
+        trails: ListTrails GetTrail ReadTrails ListRecords DrawTrail RenderTrail WriteReport;
+        search: SearchTrails;
+        quarantine: ListQuarantine CountHeld ListHeldTrails FindHeld Discard;
         tasks: GetTask CompareTask Search ListFindings ImportCapture MatchBody Forget GetCoverage;
+        findings: CountFindings;
+        cards: FindCardCheck;
         evidence: GetCheckpoint ProveInclusion ProveTrail ProveConsistency Export Verify ListChanges;
         retention: GetRetention SetRetention PlaceHold ReleaseHold ListExpired ArchiveTrails RemoveExpired;
         trust: GetTrust SetTrust RevokeKey ReinstateKey FindExposure;
-        peers: ListPeers MakePeerCard AddPeer SyncPeers ResetPeer RemovePeer;
+        peers: ListPeers ListTenantPeers MakePeerCard AddPeer SyncPeers ResetPeer RemovePeer;
         tokens: WhoAmI ListTokens CreateToken RevokeToken;
         instance: GetInstance GetKey ListKeys RotateKey ListTenants ListAudit ListMembers Reindex CopyFolder EnrolFolder;
     }
@@ -113,6 +121,11 @@ impl Call {
 /// Runs work that blocks, and would hold up the caller's runtime.
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Error> {
     tokio::task::spawn_blocking(work).await.map_err(Error::internal)
+}
+
+/// A query that keeps to a request's `scan_limit`.
+fn bounded_query(scan_limit: Option<usize>) -> Query {
+    Query::default().reading_about(scan_limit.unwrap_or(MAX_SCAN_LIMIT).min(MAX_SCAN_LIMIT))
 }
 
 /// A cursor that is a number, as the position of the first item after it.

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use hopseal_api::peers::{
-    AddPeer, Audience, Exchange, ListPeers, MakePeerCard, Peer, PeerAdded, PeerCard, RemovePeer, ResetPeer, Sight,
-    SyncPeers,
+    AddPeer, Audience, Exchange, ListPeers, ListTenantPeers, MakePeerCard, Peer, PeerAdded, PeerCard, RemovePeer,
+    ResetPeer, Sight, SyncPeers, TenantPeer,
 };
 use hopseal_api::{Done, Error, Page};
 use hopseal_core::{Agent, AgentId, Tenants, Trust};
@@ -16,6 +16,34 @@ use crate::PeerClient;
 impl Execute for ListPeers {
     async fn execute(self, call: Call) -> Result<Self::Answer, Error> {
         Ok(Page::whole(call.instance.peers().await?))
+    }
+}
+
+impl Execute for ListTenantPeers {
+    async fn execute(self, call: Call) -> Result<Self::Answer, Error> {
+        let tenants = match self.tenant {
+            Some(tenant) => vec![tenant],
+            None => call.tenants_with_logs(None).await?,
+        };
+        let sees_all = call.caller.sees_every_tenant();
+        // A new instance has no tenant's log yet, but its operator still needs to see whether its peers work.
+        let lists_all = sees_all && tenants.is_empty();
+        let mut peers = Vec::new();
+        for status in call.instance.peers().await? {
+            if !lists_all && !tenants.iter().any(|tenant| status.peer.audience.tenants.contains(tenant)) {
+                continue;
+            }
+            let logs = status.logs.iter().filter(|log| tenants.contains(&log.tenant));
+            peers.push(TenantPeer {
+                behind: logs.map(|log| log.behind).fold(0, u64::saturating_add),
+                name: status.peer.name,
+                last_heard: status.last_heard,
+                caught: !status.caught.is_empty(),
+                failing: status.error.is_some(),
+                error: if sees_all { status.error } else { None },
+            });
+        }
+        Ok(Page::whole(peers))
     }
 }
 

@@ -3,13 +3,15 @@
 use std::time::Duration;
 
 use futures_util::{TryStreamExt, stream};
-use hopseal_api::quarantine::{Discard, FindHeld, HeldDelivery, ListQuarantine};
+use hopseal_api::quarantine::{
+    CountHeld, Discard, FindHeld, HeldCount, HeldDelivery, HeldTrail, ListHeldTrails, ListQuarantine,
+};
 use hopseal_api::{Done, Error, Items, Page};
 use hopseal_core::{Hash, Tenant, TrailId};
 use hopseal_engine::{Cursor, History, Instance, Query};
 use hopseal_report::remedy;
 
-use super::{Call, Execute};
+use super::{Call, Execute, bounded_query};
 
 impl Execute for ListQuarantine {
     async fn execute(self, call: Call) -> Result<Self::Answer, Error> {
@@ -22,6 +24,30 @@ impl Execute for ListQuarantine {
         };
         let items = page.items.iter().flat_map(|history| held_in(history, call.service.window())).collect();
         Ok(Page { items, next: page.next })
+    }
+}
+
+impl Execute for CountHeld {
+    async fn execute(self, call: Call) -> Result<Self::Answer, Error> {
+        let backlog = call.instance.backlog(&self.tenant).await?;
+        Ok(HeldCount { deliveries: backlog.deliveries, oldest: backlog.oldest })
+    }
+}
+
+impl Execute for ListHeldTrails {
+    async fn execute(self, call: Call) -> Result<Self::Answer, Error> {
+        let after = self.after.map(|after| after.parse()).transpose()?;
+        let query = bounded_query(self.scan_limit).held();
+        let page = call.instance.list(&self.tenant, &query, after, self.limit.get(), has_held).await?;
+        let mut items = Vec::new();
+        for history in page.trails {
+            let mut deliveries = held_in(&history, call.service.window());
+            deliveries.sort_by_key(|held| held.delivery.number);
+            deliveries.truncate(self.per_trail.get());
+            let view = history.view;
+            items.push(HeldTrail { held: view.totals().held, status: view.status, id: view.id, deliveries });
+        }
+        Ok(Page { items, next: page.next.map(|next| next.to_string()) })
     }
 }
 
@@ -49,6 +75,10 @@ impl Execute for Discard {
         call.instance.discard(&call.caller.name, &id, self.number, &self.reason).await?;
         Ok(Done)
     }
+}
+
+fn has_held(history: &History) -> bool {
+    history.view.branches.iter().any(|branch| !branch.held.is_empty())
 }
 
 fn held_in(history: &History, window: Duration) -> Vec<HeldDelivery> {
@@ -79,8 +109,7 @@ async fn after_trail(
     after: Option<Cursor>,
     limit: usize,
 ) -> Result<Page<History>, Error> {
-    let is_listed = |history: &History| history.view.branches.iter().any(|branch| !branch.held.is_empty());
-    let mut page = instance.list(tenant, &Query::default().held(), after, limit, is_listed).await?;
+    let mut page = instance.list(tenant, &Query::default().held(), after, limit, has_held).await?;
     let mut views = page.trails.iter().map(|history| &history.view).enumerate();
     let Some((at, root, part)) = views.find_map(|(at, view)| Some((at, view.id.root, view.part?.number))) else {
         return Ok(Page { items: page.trails, next: page.next.map(|next| next.to_string()) });

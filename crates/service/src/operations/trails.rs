@@ -5,15 +5,15 @@ use std::cmp::Reverse;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use hopseal_api::trails::{
     DrawTrail, Drawing, DrawingFormat, GetTrail, ListRecords, ListTrails, ListedTrail, Order, ReadTrails,
-    RecordedChange, TrailRecord, TrailSize,
+    RecordedChange, RenderTrail, RenderedTrail, TrailHtml, TrailRecord, TrailSize,
 };
 use hopseal_api::{Error, Items, Page};
-use hopseal_core::{Tenant, TrailId};
+use hopseal_core::{Hop, Tenant, TrailId};
 use hopseal_engine::a2a::Search;
 use hopseal_engine::{Field, History, Instance, Query, TrailParts};
 use hopseal_evidence::{Body, Record};
 use hopseal_federation::{Dismissal, Step};
-use hopseal_report::{Focus, Story};
+use hopseal_report::{Focus, Links, Story};
 
 use super::{Call, Execute, position_after};
 use crate::lookup::{find_trail, find_trails};
@@ -103,6 +103,73 @@ impl Execute for DrawTrail {
         };
         Ok(Drawing { text, part: history.view.part })
     }
+}
+
+impl Execute for RenderTrail {
+    async fn execute(self, call: Call) -> Result<Self::Answer, Error> {
+        let id = TrailId { tenant: self.tenant.clone(), root: self.trail };
+        let parts = open(&call.instance, id.clone()).await?;
+        let history = parts.read(part_to_render(&self, &parts)).await?;
+        let view = &history.view;
+        let story = Story::new(view, &history.records);
+        let chosen = self.hop.as_deref().and_then(|hop| story.find(hop));
+        let html = if history.removed.is_some() {
+            None
+        } else {
+            let focus = self.at.map(Focus::Delivery).or(self.branch.map(Focus::Branch)).unwrap_or_default();
+            let links = view.part.map_or(Links::Page, |part| Links::PageOfPart(part.number));
+            Some(fragments(&story.draw_choosing(focus, chosen), links))
+        };
+        let mut deliveries = view.branches.iter().flat_map(|branch| branch.deliveries());
+        Ok(RenderedTrail {
+            status: view.status,
+            total: view.totals(),
+            part: view.part,
+            removed: history.removed,
+            task_ids: task_ids(&history, chosen),
+            chosen: deliveries.find(|delivery| Some(delivery.number) == chosen).cloned(),
+            key: call.instance.log_of(&id).map(|_| call.instance.key()),
+            html,
+            id,
+        })
+    }
+}
+
+/// The part that has the chosen hop, or else the one that was asked for, or else the one that has `at`.
+fn part_to_render(request: &RenderTrail, parts: &TrailParts) -> usize {
+    let hop = request.hop.as_deref().unwrap_or_default().trim().trim_start_matches('#');
+    if !hop.is_empty() {
+        let by_number = hop.parse().ok().and_then(|number| parts.containing(number));
+        if let Some(part) = by_number.or_else(|| parts.with_hash(hop)) {
+            return part;
+        }
+    }
+    request.part.or_else(|| parts.containing(request.at?)).unwrap_or(1)
+}
+
+fn fragments(drawing: &hopseal_report::Drawing<'_>, links: Links) -> TrailHtml {
+    TrailHtml {
+        concerns: drawing.concerns(links).map(|concerns| concerns.to_string()),
+        graph: drawing.figure(links).to_string(),
+        is_folded: drawing.is_folded(),
+        branches: drawing.branches(links).to_string(),
+        details: drawing.details(links).map(|details| details.to_string()),
+        close_href: drawing.unchosen(),
+    }
+}
+
+/// The first few tasks in the accepted hops, starting with the chosen hop's.
+fn task_ids(history: &History, chosen: Option<u64>) -> Vec<String> {
+    let accepted = || history.view.branches.iter().flat_map(|branch| &branch.hops).map(|hop| hop.number);
+    let numbers = accepted().filter(|number| Some(*number) == chosen).chain(accepted());
+    let ids = numbers.filter_map(|number| task_id_of(history.delivery(number)?.hop()));
+    let mut seen = foldhash::HashSet::default();
+    ids.filter(|id| seen.insert(*id)).take(RenderedTrail::MAX_TASKS).map(str::to_owned).collect()
+}
+
+pub(super) fn task_id_of(hop: &Hop) -> Option<&str> {
+    let [_, task_id, ..] = hop.searchable();
+    task_id
 }
 
 async fn open(instance: &Instance, id: TrailId) -> Result<TrailParts, Error> {
