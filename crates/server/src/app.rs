@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use crate::auth::{Issuer, Turns};
+use crate::auth::{CallerLimiter, Issuer};
 use crate::health::Checks;
 use crate::metrics::Metrics;
 use crate::pages::Reviews;
@@ -28,7 +28,7 @@ pub(crate) struct App {
     pub(crate) tls: RwLock<Option<TlsAcceptor>>,
     pub(crate) metrics: Metrics,
     pub(crate) checks: Checks,
-    pub(crate) turns: Turns,
+    pub(crate) limiter: CallerLimiter,
     pub(crate) session_reads: Semaphore,
     pub(crate) reviews: Reviews,
     pub(crate) pools: Pools,
@@ -47,7 +47,7 @@ impl App {
             tokens: service.tokens().await?.clone(),
             issuer: settings.oidc.as_ref().map(Issuer::new).transpose()?,
             tls: settings.tls.as_ref().map(|files| tls::acceptor(files, None)).transpose()?.into(),
-            turns: Turns::new(&settings.limits, &metrics),
+            limiter: CallerLimiter::new(&settings.limits, &metrics),
             session_reads: Semaphore::new(2),
             reviews: Reviews::default(),
             pools: Pools::new(&settings.limits, &metrics),

@@ -1,4 +1,4 @@
-//! Prometheus metrics. No label names a tenant, an agent or a caller, so their number is bounded.
+//! Prometheus metrics. No label names a tenant, an agent or a caller, so the number of series is bounded.
 
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -17,19 +17,18 @@ use prometheus_client::registry::{Metric, Registry};
 
 pub(crate) type Labelled<const N: usize, M> = Family<[(&'static str, &'static str); N], M>;
 
-type Figure = fn(&PeerStatus) -> u64;
 type PerStream<M> = Family<[(&'static str, String); 1], M>;
 type PerPeer = Family<[(&'static str, String); 1], Gauge>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
-struct Answered {
+struct RequestLabels {
     route: &'static str,
     status: u16,
 }
 
 pub(crate) struct Metrics {
     registry: Registry,
-    requests: Family<Answered, Counter>,
+    requests: Family<RequestLabels, Counter>,
     latency: Labelled<1, Histogram>,
     decisions: Labelled<2, Counter>,
     pub(crate) connections: ConnectionMetrics,
@@ -144,7 +143,7 @@ impl Metrics {
     }
 
     pub(crate) fn answered(&self, route: &'static str, status: StatusCode, took: Duration) {
-        self.requests.get_or_create(&Answered { route, status: status.as_u16() }).inc();
+        self.requests.get_or_create(&RequestLabels { route, status: status.as_u16() }).inc();
         self.latency.get_or_create(&[("route", route)]).observe(took.as_secs_f64());
     }
 
@@ -153,26 +152,18 @@ impl Metrics {
     }
 
     pub(crate) fn set_members(&self, members: &[Member]) {
+        let servers = members.iter().filter(|member| member.offer.is_some()).count();
+        self.servers.set(servers as i64);
+        // The leader also writes the instance's own log.
         let here = members.iter().filter(|member| member.is_here);
-        self.servers.set(members.iter().filter(|member| member.offer.is_some()).count() as i64);
-        self.logs_written
-            .set(here.map(|member| member.tenants.len() + usize::from(member.leads)).sum::<usize>() as i64);
+        let logs: usize = here.map(|member| member.tenants.len() + usize::from(member.leads)).sum();
+        self.logs_written.set(logs as i64);
     }
 
     pub(crate) fn set_peers(&self, peers: &[PeerStatus]) {
-        let figures: [(_, Figure); 3] = [
-            (&self.peer_behind, PeerStatus::behind),
-            (&self.peer_last_heard, |status| status.last_heard.unwrap_or_default().seconds()),
-            (&self.peer_caught, |status| status.caught.len() as u64),
-        ];
-        for (family, figure) in figures {
-            family.clear();
-            for status in peers {
-                family
-                    .get_or_create(&[("peer", status.peer.name.clone())])
-                    .set(figure(status).try_into().unwrap_or(i64::MAX));
-            }
-        }
+        set_per_peer(&self.peer_behind, peers, PeerStatus::behind);
+        set_per_peer(&self.peer_last_heard, peers, |status| status.last_heard.unwrap_or_default().seconds());
+        set_per_peer(&self.peer_caught, peers, |status| status.caught.len() as u64);
     }
 
     pub(crate) fn text(&self) -> String {
@@ -202,6 +193,15 @@ impl BrokerMetrics {
     /// Sets how many attempts have failed since the consumer started. The count never falls.
     pub fn set_failures(&self, total: u64) {
         self.failures.inner().fetch_max(total, Ordering::Relaxed);
+    }
+}
+
+/// Replaces all the series of a gauge, so that a removed peer's series goes too.
+fn set_per_peer(gauges: &PerPeer, peers: &[PeerStatus], value: fn(&PeerStatus) -> u64) {
+    gauges.clear();
+    for status in peers {
+        let labels = [("peer", status.peer.name.clone())];
+        gauges.get_or_create(&labels).set(value(status).try_into().unwrap_or(i64::MAX));
     }
 }
 

@@ -1,4 +1,4 @@
-//! What callers compete for. Each pool has a fixed size, and gives no caller all of it.
+//! Limited resources that callers share. Each pool has a fixed size, and no caller can take all of it.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use prometheus_client::metrics::counter::Counter;
 use tokio::time::timeout;
 
 use crate::Limits;
-use crate::auth::turns::current_caller;
+use crate::auth::limiter::current_caller;
 use crate::metrics::Metrics;
 use crate::problem::Problem;
 
@@ -42,7 +42,7 @@ pub(crate) struct Pool {
     refusals: Refusals,
 }
 
-/// Tells the operator of the requests that one limit turns away.
+/// Counts and logs the requests that one limit refuses.
 pub(crate) struct Refusals {
     limit: &'static str,
     remedy: &'static str,
@@ -76,7 +76,7 @@ impl Pool {
     pub(crate) async fn take(&self, units: usize) -> Result<Share, Problem> {
         let caller = current_caller();
         timeout(self.queue_timeout, self.shares.take(&caller, units)).await.map_err(|_| {
-            self.refusals.note(&caller);
+            self.refusals.record(&caller);
             let limit = self.refusals.limit;
             Problem::unavailable(format!(
                 "the server is overloaded, or this caller has its full share ({limit}); send the request again"
@@ -91,7 +91,7 @@ impl Refusals {
         Self { limit, remedy, count, log: LogThrottle::default() }
     }
 
-    pub(crate) fn note(&self, caller: &Submitter) {
+    pub(crate) fn record(&self, caller: &Submitter) {
         self.count.inc();
         if self.log.is_due() {
             tracing::warn!(limit = self.limit, %caller, "a limit is reached, so requests are refused; {}", self.remedy);
@@ -99,7 +99,7 @@ impl Refusals {
     }
 }
 
-/// Bytes that keep their share of memory until the last of them is dropped, as when the socket has taken them.
+/// Ties `share` to the bytes, so that it is released when the last reference is dropped, such as after they are sent.
 pub(crate) fn counted(mut bytes: Vec<u8>, mut share: Share) -> Bytes {
     struct Counted {
         bytes: Vec<u8>,

@@ -1,8 +1,8 @@
-//! Establishing who is calling.
+//! Authentication, and limits for each caller.
 
+pub(crate) mod limiter;
 mod oidc;
 mod sessions;
-pub(crate) mod turns;
 
 use std::sync::Arc;
 
@@ -12,12 +12,12 @@ use hopseal_core::Hash;
 use hopseal_evidence::exchange::Credential;
 use hopseal_service::{Caller, Tokens};
 
+pub(crate) use self::limiter::CallerLimiter;
 pub(crate) use self::oidc::Issuer;
-pub(crate) use self::turns::Turns;
 use crate::app::App;
 use crate::problem::Problem;
 
-/// Whom a route lets in.
+/// Who may call a route.
 #[derive(Clone, Copy)]
 pub(crate) enum Admission {
     /// Everyone. The handler gets no [`Caller`].
@@ -45,7 +45,7 @@ impl App {
         Ok(caller)
     }
 
-    /// Fails once the caller's token is revoked or has expired. A long request asks again as it goes.
+    /// Fails once the caller's token is revoked or has expired. A long request calls this repeatedly.
     pub(crate) fn require_valid(&self, caller: &Caller) -> Result<(), Problem> {
         if caller.is_valid_at(self.instance.now()) { Ok(()) } else { Err(not_valid()) }
     }

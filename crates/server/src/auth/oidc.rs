@@ -11,29 +11,29 @@ use crate::{Oidc, ServeError};
 
 pub(crate) struct Issuer {
     settings: Oidc,
-    checker: hopseal_net::Issuer,
+    verifier: hopseal_net::Issuer,
 }
 
 impl Issuer {
     pub(crate) fn new(settings: &Oidc) -> Result<Self, ServeError> {
-        let checker = hopseal_net::Issuer::new(&settings.issuer, &settings.audience, settings.jwks_url.as_deref())?;
-        Ok(Self { settings: settings.clone(), checker })
+        let verifier = hopseal_net::Issuer::new(&settings.issuer, &settings.audience, settings.jwks_url.as_deref())?;
+        Ok(Self { settings: settings.clone(), verifier })
     }
 
     pub(super) async fn caller(&self, jwt: &str) -> Result<Caller, Problem> {
         let refused = |cause: &dyn std::fmt::Display| Problem::unauthorized(format!("the JWT isn't accepted: {cause}"));
-        let claims = self.checker.claims(jwt).await.map_err(|error| match error {
+        let claims = self.verifier.claims(jwt).await.map_err(|error| match error {
             Unverified::NotAJwt => super::not_valid(),
             Unverified::Refused(cause) => refused(&cause),
             Unverified::NoKeys => Problem::unavailable("the OIDC issuer's keys can't be fetched; try again"),
         })?;
         let subject = claims["sub"].as_str().filter(|subject| !subject.is_empty());
         let name = subject.and_then(|subject| format!("{}{subject}", Tokens::OIDC_PREFIX).parse().ok());
-        let roles = listed(&claims, self.settings.roles_claim.as_deref().unwrap_or("hopseal_roles"));
+        let roles = claim_values(&claims, self.settings.roles_claim.as_deref().unwrap_or("hopseal_roles"));
         let roles = roles.flat_map(str::split_whitespace).filter_map(|role| role.parse().ok());
-        let tenants = listed(&claims, self.settings.tenants_claim.as_deref().unwrap_or("hopseal_tenants"));
+        let tenants = claim_values(&claims, self.settings.tenants_claim.as_deref().unwrap_or("hopseal_tenants"));
         let name = name.ok_or_else(|| refused(&"its subject is empty, too long, or holds control characters"))?;
-        // A peer is known by a name that the operator gave it.
+        // The issuer can't grant the peer role, since only the operator names peers.
         let grant = Grant::new(roles.filter(|role| *role != Role::Peer), tenants.filter_map(|name| name.parse().ok()));
         let expires = claims["exp"].as_f64().map(|seconds| Timestamp::from_millis((seconds * 1000.0) as u64));
         Ok(Caller::external(name, grant, expires))
@@ -41,8 +41,12 @@ impl Issuer {
 }
 
 /// A claim's strings, whether it has one or a list.
-fn listed<'a>(claims: &'a Value, claim: &str) -> impl Iterator<Item = &'a str> {
+fn claim_values<'a>(claims: &'a Value, claim: &str) -> impl Iterator<Item = &'a str> {
     let value = if claim.starts_with('/') { claims.pointer(claim) } else { claims.get(claim) };
-    let values = value.map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
-    values.into_iter().flatten().filter_map(Value::as_str)
+    let values = match value {
+        Some(Value::Array(values)) => values.as_slice(),
+        Some(value) => std::slice::from_ref(value),
+        None => &[],
+    };
+    values.iter().filter_map(Value::as_str)
 }

@@ -11,23 +11,25 @@ use serde::{Deserialize, Serialize};
 use crate::app::App;
 use crate::routes::Answer;
 
-const KEYS: &[u8] = b"session/";
+const KEY_PREFIX: &[u8] = b"session/";
 const LIFETIME: Duration = Duration::from_secs(12 * 3600);
-/// Past this many sessions of one caller, its oldest ends.
+/// When a caller has more sessions than this, the oldest ends.
 const PER_CALLER: usize = 256;
+/// Each removal is a commit, so one sign-in removes at most this many old sessions.
+const REMOVALS_PER_SIGN_IN: usize = 16;
 
 #[derive(Serialize, Deserialize)]
 struct Session {
     name: Submitter,
     grant: Grant,
-    /// The token that it was traded for, which ends it too if it is revoked.
+    /// The hash of the token that signed in. Revoking that token ends the session.
     token: Option<Hash>,
     ends: Timestamp,
     form_key: String,
 }
 
 impl App {
-    /// The caller of the session with this cookie, and what its forms must send back.
+    /// The caller of the session with this cookie, and the session's CSRF token.
     pub(crate) async fn session(&self, cookie: Hash) -> Answer<Option<(Arc<Caller>, String)>> {
         let session = self.stored_session(cookie).await?.and_then(|stored| serde_json::from_slice(&stored).ok());
         let Some(Session { name, grant, token, ends, form_key }) = session else { return Ok(None) };
@@ -41,28 +43,44 @@ impl App {
 
     /// Returns the cookie's value.
     pub(crate) async fn start_session(&self, caller: &Caller) -> Answer<String> {
-        let (state, now) = (self.instance.state(), self.instance.now());
-        let (mut over, mut own) = (Vec::new(), Vec::new());
-        for (key, stored) in state.scan(KEYS).await? {
-            match serde_json::from_slice::<Session>(&stored).ok().filter(|session| now < session.ends) {
-                Some(session) => own.extend((session.name == caller.name).then_some((session.ends, (key, stored)))),
-                None => over.push((key, stored)),
+        let now = self.instance.now();
+        self.remove_old_sessions(&caller.name, now).await?;
+        let cookie = Hash(rand::random()).to_string();
+        let latest_end = now.after(LIFETIME);
+        let session = Session {
+            name: caller.name.clone(),
+            grant: caller.grant.clone(),
+            token: caller.token(),
+            ends: caller.expires.map_or(latest_end, |expires| expires.min(latest_end)),
+            form_key: Hash(rand::random()).to_string(),
+        };
+        let stored = serde_json::to_vec(&session)?;
+        self.instance.state().compare_and_swap(&key(Hash::of(&[cookie.as_bytes()])), None, Some(&stored)).await?;
+        self.service.record_access(caller, Event::new("sign_in")).await?;
+        Ok(cookie)
+    }
+
+    /// Makes room for one more session of this caller, and removes anyone's expired sessions.
+    async fn remove_old_sessions(&self, caller: &Submitter, now: Timestamp) -> Answer<()> {
+        let state = self.instance.state();
+        let mut expired = Vec::new();
+        let mut own = Vec::new();
+        for (key, stored) in state.scan(KEY_PREFIX).await? {
+            match serde_json::from_slice::<Session>(&stored) {
+                Ok(session) if now < session.ends => {
+                    if session.name == *caller {
+                        own.push((session.ends, (key, stored)));
+                    }
+                }
+                _ => expired.push((key, stored)),
             }
         }
         own.sort_unstable_by(|a, b| b.cmp(a));
-        // Each removal is a commit, so a sign-in clears up only so many.
-        for (key, stored) in own.into_iter().skip(PER_CALLER - 1).map(|(_, entry)| entry).chain(over).take(16) {
+        let excess = own.into_iter().skip(PER_CALLER - 1).map(|(_, entry)| entry);
+        for (key, stored) in excess.chain(expired).take(REMOVALS_PER_SIGN_IN) {
             state.compare_and_swap(&key, Some(&stored), None).await?;
         }
-        let [cookie, form_key] = [(); 2].map(|()| Hash(rand::random()).to_string());
-        let ends = caller.expires.map_or(now.after(LIFETIME), |expires| expires.min(now.after(LIFETIME)));
-        let session =
-            Session { name: caller.name.clone(), grant: caller.grant.clone(), token: caller.token(), ends, form_key };
-        state
-            .compare_and_swap(&key(Hash::of(&[cookie.as_bytes()])), None, Some(&serde_json::to_vec(&session)?))
-            .await?;
-        self.service.record_access(caller, Event::new("sign_in")).await?;
-        Ok(cookie)
+        Ok(())
     }
 
     pub(crate) async fn end_session(&self, cookie: Hash) -> Answer<()> {
@@ -72,13 +90,13 @@ impl App {
         Ok(())
     }
 
-    /// Anyone can make a cookie up, so only a few are looked for at a time.
+    /// Anyone can send a made-up cookie, so only a few of these reads run at a time.
     async fn stored_session(&self, cookie: Hash) -> Answer<Option<Vec<u8>>> {
-        let _turn = self.queued(self.session_reads.acquire()).await?;
+        let _permit = self.queued(self.session_reads.acquire()).await?;
         Ok(self.instance.state().get(&key(cookie)).await?)
     }
 }
 
 fn key(cookie: Hash) -> Vec<u8> {
-    [KEYS, &cookie.0].concat()
+    [KEY_PREFIX, &cookie.0].concat()
 }

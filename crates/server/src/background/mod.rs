@@ -1,4 +1,4 @@
-//! What a server does besides answering. Each task is dropped at shutdown, so it must be safe to stop at any wait.
+//! The server's background tasks. Each is dropped at shutdown, so it must be safe to cancel at any `await`.
 
 mod alerts;
 mod peers;
@@ -16,55 +16,62 @@ use crate::ServeError;
 use crate::app::App;
 use crate::health::Checks;
 
-const LOOK: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
-/// Sets every task up, so that a wrong setting stops the start. They run once the server does.
+/// Creates the tasks without running them. It checks their settings first, so that a wrong one fails at startup.
 pub(crate) async fn tasks(app: &Arc<App>) -> Result<Vec<BoxFuture<'static, ()>>, ServeError> {
-    let files = reload::Watched::start(app).await?;
-    app.settings
-        .peers
-        .roots
-        .as_deref()
-        .map(|roots| hopseal_service::PeerClient::new(app.instance.clone(), Some(roots)))
-        .transpose()?;
+    let files = reload::WatchedFiles::start(app).await?;
+    if let Some(roots) = &app.settings.peers.roots {
+        hopseal_service::PeerClient::new(app.instance.clone(), Some(roots))?;
+    }
     if let Some(settings) = &app.settings.alerts {
         alerts::Alerter::new(app, settings).await?;
     }
     Ok(vec![
-        watched(&app.checks, "reloads files", files.run(app.clone())),
-        watched(&app.checks, "sends alerts and calls peers", lead(app.clone())),
-        watched(&app.checks, "reloads tokens", reload_tokens(app.clone())),
+        supervised(&app.checks, "reloads files", files.run(app.clone())),
+        supervised(&app.checks, "sends alerts and calls peers", run_while_leader(app.clone())),
+        supervised(&app.checks, "reloads tokens", reload_tokens(app.clone())),
     ])
 }
 
-/// Of the servers on one database, only the lead exchanges with peers and sends alerts.
-async fn lead(app: Arc<App>) {
-    let until = async |leads| {
-        while (!app.instance.is_shared() || app.instance.leads()) != leads {
-            sleep(LOOK).await;
-        }
-    };
-    let alert = async || {
-        while let Some(settings) = &app.settings.alerts {
-            match alerts::Alerter::new(&app, settings).await {
-                Ok(alerter) => alerter.run().await,
-                Err(cause) => tracing::error!(%cause, "alerts can't be taken up"),
-            }
-            sleep(LOOK).await;
-        }
-    };
+/// Of the servers on one database, only the leader exchanges with peers and sends alerts.
+async fn run_while_leader(app: Arc<App>) {
     loop {
-        until(true).await;
-        tokio::select! {
-            () = until(false) => {}
-            _ = async { tokio::join!(peers::run(app.clone()), alert()) } => return,
+        while !is_leader(&app) {
+            sleep(POLL_INTERVAL).await;
         }
+        let leadership_lost = async {
+            while is_leader(&app) {
+                sleep(POLL_INTERVAL).await;
+            }
+        };
+        tokio::select! {
+            () = leadership_lost => {}
+            _ = async { tokio::join!(peers::run(app.clone()), send_alerts(&app)) } => return,
+        }
+    }
+}
+
+/// A server that doesn't share its database is always the leader.
+fn is_leader(app: &App) -> bool {
+    !app.instance.is_shared() || app.instance.leads()
+}
+
+/// Runs an alerter, and starts a new one whenever it stops.
+async fn send_alerts(app: &Arc<App>) {
+    let Some(settings) = &app.settings.alerts else { return };
+    loop {
+        match alerts::Alerter::new(app, settings).await {
+            Ok(alerter) => alerter.run().await,
+            Err(cause) => tracing::error!(%cause, "alerts can't be taken up"),
+        }
+        sleep(POLL_INTERVAL).await;
     }
 }
 
 async fn reload_tokens(app: Arc<App>) {
     loop {
-        sleep(LOOK).await;
+        sleep(POLL_INTERVAL).await;
         if let Err(cause) = app.tokens.save_revocations().await {
             tracing::debug!(%cause, "a token's revocation can't be stored yet");
         }
@@ -74,8 +81,8 @@ async fn reload_tokens(app: Arc<App>) {
     }
 }
 
-/// A task that has panicked does its work no more, so the server has to be restarted.
-fn watched(
+/// Fails the `tasks` health check if the task panics. The task isn't started again, so the server needs a restart.
+fn supervised(
     checks: &Checks,
     name: &'static str,
     task: impl Future<Output = ()> + Send + 'static,
@@ -97,9 +104,9 @@ mod tests {
     #[tokio::test]
     async fn a_task_that_panics_takes_a_restart() {
         let checks = Checks::default();
-        watched(&checks, "ends", async {}).await;
+        supervised(&checks, "ends", async {}).await;
         assert!(checks.conditions()["tasks"] == Condition::Ok);
-        watched(&checks, "panics", async { panic!("on cue") }).await;
+        supervised(&checks, "panics", async { panic!("on cue") }).await;
         assert!(checks.conditions()["tasks"] == Condition::Failed);
     }
 }

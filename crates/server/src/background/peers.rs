@@ -1,6 +1,7 @@
-//! Exchanges with each peer, again and again. One that is slow or down holds up no other.
+//! Periodic exchanges with peers. Each peer has its own task, so one that is slow or down doesn't delay the others.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,10 +14,10 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::app::App;
 
 /// How soon a peer that was added, changed or removed is noticed.
-const LOOK: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 pub(super) async fn run(app: Arc<App>) {
-    // Made on first need, since it reads the system's certificate authorities.
+    // Created lazily, since it reads the system's certificate authorities.
     let mut client = None;
     let mut running: HashMap<String, (Peer, AbortOnDropHandle<()>)> = HashMap::new();
     loop {
@@ -33,32 +34,40 @@ pub(super) async fn run(app: Arc<App>) {
                 };
                 running.retain(|_, (peer, _)| statuses.iter().any(|status| status.peer == *peer));
                 for peer in statuses.into_iter().map(|status| status.peer) {
-                    let start =
-                        || AbortOnDropHandle::new(tokio::spawn(follow(app.clone(), client.clone(), peer.clone())));
-                    running.entry(peer.name.clone()).or_insert_with(|| (peer.clone(), start()));
+                    if let Entry::Vacant(entry) = running.entry(peer.name.clone()) {
+                        let task = tokio::spawn(exchange_repeatedly(app.clone(), client.clone(), peer.clone()));
+                        entry.insert((peer, AbortOnDropHandle::new(task)));
+                    }
                 }
             }
             Err(error) if error.is_passing() => {}
             Err(error) => tracing::error!(%error, "the peers can't be listed"),
         }
-        sleep(LOOK).await;
+        sleep(POLL_INTERVAL).await;
     }
 }
 
-async fn follow(app: Arc<App>, client: PeerClient, peer: Peer) {
+async fn exchange_repeatedly(app: Arc<App>, client: PeerClient, peer: Peer) {
     let settings = &app.settings.peers;
-    let pauses = ExponentialBuilder::new().with_min_delay(settings.interval).with_max_delay(settings.longest_pause);
-    let (pauses, mut failing) = (pauses.with_jitter().without_max_times(), None);
+    let policy = ExponentialBuilder::new()
+        .with_min_delay(settings.interval)
+        .with_max_delay(settings.longest_pause)
+        .with_jitter()
+        .without_max_times();
+    // Set while exchanges are failing.
+    let mut backoff = None;
     loop {
         let pause = match client.exchange(&peer).await {
             Ok(_) => {
-                failing.take().inspect(|_| tracing::info!(peer = peer.name, "the exchange works again"));
+                if backoff.take().is_some() {
+                    tracing::info!(peer = peer.name, "the exchange works again");
+                }
                 settings.interval
             }
             Err(error) => {
-                let pauses = failing.get_or_insert_with(|| {
+                let pauses = backoff.get_or_insert_with(|| {
                     tracing::warn!(%error, "an exchange failed, and will be tried again");
-                    pauses.build()
+                    policy.build()
                 });
                 pauses.next().unwrap_or(settings.longest_pause)
             }

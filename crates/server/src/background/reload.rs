@@ -1,4 +1,4 @@
-//! Taking up a changed trust file or certificate without a restart.
+//! Reloading a changed trust file or certificate without a restart.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -12,77 +12,84 @@ use tokio::time::timeout;
 use crate::app::App;
 use crate::{HealthCheck, ServeError};
 
-/// Polling sees a swapped symbolic link and a network file system too.
-const POLL: Duration = Duration::from_secs(1);
+/// The files are polled, since change notifications miss swapped symbolic links and network file systems.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A file's time, length and inode; `None` if it can't be seen. Some deployments give every version the same time.
-type Stamp = Option<(SystemTime, u64, u64)>;
+type FileVersion = Option<(SystemTime, u64, u64)>;
 
-pub(crate) struct Watched {
+pub(crate) struct WatchedFiles {
     trust: Option<TrustFile>,
-    tls: Vec<Stamp>,
+    tls: Vec<FileVersion>,
 }
 
 struct TrustFile {
-    stamp: Stamp,
-    /// What it held when the instance last took it.
+    version: FileVersion,
+    /// The content that was last applied.
     content: Trust,
     /// Whether its present content couldn't be used.
     has_failed: bool,
     check: HealthCheck,
 }
 
-impl Watched {
+impl WatchedFiles {
     pub(crate) async fn start(app: &App) -> Result<Self, ServeError> {
         let trust = match &app.settings.trust {
             Some(path) => Some(TrustFile::load(app, path).await?),
             None => None,
         };
-        Ok(Self { trust, tls: tls_stamps(app).await })
+        Ok(Self { trust, tls: tls_versions(app).await })
     }
 
     pub(super) async fn run(mut self, app: Arc<App>) {
         loop {
-            let is_asked = timeout(POLL, app.reload.notified()).await.is_ok();
-            if let Some((file, path)) = self.trust.as_mut().zip(app.settings.trust.as_deref()) {
-                file.look(&app, path, is_asked).await;
+            let is_forced = timeout(POLL_INTERVAL, app.reload.notified()).await.is_ok();
+            if let Some(file) = &mut self.trust
+                && let Some(path) = &app.settings.trust
+            {
+                file.poll(&app, path, is_forced).await;
             }
-            let stamps = tls_stamps(&app).await;
-            if let Some(files) = app.settings.tls.as_ref().filter(|_| is_asked || stamps != self.tls) {
-                let loaded = tls::acceptor(files, None).map(|acceptor| *app.tls.write() = Some(acceptor));
-                count(&app, "certificate", loaded.is_ok());
+            let versions = tls_versions(&app).await;
+            if let Some(files) = &app.settings.tls
+                && (is_forced || versions != self.tls)
+            {
+                let loaded = tls::acceptor(files, None);
+                count_reload(&app, "certificate", loaded.is_ok());
                 match loaded {
-                    Ok(()) => tracing::info!("the certificate was reloaded"),
+                    Ok(acceptor) => {
+                        *app.tls.write() = Some(acceptor);
+                        tracing::info!("the certificate was reloaded");
+                    }
                     Err(cause) => tracing::warn!(%cause, "the certificate in force stays"),
                 }
             }
-            self.tls = stamps;
+            self.tls = versions;
         }
     }
 }
 
 impl TrustFile {
     async fn load(app: &App, path: &Path) -> Result<Self, ServeError> {
-        let stamp = stamp(path).await;
+        let version = version_of(path).await;
         let content = read_trust(path).await?;
         if app.instance.config().trust.as_ref() != Some(&content) {
             app.instance.load_trust(&Submitter::INSTANCE, content.clone(), None).await?;
         }
-        Ok(Self { stamp, content, has_failed: false, check: app.checks.add("trust") })
+        Ok(Self { version, content, has_failed: false, check: app.checks.add("trust") })
     }
 
-    /// A file that has failed is tried at every look, since mending its permissions, say, leaves its stamp as it is.
-    async fn look(&mut self, app: &App, path: &Path, is_asked: bool) {
-        let stamp = stamp(path).await;
-        let is_new = is_asked || stamp != self.stamp;
+    /// A file that has failed is retried at every poll, since a fix such as new permissions doesn't change its version.
+    async fn poll(&mut self, app: &App, path: &Path, is_forced: bool) {
+        let version = version_of(path).await;
+        let is_new = is_forced || version != self.version;
         if !is_new && !self.has_failed {
             return;
         }
         let reloaded = self.reload(app, path).await;
         if is_new || reloaded.is_ok() {
-            count(app, "trust", reloaded.is_ok());
+            count_reload(app, "trust", reloaded.is_ok());
         }
-        self.stamp = stamp;
+        self.version = version;
         self.has_failed = reloaded.is_err();
         match reloaded {
             Ok(()) => {
@@ -110,18 +117,18 @@ async fn read_trust(path: &Path) -> Result<Trust, SetupError> {
     tokio::task::spawn_blocking(read).await.map_err(|error| SetupError::file(path, error))?
 }
 
-fn count(app: &App, file: &'static str, is_ok: bool) {
+fn count_reload(app: &App, file: &'static str, is_ok: bool) {
     app.metrics.reloads.get_or_create(&[("file", file), ("result", if is_ok { "ok" } else { "failed" })]).inc();
 }
 
-async fn tls_stamps(app: &App) -> Vec<Stamp> {
+async fn tls_versions(app: &App) -> Vec<FileVersion> {
     match &app.settings.tls {
-        Some(files) => vec![stamp(&files.certificate).await, stamp(&files.key).await],
+        Some(files) => vec![version_of(&files.certificate).await, version_of(&files.key).await],
         None => Vec::new(),
     }
 }
 
-async fn stamp(path: &Path) -> Stamp {
+async fn version_of(path: &Path) -> FileVersion {
     let metadata = tokio::fs::metadata(path).await.ok()?;
     Some((metadata.modified().ok()?, metadata.len(), metadata.ino()))
 }

@@ -1,4 +1,4 @@
-//! What every page has around it, and the addresses by which pages link to each other.
+//! The layout that all pages share, and the addresses by which pages link to each other.
 
 use std::fmt::Display;
 
@@ -45,7 +45,7 @@ pub(super) fn problem_page(viewer: Option<&Viewer>, problem: &Problem) -> Html<S
     Html(ProblemPage { frame, detail: &problem.detail }.to_string())
 }
 
-/// Text as one part of an address.
+/// Percent-encodes text for a path segment or a query value.
 pub(super) fn encoded(text: &str) -> impl Display {
     utf8_percent_encode(text, RESERVED)
 }
@@ -62,7 +62,7 @@ pub(super) fn task_address(tenant: &Tenant, id: &str) -> String {
     format!("/ui/tenants/{}/task?id={}", encoded(tenant.as_str()), encoded(id))
 }
 
-/// `3 hours ago` or `in 6 days`, as HTML that has the instant too.
+/// `3 hours ago` or `in 6 days`, as a `<time>` element with the exact time in its tooltip.
 pub(super) fn relative(time: Timestamp, now: Timestamp) -> String {
     let words = match apart(time, now) {
         None if time > now => "in under a minute".to_owned(),

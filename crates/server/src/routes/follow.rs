@@ -18,11 +18,11 @@ use crate::app::App;
 use crate::pools::Share;
 use crate::problem::Problem;
 
-/// How soon a quiet stream notices that its token no longer holds.
-const RECHECK: Duration = Duration::from_secs(1);
-/// Under load, a follower reads what several commits brought at once.
-const PAUSE: Duration = Duration::from_millis(10);
-/// About what the events of one read of the log take at most.
+/// How often an idle stream checks that its token is still valid.
+const TOKEN_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// The wait before each read, so that under load one read covers several commits.
+const BATCH_DELAY: Duration = Duration::from_millis(10);
+/// Roughly the most memory that the events of one read take.
 const BATCH_BYTES: usize = 2 << 20;
 
 #[derive(Deserialize)]
@@ -37,7 +37,7 @@ struct Follower {
     tenant: Tenant,
     /// The index of the first record that hasn't been sent.
     position: u64,
-    _turn: Share,
+    _slot: Share,
 }
 
 /// Events that the client hasn't read, each as its id and its data.
@@ -53,14 +53,13 @@ pub(super) async fn decisions(
     Params(start): Params<Start>,
     headers: HeaderMap,
 ) -> Answer {
-    let resumed = headers.get("last-event-id").map(|id| id.to_str().ok().and_then(|id| id.parse().ok()));
-    let resumed = resumed.map(|id| id.ok_or_else(|| Problem::bad_request("Last-Event-ID isn't an id of this stream")));
-    let position = app.instance.follow(&tenant, resumed.transpose()?.or(start.from)).position();
-    // An event's id is where to go on from, so even a client that has seen no decision resumes without a gap.
+    let from = last_event_id(&headers)?.or(start.from);
+    let position = app.instance.follow(&tenant, from).position();
+    // An event's id is the position to resume from. This one lets a client resume even before its first decision.
     let opening = Event::default().event("open").id(position.to_string()).data("{}");
 
-    let turn = app.pools.followers.take(1).await?;
-    let follower = Follower { app: app.0.clone(), caller: caller.0, tenant, position, _turn: turn };
+    let slot = app.pools.followers.take(1).await?;
+    let follower = Follower { app: app.0.clone(), caller: caller.0, tenant, position, _slot: slot };
     let batches = stream::unfold(Some(follower), async |follower| {
         let mut follower = follower?;
         Some(match follower.next().await {
@@ -76,21 +75,29 @@ pub(super) async fn decisions(
     Ok(Sse::new(events).keep_alive(KeepAlive::default()).into_response())
 }
 
+fn last_event_id(headers: &HeaderMap) -> Answer<Option<u64>> {
+    let Some(header) = headers.get("last-event-id") else { return Ok(None) };
+    match header.to_str().ok().and_then(|id| id.parse().ok()) {
+        Some(id) => Ok(Some(id)),
+        None => Err(Problem::bad_request("Last-Event-ID isn't an id of this stream")),
+    }
+}
+
 impl Follower {
-    /// It fails once the token is no longer valid.
+    /// Waits for the next events. Fails once the token is no longer valid.
     async fn next(&mut self) -> Answer<Batch> {
-        tokio::time::sleep(PAUSE).await;
-        let lapsed = async {
+        tokio::time::sleep(BATCH_DELAY).await;
+        let token_invalid = async {
             loop {
                 if let Err(problem) = self.app.require_valid(&self.caller) {
                     return problem;
                 }
-                tokio::time::sleep(RECHECK).await;
+                tokio::time::sleep(TOKEN_CHECK_INTERVAL).await;
             }
         };
         let (batch, position) = tokio::select! {
             read = self.read() => read?,
-            problem = lapsed => return Err(problem),
+            problem = token_invalid => return Err(problem),
         };
         self.app.require_valid(&self.caller)?;
         self.position = position;
@@ -103,7 +110,7 @@ impl Follower {
         let unread = &self.app.pools.unread.shares;
         let end = instance.follow(&self.tenant, None).position();
         if self.position >= end {
-            // It holds no memory while it waits. If there is none for what comes, it reads that again below.
+            // Wait without reserving memory. If there is none for the events that arrive, drop them and reread them below.
             let mut follow = instance.follow(&self.tenant, Some(self.position));
             let events = encode(follow.next().await?)?;
             if let Ok(memory) = unread.try_take(&self.caller.name, size(&events)) {
@@ -118,7 +125,7 @@ impl Follower {
     }
 }
 
-/// A decision holds its whole delivery, and its event is much smaller.
+/// Each decision as an id and data. Encoding early saves memory, since a decision holds its whole delivery.
 fn encode(decided: Vec<Decided>) -> Answer<Vec<(u64, String)>> {
     decided
         .into_iter()

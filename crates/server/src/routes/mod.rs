@@ -25,7 +25,7 @@ use hopseal_service::Caller;
 
 use crate::app::App;
 use crate::auth::Admission::{self, Member, Needs, Open};
-use crate::auth::{Turns, bearer};
+use crate::auth::{CallerLimiter, bearer};
 use crate::pages;
 use crate::problem::Problem;
 
@@ -96,7 +96,7 @@ async fn admit(app: &App, admission: Admission, mut request: Request, next: Next
     match admission {
         Open => return Ok(next.run(request).await),
         Member if app.instance.is_member(bearer(request.headers())?) => {
-            return Ok(Turns::serve_member(request, next).await);
+            return Ok(CallerLimiter::serve_member(request, next).await);
         }
         _ => {}
     }
@@ -110,7 +110,7 @@ async fn admit(app: &App, admission: Admission, mut request: Request, next: Next
     };
     caller.require(access)?;
     request.extensions_mut().insert(caller.clone());
-    let mut response = app.turns.serve(caller.name.clone(), request, next).await?;
+    let mut response = app.limiter.serve(caller.name.clone(), request, next).await?;
     match response.extensions_mut().remove::<Problem>() {
         Some(problem) => Err(problem.for_caller(&caller)),
         None => Ok(response),

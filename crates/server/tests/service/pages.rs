@@ -1,4 +1,4 @@
-//! What a browser wouldn't show of the pages. `tests/browser` uses them as a reviewer does.
+//! What a browser wouldn't show of the pages. `tests/browser` uses them as a person does.
 
 use std::collections::BTreeSet;
 

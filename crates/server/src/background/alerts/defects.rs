@@ -1,7 +1,7 @@
 //! Noticing tasks that leave a terminal state.
 //!
-//! Only a replay of a task can rule on that, and replaying each task at each step would be slow. So a task is replayed
-//! only if it wasn't watched from its start, or if the review that watches it has a doubt.
+//! Only a replay of a task can decide that, and replaying each task at each step would be slow. So a task is replayed
+//! only if it wasn't watched from its start, or if the incremental `Review` lists it as a suspect.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +14,7 @@ use hopseal_engine::{Decided, Error, Instance};
 
 use super::find::Alert;
 
-/// After this many changes of state all is forgotten, which bounds the memory and costs only replays.
+/// After this many changes of state the detector is reset. That bounds its memory, and only costs some extra replays.
 const MAX_REMEMBERED: usize = 250_000;
 
 #[derive(Default)]
@@ -36,26 +36,24 @@ impl Defects {
             *self = Self::default();
         }
         let mut touched = HashSet::default();
-        let mut doubtful = BTreeSet::new();
+        let mut to_replay = BTreeSet::new();
         for one in decided.iter().filter(|one| one.decision.reason.is_none()) {
             // The review doesn't look at the branch's status.
             let record = Recorded::of(&one.delivery, BranchStatus::Confirmed, one.observed);
             let (Some(change), Some(task)) = (record.change(), record.event.task_id.as_deref()) else { continue };
             let key = Hash::of(&[tenant.as_str(), "\n", record.agent(), "\n", task].map(str::as_bytes));
-            let is_midway = self.watched.insert(key) && change.to != TaskState::Submitted;
-            if is_midway || matches!(record.event.detail, Detail::Defect(_)) {
-                doubtful.insert(task.to_owned());
+            let missed_start = self.watched.insert(key) && change.to != TaskState::Submitted;
+            if missed_start || matches!(record.event.detail, Detail::Defect(_)) {
+                to_replay.insert(task.to_owned());
             }
             touched.insert(task.to_owned());
             self.see(&record);
         }
-        doubtful.extend(self.review.suspects().filter(|task| touched.contains(*task)).map(str::to_owned));
+        to_replay.extend(self.review.suspects().filter(|task| touched.contains(*task)).map(str::to_owned));
 
         let mut alerts = Vec::new();
-        for task in doubtful {
-            let mut search = Search::default();
-            search.tenant = Some(tenant.clone());
-            search.task = Some(task);
+        for task in to_replay {
+            let search = Search { tenant: Some(tenant.clone()), task: Some(task), ..Search::default() };
             let mut found = instance.find(search);
             let mut records = Vec::new();
             while let Some(more) = found.next().await? {

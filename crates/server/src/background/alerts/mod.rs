@@ -25,10 +25,10 @@ use crate::app::App;
 use crate::{Alerts, ServeError};
 
 const KEY: &[u8] = b"alerts";
-const POLL: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// While there are no alerts, the positions are stored this often.
 const SAVE_EVERY: Duration = Duration::from_secs(60);
-/// How many batches one tenant gets before the others have their turn.
+/// How many batches one tenant gets in one round, so that it can't starve the others.
 const BATCHES: usize = 16;
 /// How many alerts one scan of the held trails collects, in about 15 MB. If more are due, the trails are scanned again.
 const HELD_PER_SCAN: usize = 20_000;
@@ -46,14 +46,14 @@ pub(crate) struct Alerter {
 struct Progress {
     /// Each log's first record that hasn't been looked at.
     logs: BTreeMap<Tenant, u64>,
-    /// What was first seen before this has had its alert, if it was held for too long.
+    /// Held deliveries that were first seen before this time have already had their alert.
     held_before: Timestamp,
     #[serde(default)]
     refused: Refused,
 }
 
 impl Alerter {
-    /// On first use it starts from now, and leaves the past to `findings` and `show`.
+    /// With no stored positions it starts at the end of each log, so it sends no alerts about the past.
     pub(crate) async fn new(app: &Arc<App>, settings: &Alerts) -> Result<Self, ServeError> {
         let instance = &app.instance;
         let webhook = Webhook::new(settings)?;
@@ -91,7 +91,7 @@ impl Alerter {
             };
             match round.await {
                 Ok(true) => tokio::task::yield_now().await,
-                Ok(false) => sleep(POLL).await,
+                Ok(false) => sleep(POLL_INTERVAL).await,
                 Err(cause) if cause.is_passing() => return tracing::debug!(%cause, "alerts pause"),
                 Err(cause) => {
                     tracing::error!(%cause, "alerts can't be worked out");
@@ -102,7 +102,7 @@ impl Alerter {
         }
     }
 
-    /// Says whether it sent any, and whether a log has more to look at.
+    /// Returns whether it sent any alerts, and whether a log still has unread records.
     async fn send_decision_alerts(&mut self) -> Result<(bool, bool), Error> {
         let instance = &self.app.instance;
         let mut has_sent = false;

@@ -21,7 +21,7 @@ use crate::routes::Answer;
 /// What one stream may keep in memory.
 const MEMORY_BYTES: usize = 1 << 20;
 const FILE_BYTES: u64 = 16 << 20;
-/// What is read back at a time, which a client that has stopped reading keeps in memory.
+/// How much is read back from disk at a time. A stalled client keeps this much in memory.
 const READ_BYTES: usize = 64 << 10;
 
 enum Piece {
@@ -33,7 +33,7 @@ struct Extent {
     file: Arc<File>,
     at: u64,
     len: usize,
-    _room: Share,
+    _disk_space: Share,
 }
 
 pub(super) struct Sender {
@@ -58,30 +58,33 @@ pub(super) fn new(app: Arc<App>, caller: Submitter) -> (Sender, Receiver) {
 }
 
 impl Sender {
-    /// Says whether to go on.
+    /// Returns false if the client is gone or an error was sent. Nothing more should be sent then.
     pub(super) async fn send(&mut self, lines: Answer<Vec<u8>>) -> bool {
         let pieces = self.pieces.clone();
         let piece = tokio::select! {
             biased;
             () = pieces.closed() => return false,
-            piece = async { self.keep(lines?).await } => piece,
+            piece = async { self.buffer(lines?).await } => piece,
         };
-        piece.is_ok() & pieces.send(piece).is_ok()
+        let is_error = piece.is_err();
+        let is_sent = pieces.send(piece).is_ok();
+        is_sent && !is_error
     }
 
-    async fn keep(&mut self, lines: Vec<u8>) -> Answer<Piece> {
+    /// Buffers the lines in memory, or on disk if that has room first.
+    async fn buffer(&mut self, lines: Vec<u8>) -> Answer<Piece> {
         let len = lines.len();
         let pools = &self.app.pools;
         let in_memory = async {
             let own = self.memory.clone().acquire_many_owned(len.min(MEMORY_BYTES) as u32).await.ok()?;
             Some((own, pools.unread.shares.take(&self.caller, len).await))
         };
-        let _room = tokio::select! {
+        let _disk_space = tokio::select! {
             biased;
             Some((own, share)) = in_memory => return Ok(Piece::InMemory(counted(lines, share), own)),
-            room = pools.backlog.shares.take(&self.caller, len) => room,
+            space = pools.backlog.shares.take(&self.caller, len) => space,
         };
-        // A full file is left to its readers, and goes when they are done.
+        // Start a new file when this one is full. The old one is deleted once its last extent is read.
         let (file, at) = match self.overflow.take().filter(|(_, end)| *end < FILE_BYTES) {
             Some(overflow) => overflow,
             None => (Arc::new(self.app.scratch_file()?), 0),
@@ -89,7 +92,7 @@ impl Sender {
         self.overflow = Some((file.clone(), at + len as u64));
         let writer = file.clone();
         spawn_blocking(move || writer.write_all_at(&lines, at)).await.map_err(io::Error::from)??;
-        Ok(Piece::OnDisk(Extent { file, at, len, _room }))
+        Ok(Piece::OnDisk(Extent { file, at, len, _disk_space }))
     }
 }
 
@@ -116,7 +119,9 @@ impl Receiver {
         }
         extent.at += lines.len() as u64;
         extent.len -= lines.len();
-        self.rest = (extent.len > 0).then_some(extent);
+        if extent.len > 0 {
+            self.rest = Some(extent);
+        }
         Ok(lines.into())
     }
 }

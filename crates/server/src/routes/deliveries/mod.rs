@@ -26,7 +26,7 @@ const WHOLE_BYTES: usize = 128 << 10;
 const CHUNK_LINES: usize = 2048;
 /// About what a line takes in memory beside its own bytes, as an input, a receipt and a line of the answer.
 const LINE_OVERHEAD_BYTES: usize = 1024;
-/// After writing this many, other tasks get a turn, so that probes don't wait behind many long answers.
+/// After writing this many, the task yields, so that health probes don't wait behind many long answers.
 const RECEIPTS_PER_POLL: usize = 64;
 
 /// Who submits, and how.
@@ -35,7 +35,7 @@ struct Submission {
     options: SubmitOptions,
 }
 
-/// Consecutive lines, with their numbers, that the instance has taken.
+/// Consecutive lines, with their numbers, that the instance has queued for deciding.
 struct Queued {
     numbers: Vec<u64>,
     submitted: Submitted,
@@ -57,7 +57,7 @@ pub(super) async fn submit(app: Shared, caller: Calling, request: Request) -> An
         // Lines are counted before they are split, since many short ones take far more memory than the body.
         let count = bytes.split(|byte| *byte == b'\n').filter(|line| !line.trim_ascii().is_empty()).count();
         if count <= CHUNK_LINES {
-            let memory = app.pools.deciding.take(weight(count, bytes.len())).await?;
+            let memory = app.pools.deciding.take(memory_for(count, bytes.len())).await?;
             let lines = Lines::new(&bytes[..]).collect::<Result<_, _>>()?;
             drop(bytes);
             let queued = app.queued(Queued::new(&app, &submission, lines)).await??;
@@ -70,7 +70,7 @@ pub(super) async fn submit(app: Shared, caller: Calling, request: Request) -> An
 }
 
 /// The memory to reserve for deciding and answering so many lines, of so many bytes in all.
-fn weight(lines: usize, bytes: usize) -> usize {
+fn memory_for(lines: usize, bytes: usize) -> usize {
     bytes + lines * LINE_OVERHEAD_BYTES
 }
 
@@ -80,7 +80,7 @@ impl Queued {
         Ok(Self { numbers, submitted: app.service.submit(&submission.caller, lines, &submission.options).await? })
     }
 
-    /// Each receipt is followed by the new decisions on held deliveries that it moved.
+    /// Each receipt is followed by the new decisions that it caused for held deliveries.
     async fn answer(self, app: &App) -> Answer<Vec<u8>> {
         let receipts = self.submitted.receipts().await?;
         let mut answer = Vec::with_capacity(384 * receipts.len());

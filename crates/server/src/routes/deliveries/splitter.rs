@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 pub(super) struct Splitter {
     /// The start of a line whose end hasn't come.
     partial: Vec<u8>,
-    /// In its place, the hash and length so far of a line that is over the limit.
+    /// Replaces `partial` once a line is over the limit: its hash and length so far.
     too_long: Option<(Sha256, u64)>,
     /// How many lines have ended, blank ones included.
     ended: u64,

@@ -11,22 +11,22 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::splitter::Splitter;
-use super::{CHUNK_LINES, Queued, Submission, backlog, weight};
+use super::{CHUNK_LINES, Queued, Submission, backlog, memory_for};
 use crate::app::App;
 use crate::pools::Share;
 use crate::routes::{Answer, extract};
 
-/// How many chunks of one stream may be between the socket and their receipts.
+/// How many chunks of one stream may be read but not yet answered.
 const CHUNKS_AHEAD: usize = 512;
-/// Lets the last line leave before the connection is broken.
-const LAST_WORDS: Duration = Duration::from_millis(100);
+/// Time for the final error line to be sent before the connection is aborted.
+const FLUSH_DELAY: Duration = Duration::from_millis(100);
 
-/// Lines that the instance has taken, with the memory that is reserved for them.
+/// Lines that the instance has queued, with the memory that is reserved for them.
 type Chunk = (Queued, Share);
 
-/// A failure before the first receipt is the answer's status. A later one is its last line, and breaks it off.
+/// A failure before the first receipt sets the HTTP status. A later one is sent as the last line, and aborts the body.
 pub(super) async fn answer(app: Arc<App>, submission: Submission, body: Body) -> Answer<Body> {
-    let turn = app.pools.streams.take(1).await?;
+    let slot = app.pools.streams.take(1).await?;
     let (queue, mut queued) = mpsc::channel(CHUNKS_AHEAD);
     let (mut sender, mut receiver) = backlog::new(app.clone(), submission.caller.name.clone());
     let caller = submission.caller.clone();
@@ -43,7 +43,7 @@ pub(super) async fn answer(app: Arc<App>, submission: Submission, body: Body) ->
         }
     });
     tokio::spawn(async move {
-        let _turn = turn;
+        let _slot = slot;
         while let Some(chunk) = queued.recv().await {
             let (lines, _memory) = match chunk {
                 Ok((queued, memory)) => (queued.answer(&app).await, Some(memory)),
@@ -61,7 +61,7 @@ pub(super) async fn answer(app: Arc<App>, submission: Submission, body: Body) ->
         Ok(lines) => stream::iter([Ok(lines)]).left_stream(),
         Err(problem) => {
             let broken = async {
-                tokio::time::sleep(LAST_WORDS).await;
+                tokio::time::sleep(FLUSH_DELAY).await;
                 Err(io::Error::other("the submission was broken off"))
             };
             stream::iter([Ok(Bytes::from(problem.for_caller(&caller).to_json() + "\n"))])
@@ -72,7 +72,7 @@ pub(super) async fn answer(app: Arc<App>, submission: Submission, body: Body) ->
     Ok(Body::from_stream(pieces))
 }
 
-/// Reads the body for as long as it keeps coming, is within the limit, and both its token and the server last.
+/// Reads the body to its end. Fails on a timeout, at the size limit, at shutdown, or if the token becomes invalid.
 async fn read(app: &App, submission: &Submission, body: Body, queue: &mpsc::Sender<Answer<Chunk>>) -> Answer<()> {
     let limits = &app.settings.limits;
     let mut pieces = body.into_data_stream();
@@ -96,7 +96,7 @@ async fn read(app: &App, submission: &Submission, body: Body, queue: &mpsc::Send
     }
 }
 
-/// Waits as long as it takes, since a stream that has begun is slowed down and not refused.
+/// Waits for memory with no timeout: a stream that has begun gets backpressure, not an error.
 async fn enqueue(
     app: &App,
     submission: &Submission,
@@ -109,7 +109,7 @@ async fn enqueue(
             return Ok(());
         }
         let bytes = chunk.iter().filter_map(|(_, line)| line.bytes()).map(<[u8]>::len).sum();
-        let memory = app.pools.deciding.shares.take(&submission.caller.name, weight(chunk.len(), bytes)).await;
+        let memory = app.pools.deciding.shares.take(&submission.caller.name, memory_for(chunk.len(), bytes)).await;
         let queued = Queued::new(app, submission, chunk).await?;
         if queue.send(Ok((queued, memory))).await.is_err() {
             return Ok(());

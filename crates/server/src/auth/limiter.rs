@@ -21,26 +21,27 @@ tokio::task_local! {
     static CALLER: Submitter;
 }
 
-/// The requests in progress. Each has a connection to itself.
-pub(crate) struct Turns {
+/// Limits the requests in progress, for each caller and in all. Each request counts as one connection.
+pub(crate) struct CallerLimiter {
     shares: Shares<Submitter>,
     per_caller: usize,
     refusals: Refusals,
 }
 
-/// An answer's body, which keeps its request's turn until it is sent or dropped.
+/// An answer's body, which keeps its request's slot until it is sent or dropped.
 struct CountedBody {
     body: Body,
     caller: Submitter,
-    _turn: (Option<Share>, Option<KeepOpen>),
+    _slot: Option<Share>,
+    _keep_open: Option<KeepOpen>,
 }
 
-/// Whose shares the running task draws on. Work with no caller counts as the instance's.
+/// The caller whose limits the running task counts against. Without one, it is the instance itself.
 pub(crate) fn current_caller() -> Submitter {
     CALLER.try_with(Submitter::clone).unwrap_or(Submitter::INSTANCE)
 }
 
-impl Turns {
+impl CallerLimiter {
     pub(crate) fn new(limits: &Limits, metrics: &Metrics) -> Self {
         let remedy =
             "raise `limits.requests_per_caller` and `limits.connections`, or have the caller send fewer at once";
@@ -51,10 +52,10 @@ impl Turns {
         }
     }
 
-    /// Serves a request on the caller's account, unless the caller or the server has too many in progress.
+    /// Serves a request under the caller's limits, unless the caller or the server has too many in progress.
     pub(crate) async fn serve(&self, caller: Submitter, request: Request, next: Next) -> Result<Response, Problem> {
         let share = self.shares.try_take_within(&caller, 1, self.per_caller).map_err(|shortage| {
-            self.refusals.note(&caller);
+            self.refusals.record(&caller);
             match shortage {
                 Shortage::OverShare => Problem::new(
                     StatusCode::TOO_MANY_REQUESTS,
@@ -63,15 +64,17 @@ impl Turns {
                 Shortage::Exhausted => Problem::unavailable("the server has too many requests in progress; try again"),
             }
         })?;
-        let turn = (Some(share), keep_open(&request));
+        let _keep_open = keep_open(&request);
         let response = CALLER.scope(caller.clone(), next.run(request)).await;
-        Ok(response.map(|body| Body::new(CountedBody { body, caller, _turn: turn })))
+        Ok(response.map(|body| Body::new(CountedBody { body, caller, _slot: Some(share), _keep_open })))
     }
 
-    /// Serves another server of the cluster. It takes no turn, since it has one call in progress at a time.
+    /// Serves another server of the cluster. It needs no slot, since it has one call in progress at a time.
     pub(crate) async fn serve_member(request: Request, next: Next) -> Response {
-        let turn = (None, keep_open(&request));
-        next.run(request).await.map(|body| Body::new(CountedBody { body, caller: Submitter::INSTANCE, _turn: turn }))
+        let _keep_open = keep_open(&request);
+        next.run(request)
+            .await
+            .map(|body| Body::new(CountedBody { body, caller: Submitter::INSTANCE, _slot: None, _keep_open }))
     }
 }
 
