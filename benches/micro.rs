@@ -8,8 +8,8 @@ use divan::{Bencher, black_box};
 use hopseal::evidence::merkle::{Frontier, leaf_hash};
 use hopseal::evidence::{Body, Record};
 use hopseal::{Delivery, Hash, Submitter, Timestamp, Trust};
-use hopseal_core::{Checked, ForgeryRate};
 use hopseal_benches::{HOPS_A_TRAIL, Load};
+use hopseal_core::{Checked, ForgeryRate};
 use hopseal_federation::{Changes, Trail};
 
 const NOW: Timestamp = Timestamp::from_seconds(1_798_761_700);

@@ -43,9 +43,9 @@ pub use hopseal_engine::a2a;
 pub use hopseal_engine::{
     Audience, AuditEntry, Backlog, Caught, Change, Check, Concern, Config, Cursor, Decided, Error, ErrorKind, Expired,
     ExpiredTrail, ExportOptions, ExposedHop, Exposure, ExposureSearch, Field, Follow, Heard, History, Hold, Input,
-    Instance, InstanceKey, LinkError, LogStatus, Member, MemberLink, Offer, Peer, PeerLink, PeerStatus, Pending, Pulled,
-    Query, Receipt, RecordPage, Refusal, Retention, Rotation, Sight, TrailChange, TrailPage, TrailParts, Trails,
-    VerifyOptions,
+    Instance, InstanceKey, LinkError, LogStatus, Member, MemberLink, Offer, Peer, PeerLink, PeerStatus, Pending,
+    Pulled, Query, Receipt, RecordPage, Refusal, Retention, Rotation, Sight, TrailChange, TrailPage, TrailParts,
+    Trails, VerifyOptions,
 };
 pub use hopseal_evidence as evidence;
 pub use hopseal_federation::{BranchView, DeliveryView, Dismissal, Outcome, Part, Step, Totals, TrailView};

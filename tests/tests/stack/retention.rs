@@ -1,6 +1,6 @@
 //! Removing expired trails without harming the evidence that stays.
 
-use hopseal::evidence::Scope;
+use hopseal::evidence::{BundleHeader, Scope};
 use hopseal::{Delivery, Event, Field, Query, Reason, VerifyOptions};
 use hopseal_tests::{DAY, Forger, START, acme, agent, diamond, on, queue, trusting};
 
@@ -58,6 +58,20 @@ async fn expired_trails_go_and_old_proofs_hold() {
     let (archived, tombstone) = (rig.audit(&archive), rig.audit(&rig.bundle(Scope::Trail(gone[0].hop().hash())).await));
     assert_eq!((archived.findings, archived.provenance.confirmed), (vec![], 3));
     assert_eq!((tombstone.findings, tombstone.removed), (vec![], 4));
+}
+
+#[tokio::test]
+async fn a_removal_is_news_only_of_a_trail_that_a_bundle_had() {
+    let rig = Rig::new(trusting(&MEMBERS)).await;
+    let bundled = diamond(&acme(), "bundled");
+    rig.send_all(&bundled).await;
+    let header = BundleHeader::claimed_by(rig.bundle(Scope::Tenant).await.as_bytes()).unwrap().unwrap();
+    rig.send_all(&diamond(&acme(), "later")).await;
+    rig.set_retention(&queue(), &acme(), Some(DAY)).await.unwrap();
+    rig.clock.advance(2 * DAY);
+    assert_eq!(rig.remove(&queue(), rig.expired(&acme()).await.unwrap()).await.unwrap().len(), 2);
+    let changes = rig.changes_since(&header).await.unwrap();
+    assert_eq!(Vec::from_iter(changes.into_iter().map(|change| change.trail)), [bundled[0].hop().trail()]);
 }
 
 #[tokio::test]

@@ -7,9 +7,8 @@ use hopseal_evidence::{BundleHeader, Scope};
 use crate::engine::Engine;
 use crate::engine::snapshot::LogHead;
 use crate::error::Error;
-use crate::logs::load::Removal;
 use crate::logs::index;
-use crate::logs::load::{Purpose, SWEEP};
+use crate::logs::load::{Purpose, Removal, SWEEP};
 use crate::read::query::Query;
 
 /// See `Instance::changes_since`.
