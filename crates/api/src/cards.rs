@@ -35,6 +35,8 @@ operation!(
 pub struct FoundCardCheck {
     /// The check, unless the records that were read have none.
     pub check: Option<CardCheck>,
+    /// False if the search stopped at a limit before it had found a check up to the time that was asked for.
+    pub is_complete: bool,
 }
 
 /// One accepted record of a check of an Agent Card.

@@ -24,7 +24,7 @@ pub struct SearchTrails {
     /// Each of these is a separate index lookup with its own `limit` and `scan_limit`, so a trail that matches in two
     /// ways may be on two pages.
     pub id: Option<String>,
-    /// Whose id starts with these hex digits: at least 4. The first `limit` such trails are read, and there is no `next`.
+    /// Whose id starts with these hex digits: at least 4. All of them come on one page, and over 1,000 are refused.
     pub trail: Option<String>,
     /// With an accepted hop that moves a task to this state.
     pub state: Option<TaskState>,

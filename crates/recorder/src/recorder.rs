@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use hashlink::LruCache;
 use hopseal_a2a::{AuditEvent, Detail, Observer, Redactor, Report, Safe};
@@ -14,13 +15,15 @@ use crate::{AuditLog, HopOutcome, RecordError, join};
 const OPEN_TRAILS: usize = 32_768;
 /// How many failed calls are remembered, so that their retries are recognised.
 const FAILED_CALLS: usize = 4096;
+/// This long after the last failure, the same report is taken for a new event.
+const RETRY_WINDOW: Duration = Duration::from_secs(300);
 
 /// Records one agent's reports in one tenant. Clones share it, and calls made at once share their commits.
 ///
 /// A task's events form one trail, which its terminal state closes. After a restart it goes on in a new trail.
 ///
 /// If the log fails, the recorder keeps the hops that it has signed, and its next call sends those same hops before
-/// anything new. Repeat a failed call with the same reports, and its events are stored exactly once.
+/// anything new. Repeat a failed call with the same reports within five minutes, and its events are stored exactly once.
 #[derive(Clone)]
 pub struct Recorder<L> {
     log: L,
@@ -40,6 +43,7 @@ struct State {
     unacknowledged: BTreeMap<u64, Vec<Delivery>>,
     /// Oldest first.
     failed_calls: VecDeque<FailedCall>,
+    last_failure: Timestamp,
 }
 
 /// A call that returned an error after its events were signed.
@@ -58,6 +62,7 @@ impl<L: AuditLog> Recorder<L> {
             next_batch: 0,
             unacknowledged: BTreeMap::new(),
             failed_calls: VecDeque::new(),
+            last_failure: Timestamp::default(),
         };
         Self { log, submitter, signer: agent, tenant, state: Arc::new(state.into()) }
     }
@@ -83,13 +88,16 @@ impl<L: AuditLog> Recorder<L> {
         }
 
         let mut state = self.state.clone().lock_owned().await;
-        self.resend(&mut state).await?;
+        let now = self.log.event_time();
+        if now > state.last_failure.after(RETRY_WINDOW) {
+            state.failed_calls.clear();
+        }
+        self.resend(&mut state).await.inspect_err(|_| state.last_failure = self.log.event_time())?;
         if !state.failed_calls.is_empty()
             && let Some(events) = state.take_failed_call(&self.fingerprint(reports, &redactor))
         {
             return Ok(events);
         }
-        let now = self.log.event_time();
         let mut events = Vec::new();
         for report in reports {
             events.extend(state.observer.report(self.signer.id().as_str(), report, &redactor, now));
@@ -104,7 +112,7 @@ impl<L: AuditLog> Recorder<L> {
             }
             Err(error) => {
                 let call = FailedCall { fingerprint: self.fingerprint(reports, &redactor), events };
-                self.state.lock().await.remember(call);
+                self.state.lock().await.remember(call, self.log.event_time());
                 Err(error)
             }
         }
@@ -209,7 +217,8 @@ impl<L: AuditLog> Recorder<L> {
 }
 
 impl State {
-    fn remember(&mut self, call: FailedCall) {
+    fn remember(&mut self, call: FailedCall, now: Timestamp) {
+        self.last_failure = now;
         if self.failed_calls.len() == FAILED_CALLS {
             self.failed_calls.pop_front();
         }

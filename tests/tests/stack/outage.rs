@@ -122,6 +122,22 @@ async fn work_that_a_full_disk_interrupts_is_never_shown_as_tampering() {
 }
 
 #[tokio::test]
+async fn a_revocation_that_meets_a_failed_read_is_retried() {
+    let (mut rig, disk, _) = rig_with_disk(trusting(&MEMBERS)).await;
+    rig.send_all(&diamond(&acme(), "first")).await;
+    rig.restart().await;
+    let (b, kid) = (agent("b"), "b-1".parse().unwrap());
+
+    disk.fails_reads.store(true, Ordering::SeqCst);
+    rig.revoke_key(&queue(), b.id(), &kid, START).await.unwrap_err();
+    rig.health().unwrap_err();
+    disk.fails_reads.store(false, Ordering::SeqCst);
+
+    eventually(async || rig.health().is_ok()).await;
+    assert!(rig.trust().agent(b.id()).unwrap().key(&kid).unwrap().revoked.is_some());
+}
+
+#[tokio::test]
 async fn a_failed_read_in_an_administrative_task_leaves_ingest_running() {
     let (mut rig, disk, _) = rig_with_disk(trusting(&MEMBERS)).await;
     let [_, held, ..] = diamond(&acme(), "held");
@@ -131,7 +147,6 @@ async fn a_failed_read_in_an_administrative_task_leaves_ingest_running() {
 
     disk.fails_reads.store(true, Ordering::SeqCst);
     rig.discard(&queue(), &held.hop().trail(), 0, "its root is lost").await.unwrap_err();
-    rig.load_trust(&queue(), trusting(&MEMBERS), None).await.unwrap_err();
     rig.export(&acme(), Scope::Tenant, Vec::new()).await.unwrap_err();
     disk.fails_reads.store(false, Ordering::SeqCst);
 

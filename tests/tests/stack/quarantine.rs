@@ -122,3 +122,17 @@ async fn trails_that_waited_for_a_tenant_move_to_its_log_with_their_first_times(
         rig.assert_sound().await;
     }
 }
+
+#[tokio::test]
+async fn a_cursor_tells_nothing_of_another_tenant_that_has_no_log() {
+    let rig = Rig::new(trusting(&[])).await;
+    for nonce in ["1", "2", "3", "4"] {
+        rig.send_all(&diamond(&"theirs".parse().unwrap(), nonce)).await;
+    }
+    for query in [Query::default(), Query::default().held()] {
+        let query = query.scan_limit(1);
+        assert!(rig.list(&"theirs".parse().unwrap(), &query, None, 1, |_| true).await.unwrap().next.is_some());
+        let page = rig.list(&acme(), &query, None, 1, |_| true).await.unwrap();
+        assert!(page.trails.is_empty() && page.next.is_none());
+    }
+}

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use hopseal::a2a::{Report, TaskState, Trigger};
+use hopseal::a2a::{Incident, Report, TaskState, Trigger};
 use hopseal::store::fault::{Disk, Failure};
 use hopseal::{Error, Field, Query, Rotation};
-use hopseal_tests::{START, acme, agent, diamond, queue, trusting};
+use hopseal_tests::{DAY, START, acme, agent, diamond, queue, trusting};
 use tokio::task::JoinSet;
 
 use crate::rig::{Rig, Standing};
@@ -104,4 +104,18 @@ async fn a_failed_call_is_stored_once_and_in_one_trail_whether_or_not_it_landed(
         assert_eq!(task.timeline.len(), 4, "{failure:?}");
         assert_eq!(rig.found(Query::default().with(Field::Task, "t-1")).await.len(), 1, "{failure:?}");
     }
+}
+
+#[tokio::test]
+async fn the_same_incident_on_another_day_is_not_taken_for_a_retry() {
+    let disk = Disk::recovering();
+    let rig = Rig::on(disk.open().unwrap(), trusting(&MEMBERS), |_| {}).await;
+    let recorder = rig.recorder(&queue(), agent("a"), acme());
+    recorder.record(Report::action("t-1", "look")).await.unwrap();
+    let incident = || recorder.record(Report::security(None, Incident::AuthenticationFailed));
+    disk.fail_write(0, Failure::ALL[0]);
+    incident().await.unwrap_err();
+    rig.clock.advance(DAY);
+    until_done(async || incident().await).await;
+    assert_eq!(rig.found(Query::default().with(Field::Type, "security")).await.len(), 2);
 }

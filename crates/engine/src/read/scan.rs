@@ -203,9 +203,6 @@ impl Scan {
         let Some((mut found, reached)) = self.candidates.peek(&self.log, size, self.query.newest_first).await? else {
             return Ok(());
         };
-        if let Some(tenant) = &self.query.tenant {
-            found.retain(|(_, id)| id.tenant == *tenant);
-        }
         self.drop_those_of_earlier_pages(&mut found).await?;
 
         self.candidates.skip_through(reached, self.query.newest_first)?;
@@ -280,6 +277,7 @@ impl Candidates {
         if query.only_held {
             let mut ids = Vec::new();
             log.each_held(|held| ids.push(held.trail)).await?;
+            ids.retain(|id| query.tenant.as_ref().is_none_or(|tenant| id.tenant == *tenant));
             ids.sort_by(|a, b| (a.root, &a.tenant).cmp(&(b.root, &b.tenant)));
             ids.dedup();
             return Ok((Self::Held(ids.into()), 0));
@@ -298,6 +296,11 @@ impl Candidates {
         }
         if query.stops_at_until && query.until.is_some() {
             records.remove_range(log.span(None, query.until).await?.end..);
+        }
+        if let (None, Some(tenant)) = (&log.tenant, &query.tenant) {
+            // The instance's own log has other tenants' trails too, and a cursor mustn't tell of them.
+            let keys = Vec::from_iter(log.waiting_for(tenant).await?.iter().map(|id| log.keys().trail(id)));
+            records &= RoaringTreemap::from_iter(log.raw.lists(&keys).await?.into_iter().flatten());
         }
         Ok((Self::Records(records), chosen))
     }

@@ -37,7 +37,7 @@ pub(crate) struct TrustAttempt<'a> {
 }
 
 impl TrustAttempt<'_> {
-    /// Keeps the change if a retry may succeed, and returns what its caller is told.
+    /// Keeps the change unless it was recorded or refused, and returns what its caller is told.
     pub(crate) fn end<T>(mut self, outcome: Result<T, Error>) -> Result<T, Error> {
         // The operator of a database can correct its settings while this process runs.
         let is_misconfigured =
@@ -46,6 +46,8 @@ impl TrustAttempt<'_> {
             Err(error) if error.is_transient() || is_misconfigured(&error) => {
                 Err(Error::Unavailable(format!("the change of trust isn't recorded yet: {}", error.cause())))
             }
+            // The instance goes on after this, and mustn't go by the old trust.
+            Err(error) if !error.is_refusal() && !matches!(error, Error::Stopped(_) | Error::Closed) => Err(error),
             outcome => {
                 self.unrecorded = None;
                 outcome

@@ -2,7 +2,7 @@
 
 use askama::Template;
 use axum::response::Html;
-use hopseal_api::cards::{CardCheck, FindCardCheck};
+use hopseal_api::cards::{FindCardCheck, FoundCardCheck};
 use hopseal_api::tasks::GetTask;
 use hopseal_core::Tenant;
 use hopseal_engine::a2a::card::Verdict;
@@ -53,7 +53,7 @@ struct TaskPage<'a> {
 
 struct Timeline<'a> {
     task: &'a TaskView,
-    card: Option<CardCheck>,
+    card: FoundCardCheck,
     principals: Vec<&'a str>,
     events: Vec<Entry<'a>>,
     later_events: usize,
@@ -93,8 +93,8 @@ async fn render(app: &App, viewer: &Viewer, tenant: &Tenant, choice: &Choice) ->
 }
 
 /// The last check of the agent's card before the task's last event, or else the first after it.
-async fn card_check(app: &App, viewer: &Viewer, tenant: &Tenant, task: &TaskView) -> Answer<Option<CardCheck>> {
-    let Some(last) = task.timeline.last() else { return Ok(None) };
+async fn card_check(app: &App, viewer: &Viewer, tenant: &Tenant, task: &TaskView) -> Answer<FoundCardCheck> {
+    let Some(last) = task.timeline.last() else { return Ok(FoundCardCheck { check: None, is_complete: true }) };
     let request = FindCardCheck {
         tenant: tenant.clone(),
         agent: task.agent.clone(),
@@ -102,7 +102,7 @@ async fn card_check(app: &App, viewer: &Viewer, tenant: &Tenant, task: &TaskView
         stored_until: Some(last.stored_at.after(CARD_GRACE)),
         scan_limit: Some(CARD_SCAN_LIMIT),
     };
-    Ok(viewer.call(app, request).await?.check)
+    viewer.call(app, request).await
 }
 
 fn card_badge(outcome: Verdict) -> Badge {
@@ -123,7 +123,7 @@ fn state_name(state: TaskState) -> String {
 }
 
 impl<'a> Timeline<'a> {
-    fn of(task: &'a TaskView, card: Option<CardCheck>, from: usize) -> Self {
+    fn of(task: &'a TaskView, card: FoundCardCheck, from: usize) -> Self {
         let entry = |record: &'a EventView| {
             let own = task.findings.iter().filter(|finding| finding.hop.as_ref() == Some(&record.hash));
             Entry::of(record, own.map(flag).collect())

@@ -23,7 +23,8 @@ impl Execute for FindCardCheck {
         let at = self.at.map_or(u64::MAX, |at| at.millis());
         // Of checks with the same time the first wins, which is the one that was recorded last.
         let check = checks.into_iter().min_by_key(|check| (check.at.millis() > at, check.at.millis().abs_diff(at)));
-        Ok(FoundCardCheck { check })
+        let is_complete = page.next.is_none() || check.as_ref().is_some_and(|check| check.at.millis() <= at);
+        Ok(FoundCardCheck { check, is_complete })
     }
 }
 

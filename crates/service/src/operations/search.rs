@@ -1,7 +1,7 @@
 //! Searching for trails by any id, and summarising them.
 
 use hopseal_api::search::{ProblemKind, ProblemSummary, SearchTrails, TrailSummary};
-use hopseal_api::{Error, Page};
+use hopseal_api::{Error, Limit, Page};
 use hopseal_core::{Tenant, Timestamp, TrailId, Trust};
 use hopseal_engine::a2a::{Search, TaskState};
 use hopseal_engine::{Concern, Cursor, Field, History, Instance};
@@ -49,8 +49,11 @@ async fn by_trail_id(call: &Call, request: &SearchTrails, digits: &str) -> Resul
     ids.retain(|id| call.caller.sees(&id.tenant) && request.tenant.as_ref().is_none_or(|tenant| id.tenant == *tenant));
     let filters =
         Filters { problem: request.problem, state: request.state, since: request.since, until: request.until };
+    if ids.len() > Limit::MAX.get() {
+        return Err(Error::invalid(format!("{} trails have an id that starts so; give more of its digits", ids.len())));
+    }
     let mut summaries = Vec::new();
-    for id in ids.iter().take(request.limit.get()) {
+    for id in &ids {
         summaries.extend(summary_if_met(&call.instance, id, filters).await?);
     }
     Ok(summaries)
