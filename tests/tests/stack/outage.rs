@@ -122,19 +122,17 @@ async fn work_that_a_full_disk_interrupts_is_never_shown_as_tampering() {
 }
 
 #[tokio::test]
-async fn a_revocation_that_meets_a_failed_read_is_retried() {
+async fn a_change_of_trust_that_meets_a_failed_read_is_retried() {
     let (mut rig, disk, _) = rig_with_disk(trusting(&MEMBERS)).await;
-    rig.send_all(&diamond(&acme(), "first")).await;
     rig.restart().await;
-    let (b, kid) = (agent("b"), "b-1".parse().unwrap());
 
     disk.fails_reads.store(true, Ordering::SeqCst);
-    rig.revoke_key(&queue(), b.id(), &kid, START).await.unwrap_err();
+    rig.load_trust(&queue(), trusting(&["a"]), None).await.unwrap_err();
     rig.health().unwrap_err();
     disk.fails_reads.store(false, Ordering::SeqCst);
 
     eventually(async || rig.health().is_ok()).await;
-    assert!(rig.trust().agent(b.id()).unwrap().key(&kid).unwrap().revoked.is_some());
+    assert!(rig.trust().agent(agent("b").id()).is_none());
 }
 
 #[tokio::test]

@@ -367,7 +367,7 @@ async fn exports(t: &mut Ways) {
     t.check(Read, "branch_status", || Export { format: ExportFormat::Csv, ..Export::new(acme()) }).await;
     t.check(Read, "class_uid", || Export { format: ExportFormat::Ocsf, since: Some(START), ..Export::new(acme()) })
         .await;
-    t.refuse(Read, ErrorKind::Invalid, || Export { witness: vec!["nobody".into()], ..Export::new(acme()) }).await;
+    t.refuse(Read, ErrorKind::Conflict, || Export { witness: vec!["nobody".into()], ..Export::new(acme()) }).await;
     for tenant in [Some(acme()), None] {
         t.check(Read, "written", || WriteReport {
             tenant: tenant.clone(),

@@ -16,10 +16,6 @@ async fn cluster_applies_a_revocation_that_was_made_while_the_database_was_down(
     site.postgres.crash().unwrap();
     server.await_probe("/readyz", 503).await;
     site.shell.expect(0, "trust revoke --trust trust.json --agent https://a.example --kid a-1 --since 2020-01-01");
-    // These fail, and the server keeps them.
-    site.shell
-        .expect(2, "trust revoke --data one --trust none.json --agent https://b.example --kid b-1 --since 2020-01-01");
-    site.shell.expect(2, "token revoke --data one leaked");
     let http = reqwest::Client::builder().tls_certs_only([]).no_proxy().build().unwrap();
     let metrics = async || {
         let request = http.get(format!("{}/metrics", server.url)).bearer_auth(&site.token);
@@ -31,6 +27,10 @@ async fn cluster_applies_a_revocation_that_was_made_while_the_database_was_down(
         }
     };
     tokio::time::timeout(std::time::Duration::from_secs(60), has_tried).await.unwrap();
+    // These fail, and the server keeps them.
+    site.shell
+        .expect(2, "trust revoke --data one --trust none.json --agent https://b.example --kid b-1 --since 2020-01-01");
+    site.shell.expect(2, "token revoke --data one leaked");
     assert_eq!(server.probe("/healthz").await, 200);
 
     site.postgres.resume().unwrap();
