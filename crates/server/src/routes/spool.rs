@@ -58,6 +58,8 @@ struct Spool {
     file: Option<(Arc<Backlog>, u64)>,
     /// How much longer the writer may wait for the client.
     wait_left: Duration,
+    /// Nobody reads before all is written, so there is no use in waiting.
+    needs_length: bool,
 }
 
 /// A file of unread pieces. It keeps their shares of the disk for as long as it keeps their bytes.
@@ -103,6 +105,7 @@ pub(super) async fn stream(
         file_turn: file_turn.clone(),
         file: None,
         wait_left: app.settings.limits.client_timeout,
+        needs_length,
     };
     let written = on_own_thread(|| download.write_to(Buffered(Some(BufWriter::with_capacity(PIECE_BYTES, spool)))));
     let mut ready = Vec::new();
@@ -182,6 +185,11 @@ impl Write for Spool {
 
 impl Spool {
     fn wait_for_client(&mut self) -> io::Result<()> {
+        if self.needs_length {
+            return Err(io::Error::other(
+                "the disk has no room for an answer over HTTP/1.0; have the proxy use HTTP/1.1",
+            ));
+        }
         let start = Instant::now();
         let mut in_memory = self.unread.in_memory.lock();
         if *in_memory > 0 && self.unread.taken.wait_for(&mut in_memory, self.wait_left).timed_out() {
