@@ -119,7 +119,7 @@ impl NewFile {
 
     /// As [`NewFile::create`], for a result that may replace an earlier one, but not evidence or a key unless forced.
     pub(crate) fn for_output(path: &Path, force: bool) -> Result<(Self, BufWriter<File>)> {
-        if let Some(what) = irreplaceable(path).filter(|_| !force) {
+        if !force && let Some(what) = irreplaceable(path) {
             bail!("{} is {what}; give --out another name, or replace it with --force", name(path));
         }
         Self::create(path)

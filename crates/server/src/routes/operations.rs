@@ -62,12 +62,11 @@ async fn handle<O: Execute>(
     if caller.is_revoked() {
         return Err(not_valid());
     }
-    let read = move || wire::decode::<O>(&parameters, &query, document);
     let service = app.service.clone();
     let calling = Arc::clone(&caller);
     let job = Box::pin(async move {
         let _share = share;
-        service.call(&calling, read()?).await?.encode()
+        service.call(&calling, wire::decode::<O>(&parameters, &query, document)?).await?.encode()
     });
     run(&app, &caller, O::ROUTE, O::Answer::IS_FILE, version, job).await
 }

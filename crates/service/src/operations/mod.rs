@@ -18,7 +18,7 @@ mod tokens;
 mod trails;
 mod trust;
 
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use hopseal_api::{Access, Error, Operation, Role};
 use hopseal_core::{Tenant, Tenants};
 use hopseal_engine::{History, Instance, Query};
@@ -102,10 +102,8 @@ impl Call {
     /// The trails that meet `query` in the tenant that is named, or else in the caller's. A very large one comes in parts.
     fn trails(&self, named: Option<Tenant>, query: Query) -> impl Stream<Item = Result<History, Error>> + Send + use<> {
         let instance = self.instance.clone();
-        stream::iter(self.scopes(named)).flat_map(move |scope| {
-            let trails = instance.trails(query.clone().tenant(scope).in_parts());
-            stream::try_unfold(trails, async |mut trails| Ok(trails.next().await?.map(|history| (history, trails))))
-        })
+        let trails_in = move |scope| instance.trails(query.clone().tenant(scope).in_parts());
+        stream::iter(self.scopes(named)).flat_map(trails_in).err_into()
     }
 
     /// Fails unless the caller may read the log of `tenant`, or with `None` the instance's own, which tells of every tenant.

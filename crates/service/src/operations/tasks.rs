@@ -34,12 +34,9 @@ impl Execute for CompareTask {
 impl Execute for Search {
     async fn execute(self, call: Call) -> Result<Self::Answer, Error> {
         let limit = self.limit.unwrap_or(usize::MAX);
-        let trails = stream::iter(call.scopes(self.tenant.clone())).flat_map(move |tenant| {
-            let found = call.instance.find(Self { tenant, ..self.clone() });
-            stream::try_unfold(found, async |mut found| {
-                Ok::<_, Error>(found.next().await?.map(|events| (events, found)))
-            })
-        });
+        let scopes = stream::iter(call.scopes(self.tenant.clone()));
+        let trails =
+            scopes.flat_map(move |tenant| call.instance.find(Self { tenant, ..self.clone() })).err_into::<Error>();
         let events = trails.map_ok(|events| stream::iter(events).map(|event| Ok(EventView::of(&event))));
         Ok(Items::new(events.try_flatten().take(limit)))
     }
